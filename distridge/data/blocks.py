@@ -1,0 +1,107 @@
+"""Cutting arrays of any chunking into common blocks of rows, each chunk read once."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise, repeat
+from typing import Any
+
+import numpy as np
+
+from distridge.data.stored_array import StoredArray
+from distridge.numerics.arrays import Array
+from distridge.reductions.rows import Rows
+
+BLOCK_BYTES = 2**22
+# Wide rows still need this many in a block for matrix products to run at speed.
+LEAST_BLOCK_ROWS = 64
+
+
+def row_bytes(array: Any) -> int:
+    return 8 * math.prod(array.shape[1:])
+
+
+def chunk_height(array: Any) -> int:
+    chunks = getattr(array, "chunks", None)
+    return chunks[0] if chunks and isinstance(chunks[0], int) else 1
+
+
+def block_edges(arrays: Sequence[Any], block_bytes: int = BLOCK_BYTES) -> list[int]:
+    """Row boundaries, on those of the widest array's chunks."""
+    widest = max(arrays, key=lambda array: (row_bytes(array), chunk_height(array)))
+    height, rows = chunk_height(widest), widest.shape[0]
+    wanted = max(LEAST_BLOCK_ROWS, block_bytes // row_bytes(widest))
+    return [*range(0, max(rows, 1), height * max(1, round(wanted / height))), rows]
+
+
+def read_blocks(array: Any, edges: Sequence[int]) -> Iterator[Array]:
+    """The rows between consecutive edges, as float64. A chunk that spans several blocks is kept, not reread."""
+    height = chunk_height(array)
+    held, held_from = np.empty((0, *array.shape[1:])), edges[0]
+    for start, stop in pairwise(edges):
+        held_to = held_from + len(held)
+        if stop > held_to:
+            fresh = np.asarray(array[held_to : min(-(-stop // height) * height, edges[-1])], dtype=float)
+            held = np.concatenate([held[start - held_from :], fresh]) if start < held_to else fresh
+            held_from = start
+        yield held[start - held_from : stop - held_from]
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive blocks of one output: what a task reads. Pickled, it holds references to stored arrays.
+
+    `offset` is the row of the whole set at which the arrays held here begin.
+    """
+
+    arrays: dict[str, Any]
+    output: int
+    edges: Sequence[int]
+    offset: int = 0
+
+    def __len__(self) -> int:
+        return self.edges[-1] - self.edges[0]
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * sum(map(row_bytes, self.arrays.values()))
+
+    @property
+    def is_stored(self) -> bool:
+        return any(isinstance(array, StoredArray) for array in self.arrays.values())
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether another process can read these rows by itself."""
+        return all(getattr(array, "is_shared", False) for array in self.arrays.values())
+
+    def split(self, count: int) -> list["Span"]:
+        """At most `count` spans of nearly equal length."""
+        blocks = len(self.edges) - 1
+        count = min(count, blocks)
+        cuts = [blocks * part // count for part in range(count + 1)]
+        return [replace(self, edges=self.edges[first : last + 1]) for first, last in pairwise(cuts)]
+
+    def check_identity(self) -> None:
+        if isinstance(self.arrays["x"], StoredArray):
+            self.arrays["x"].check_identity()
+
+    def loaded(self) -> "Span":
+        """The same rows, in memory."""
+        self.check_identity()
+        start, stop = self.edges[0], self.edges[-1]
+        arrays = {name: np.asarray(array[start:stop]) for name, array in self.arrays.items()}
+        return Span(arrays, self.output, [edge - start for edge in self.edges], self.offset + start)
+
+    def __iter__(self) -> Iterator[Rows]:
+        self.check_identity()
+        readers: list[Iterator[Any]] = [
+            read_blocks(self.arrays[name], self.edges) if name in self.arrays else repeat(None)
+            for name in ("x", "f", "grad", "weight")
+        ]
+        for start, x, f, grad, weight in zip(self.edges, *readers, strict=False):
+            if f.ndim == 2:
+                f = np.ascontiguousarray(f[:, self.output])
+            if grad is not None and grad.ndim == 3:
+                grad = grad[:, self.output]
+            yield Rows(x, f, grad, weight, np.arange(self.offset + start, self.offset + start + len(f)))

@@ -1,0 +1,144 @@
+"""Paths and URLs as Zarr groups, opened with explicit modes, and the format stamp on those written here."""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import zarr
+from zarr.abc.store import Store
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, LocalStore, ZipStore
+
+from distridge.errors import DistridgeError
+
+ATTRIBUTE = "distridge"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path or a URL. Printing it never shows credentials."""
+
+    address: str = field(repr=False)
+    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, path: Any, storage_options: Mapping[str, Any] | None = None) -> Self:
+        if isinstance(path, cls):
+            return path
+        if not isinstance(path, str | os.PathLike):
+            raise DistridgeError(f"Expected a path or a URL, got a {type(path).__name__}.")
+        address = os.fspath(path).removeprefix("file://")
+        if "://" not in address:
+            # A relative path would name another place on a worker.
+            address = str(Path(address).expanduser().resolve())
+        return cls(address, dict(storage_options or {}))
+
+    def __str__(self) -> str:
+        return without_credentials(self.address)
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.address
+
+    def store(self, *, writable: bool = False) -> Store:
+        if self.is_local and self.address.endswith(".zip"):
+            if writable:
+                raise DistridgeError(f"Zip files are read-only here, so {self} cannot be written. Use a folder.")
+            return ZipStore(self.address, mode="r")
+        if self.is_local:
+            return LocalStore(self.address, read_only=not writable)
+        # A cached listing hides what other writers add.
+        options = {"use_listings_cache": False, **self.storage_options}
+        return FsspecStore.from_url(self.address, storage_options=options, read_only=not writable)
+
+    def open_group(self, mode: Literal["r", "r+"] = "r") -> zarr.Group:
+        """The group that is there already. Consolidated metadata is ignored, as it can be stale."""
+        try:
+            return zarr.open_group(self.store(writable=mode == "r+"), mode=mode, use_consolidated=False)
+        except DistridgeError:
+            raise
+        except FileNotFoundError as error:
+            if self.is_local and not os.path.exists(self.address):
+                raise DistridgeError(f"{self} does not exist. Check the path.") from error
+            raise DistridgeError(f"There is no Zarr group at {self}. Check the path.") from error
+        except Exception as error:
+            raise DistridgeError(f"{self} cannot be opened as a Zarr group: {describe(error)}") from error
+
+    def is_vacant(self) -> bool:
+        if self.is_local:
+            path = Path(self.address)
+            return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+        try:
+            return sync(self.store().is_empty(""))
+        except Exception as error:
+            raise DistridgeError(f"{self} cannot be reached: {describe(error)}") from error
+
+
+def without_credentials(text: str) -> str:
+    """`text` with the user, password and query of each URL in it left out."""
+    return re.sub(r"(://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1\2", text)
+
+
+def describe(error: BaseException) -> str:
+    return without_credentials(f"{type(error).__name__}: {error}")
+
+
+def read_stamp(attributes: Mapping[str, Any], kind: str, name: object) -> dict[str, Any] | None:
+    """What distridge wrote in a group's attributes, or None for anyone else's group."""
+    stamp = attributes.get(ATTRIBUTE)
+    if stamp is None:
+        return None
+    if not isinstance(stamp, dict) or not isinstance(stamp.get("format"), int):
+        raise DistridgeError(f"The {ATTRIBUTE!r} attribute of {name} is damaged. Restore it from a copy.")
+    if stamp["format"] > FORMAT_VERSION:
+        raise DistridgeError(
+            f"{name} has format version {stamp['format']}, and this distridge reads up to {FORMAT_VERSION}. "
+            "Upgrade distridge."
+        )
+    if stamp.get("kind") != kind:
+        raise DistridgeError(
+            f"{name} is a store of kind {stamp.get('kind')!r}, not {kind!r}. "
+            "Open runs with open_zarr and models with load."
+        )
+    return stamp
+
+
+@contextmanager
+def creating(
+    location: Location, kind: str, description: Mapping[str, Any], *, overwrite: bool = False
+) -> Iterator[zarr.Group]:
+    """A new, stamped group to fill. It takes the place of a store of the same kind only with `overwrite`.
+
+    A local store appears whole or not at all, and the one that it replaces stays until then.
+    """
+    store = location.store(writable=True)
+    replacing = not location.is_vacant()
+    if replacing and not overwrite:
+        raise DistridgeError(f"{location} already exists. Choose another path, or pass overwrite=True.")
+    if replacing and read_stamp(location.open_group().attrs, kind, location) is None:
+        raise DistridgeError(f"{location} was not written by distridge, so it is kept. Choose another path.")
+    identity = uuid.uuid4().hex
+    attributes = {ATTRIBUTE: {"format": FORMAT_VERSION, "kind": kind, "id": identity, **description}}
+    staging, retired = (Path(f"{location.address}.{role}-{identity[:8]}") for role in ("partial", "replaced"))
+    try:
+        if not location.is_local:
+            yield zarr.create_group(store, attributes=attributes, overwrite=replacing)
+            return
+        try:
+            yield zarr.create_group(LocalStore(staging), attributes=attributes)
+            if replacing:
+                os.rename(location.address, retired)
+            # Fails if another process has filled the place meanwhile.
+            os.rename(staging, location.address)
+            shutil.rmtree(retired, ignore_errors=True)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+    except OSError as error:
+        raise DistridgeError(f"{location} could not be written: {describe(error)}") from error

@@ -1,0 +1,156 @@
+"""A set of runs, wherever its arrays live."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import zarr
+
+from distridge.data import run_store
+from distridge.data.blocks import BLOCK_BYTES, block_edges, read_blocks
+from distridge.data.location import Location
+from distridge.data.stored_array import StoredArray
+from distridge.errors import DistridgeError, check_choice
+from distridge.numerics.arrays import check_real, real_array
+from distridge.numerics.space import InputSpace, check_names, default_names
+
+
+class Samples:
+    """Simulator runs as NumPy, Dask or Zarr arrays. Lazy arrays are not read until they are needed.
+
+    Args:
+        x: inputs, (N, m), in physical units.
+        f: outputs, (N,) or (N, k). NaN marks a run with no result.
+        grad: gradients, (N, m) or (N, k, m). NaN marks a run with no gradient.
+        weight: (N,), not negative. A weight of 2 equals a repeated row.
+        inputs: a mapping of names to distributions, a list of names, or one distribution for all.
+        outputs: the name of the output, or a name for each.
+        grad_units: "normalized" if `grad` was taken in normalised inputs.
+
+    Example:
+        >>> runs = Samples(np.zeros((50, 3)), np.zeros(50), outputs="drag")
+        >>> len(runs), runs.inputs.names, runs.outputs
+        (50, ('x1', 'x2', 'x3'), ('drag',))
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        f: Any,
+        grad: Any = None,
+        weight: Any = None,
+        inputs: Any = None,
+        outputs: str | Iterable[str] | None = None,
+        grad_units: str = "physical",
+    ) -> None:
+        if hasattr(x, "columns"):
+            x, inputs = _named_columns(x, inputs)
+        if outputs is None and hasattr(f, "columns"):
+            outputs = list(f.columns)
+        self.x, self.f = _as_array("x", x), _as_array("f", f)
+        self.grad = None if grad is None else _as_array("grad", grad)
+        self.weight = None if weight is None else _as_array("weight", weight)
+        self._check_shapes()
+        self.inputs = InputSpace.of(inputs, self.x.shape[1])
+        self.outputs = _output_names(outputs, self.f.shape)
+        self.grad_units = check_choice("grad_units", grad_units, ("physical", "normalized"))
+        if grad_units == "normalized" and not self.inputs.declared.all():
+            raise DistridgeError(
+                "grad_units='normalized' needs a distribution for every input, as that defines the "
+                "normalisation. Declare them with inputs=."
+            )
+
+    def _check_shapes(self) -> None:
+        if self.x.ndim != 2:
+            raise DistridgeError(f"x must have shape (runs, inputs), got {self.x.shape}.")
+        rows, inputs = self.x.shape
+        if self.f.ndim not in (1, 2) or self.f.shape[0] != rows or 0 in self.f.shape[1:]:
+            raise DistridgeError(
+                f"f must have shape ({rows},) or ({rows}, outputs) to match x {self.x.shape}, got {self.f.shape}."
+            )
+        outputs = self.f.shape[1] if self.f.ndim == 2 else 1
+        allowed = [(rows, inputs)] * (outputs == 1) + [(rows, outputs, inputs)]
+        if self.grad is not None and tuple(self.grad.shape) not in allowed:
+            raise DistridgeError(
+                f"grad must have shape {allowed[0]} to match x {self.x.shape} and f {self.f.shape}, "
+                f"got {self.grad.shape}."
+            )
+        if self.weight is not None and tuple(self.weight.shape) != (rows,):
+            raise DistridgeError(f"weight must have shape ({rows},) to match x, got {self.weight.shape}.")
+
+    def __len__(self) -> int:
+        return int(self.x.shape[0])
+
+    def __repr__(self) -> str:
+        extras = "".join(f", with {name}" for name in self.arrays if name not in ("x", "f"))
+        return f"<Samples: {len(self):,} runs of {len(self.inputs)} inputs → {', '.join(self.outputs)}{extras}>"
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """The arrays that are present, by their names in a store."""
+        arrays = {"x": self.x, "f": self.f, "grad": self.grad, "weight": self.weight}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    def output_index(self, output: str | int | None) -> int:
+        """The column of `f` for a name or a position. None means the only output."""
+        if output is None and len(self.outputs) == 1:
+            return 0
+        if isinstance(output, str) and output in self.outputs:
+            return self.outputs.index(output)
+        if isinstance(output, int | np.integer) and 0 <= output < len(self.outputs):
+            return int(output)
+        raise DistridgeError(f"output must be one of {', '.join(map(repr, self.outputs))}, got {output!r}.")
+
+    def to_zarr(self, path: Any, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Write a store, a block at a time. An existing one is replaced only with `overwrite`."""
+        location = Location.of(path, storage_options)
+        arrays = self.arrays
+        if overwrite and not location.is_local and not location.is_vacant():
+            identity = location.open_group().attrs.get(run_store.ATTRIBUTE, {}).get("id")  # type: ignore[union-attr]
+            if identity and identity in [getattr(array, "identity", None) for array in arrays.values()]:
+                raise DistridgeError(f"These runs are read from {location}. Write them to another path.")
+        shapes = {name: tuple(array.shape) for name, array in arrays.items()}
+        with run_store.creating_runs(
+            location, shapes, self.inputs, self.outputs, self.grad_units, overwrite=overwrite
+        ) as group:
+            for name, array in arrays.items():
+                # Large reads, since each slice of a Dask array is a computation of its own.
+                edges = block_edges([array], 8 * BLOCK_BYTES)
+                run_store.write_blocks(run_store.member(group, name), read_blocks(array, edges))
+
+
+def _as_array(name: str, values: Any) -> Any:
+    if isinstance(values, zarr.Array):
+        return StoredArray(values)
+    if type(values).__name__ == "DataArray":
+        values = values.data if values.chunks else values.variable
+    lazy = hasattr(values, "chunks") and hasattr(values, "dtype")
+    if not lazy:
+        return real_array(name, values)
+    check_real(name, values.dtype)
+    if np.isnan(values.shape).any():
+        raise DistridgeError(f"{name} has an unknown shape {values.shape}. Call its compute_chunk_sizes().")
+    return values
+
+
+def _named_columns(table: Any, inputs: Any) -> tuple[Any, Any]:
+    """A DataFrame's columns name the inputs, and are put in the order of `inputs` where that has names."""
+    columns = list(table.columns)
+    if not all(isinstance(column, str) for column in columns):
+        return table, inputs
+    if not isinstance(inputs, Mapping | list | tuple):
+        return table, dict.fromkeys(check_names("x", columns), inputs)
+    names = [name for name in inputs if isinstance(name, str)]
+    if unknown := [name for name in names if name not in columns]:
+        raise DistridgeError(f"inputs names {unknown}, but x has the columns {columns}.")
+    return table[names or columns], inputs
+
+
+def _output_names(outputs: str | Iterable[str] | None, shape: tuple[int, ...]) -> tuple[str, ...]:
+    count = shape[1] if len(shape) == 2 else 1
+    if outputs is None:
+        return ("f",) if count == 1 else default_names("f", count)
+    names = check_names("outputs", [outputs] if isinstance(outputs, str) else outputs)
+    if len(names) != count:
+        raise DistridgeError(f"outputs names {len(names)} outputs, but f has {count}.")
+    return names

@@ -1,0 +1,169 @@
+"""The one tree reduction: every pass over the rows is a graph built here."""
+
+import functools
+import math
+import uuid
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import dask.config
+import dask.utils
+from dask.task_spec import DataNode, Task, TaskRef
+
+from distridge.data.blocks import Span, block_edges
+from distridge.data.samples import Samples
+from distridge.engine.progress import progress_bar
+from distridge.engine.scheduler import Scheduler
+from distridge.engine.threads import single_blas_thread
+from distridge.reductions.rows import Reduction, Rows, Summary
+
+FAN_IN = 8
+TASK_BYTES = 2**28
+MOST_TASKS = 4096
+# A cluster's workers differ in speed and come and go, so each gets several tasks.
+TASKS_PER_CLUSTER_THREAD = 2
+CLUSTER_CACHE_SHARE = 0.25
+LOCAL_CACHE = "256MiB"
+
+
+class Passes:
+    """Runs reductions over the rows of one output, and counts them.
+
+    After `expect_more()`, rows that fit in memory are kept there for the passes that follow.
+    """
+
+    def __init__(self, samples: Samples, output: int, scheduler: Any = None) -> None:
+        self.samples = samples
+        self.output = output
+        self.scheduler = Scheduler.of(scheduler)
+        self.count = 0
+        self._keep = False
+        self._kept: dict[bool, list[Any]] = {}
+
+    def expect_more(self) -> None:
+        self._keep = True
+
+    def __call__(self, reduction: Reduction[Summary], /) -> Summary:
+        self.count += 1
+        arrays = self.samples.arrays
+        if not reduction.needs_gradients:
+            arrays.pop("grad", None)
+        whole = Span(arrays, self.output, block_edges(list(arrays.values())))
+        lazy = any(dask.is_dask_collection(array) for array in arrays.values())
+        if self.scheduler.is_default and len(whole.edges) == 2 and not (lazy or whole.is_stored):
+            return _summarise(reduction, whole)
+
+        graph: dict[Any, Any] = {}
+        spans = _dask_spans(whole, graph) if lazy else self._spans(whole)
+        with progress_bar(f"Pass {self.count}", len(whole), " rows") as bar, warnings.catch_warnings():
+            # Rows that live only in this process have to travel in the graph.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._run(reduction, spans, graph, bar)
+
+    def _spans(self, whole: Span) -> list[Any]:
+        """The rows of each task: a Span, or on a cluster the future of one that is kept in memory."""
+        with_gradients = "grad" in whole.arrays
+        if kept := self._kept.get(with_gradients) or self._kept.get(True):
+            return kept
+        scheduler = self.scheduler
+        tasks = max(1, scheduler.threads()) * (TASKS_PER_CLUSTER_THREAD if scheduler.client else 1)
+        rounds = math.ceil(whole.nbytes / (tasks * TASK_BYTES))
+        spans = whole.split(min(tasks * max(1, rounds), max(MOST_TASKS, tasks)))
+        keep = self._keep and whole.nbytes <= self._cache_bytes()
+        if not (scheduler.in_process or whole.is_shared):
+            spans = [span.loaded() for span in spans]
+        if keep and (scheduler.client or (whole.is_stored and scheduler.in_process)):
+            # As tasks, not scattered data, so that the cluster can load them again after losing a worker.
+            name = f"distridge-load-{uuid.uuid4().hex}"
+            graph = {(name, i): Task((name, i), Span.loaded, span) for i, span in enumerate(spans)}
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                options = {"sync": False} if scheduler.client else {}
+                spans = self._kept[with_gradients] = list(scheduler.get(graph, list(graph), **options))
+        return spans
+
+    def _cache_bytes(self) -> float:
+        if (setting := dask.config.get("distridge.cache", None)) is not None:
+            return dask.utils.parse_bytes(setting)
+        if self.scheduler.client is None:
+            return dask.utils.parse_bytes(LOCAL_CACHE)
+        return CLUSTER_CACHE_SHARE * sum(worker["memory_limit"] or 0 for worker in self.scheduler.workers())
+
+    def _run(self, reduction: Reduction[Summary], spans: list[Any], graph: dict[Any, Any], bar: Any) -> Summary:
+        # Equal keys would return an earlier pass's result.
+        name = uuid.uuid4().hex
+        tick = bar.update if self.scheduler.in_process else None
+        shared = f"distridge-reduction-{name}"
+        graph[shared] = DataNode(shared, reduction)
+        leaves = [(f"distridge-summarise-{name}", index) for index in range(len(spans))]
+        for key, span in zip(leaves, spans, strict=True):
+            graph[key] = Task(key, _summarise, TaskRef(shared), span, tick)
+        level: list[Any] = leaves
+        while len(level) > 1:
+            groups = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
+            level = [(f"distridge-merge-{name}", len(graph) + index) for index in range(len(groups))]
+            for key, group in zip(level, groups, strict=True):
+                graph[key] = Task(key, _merge, TaskRef(shared), *map(TaskRef, group))
+        if self.scheduler.client is None:
+            with single_blas_thread():
+                return self.scheduler.get(graph, level[0])
+
+        # Holding the leaves' own futures would keep every summary in memory.
+        marks = [] if bar.disable else [(f"distridge-mark-{name}", index) for index in range(len(leaves))]
+        graph |= {key: Task(key, _ignore, TaskRef(leaf)) for key, leaf in zip(marks, leaves, strict=False)}
+        futures = self.scheduler.get(graph, [level[0], *marks], sync=False)
+        for future in self.scheduler.finished(futures):
+            if future is futures[0] or future.status != "finished":
+                break
+            bar.update(bar.total / len(marks))
+        return futures[0].result()
+
+
+def _summarise(
+    reduction: Reduction[Summary], blocks: Iterable[Rows], tick: Callable[[int], Any] | None = None
+) -> Summary:
+    def summary(rows: Rows) -> Summary:
+        result = reduction.summarise(rows)
+        if tick:
+            tick(len(rows))
+        return result
+
+    with single_blas_thread():
+        return functools.reduce(reduction.merge, map(summary, blocks))
+
+
+def _merge(reduction: Reduction[Summary], *summaries: Summary) -> Summary:
+    return functools.reduce(reduction.merge, summaries)
+
+
+def _ignore(summary: object) -> None:
+    return None
+
+
+def _dask_spans(whole: Span, graph: dict[Any, Any]) -> list[Any]:
+    """References to one Span for each block of a Dask array's rows, with the tasks that make them."""
+    import dask.array
+
+    model = max(filter(dask.is_dask_collection, whole.arrays.values()), key=lambda array: array.size)
+    heights = model.chunks[0]
+    blocks = {}
+    for role, array in whole.arrays.items():
+        chunks = (heights, *array.shape[1:])
+        if not dask.is_dask_collection(array):
+            array = dask.array.from_array(array, chunks=chunks, name=False)
+        array = array.rechunk(chunks)
+        graph.update(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+        blocks[role] = list(dask.core.flatten(array.__dask_keys__()))
+    name, offset, spans = f"distridge-span-{uuid.uuid4().hex}", 0, []
+    for index, height in enumerate(heights):
+        empty = Span(dict.fromkeys(blocks), whole.output, [], offset)
+        graph[name, index] = Task((name, index), _filled, empty, *(TaskRef(k[index]) for k in blocks.values()))
+        spans.append(TaskRef((name, index)))
+        offset += height
+    return spans
+
+
+def _filled(span: Span, *arrays: Any) -> Span:
+    return replace(span, arrays=dict(zip(span.arrays, arrays, strict=True)), edges=block_edges(arrays))

@@ -1,0 +1,1 @@
+"""Mathematics on arrays in memory. NumPy and SciPy only."""

@@ -1,0 +1,285 @@
+"""Distributions of single inputs, in physical units."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from distridge.errors import DistridgeError, check_number
+from distridge.numerics.arrays import Array
+
+# Quantiles are taken no closer to 0 or 1 than this, so they are finite.
+TAIL = 2.0**-53
+
+
+@dataclass(frozen=True)
+class Distribution(ABC):
+    """An input's density. Its normalised value is (x − centre) / spread, on log x for the log kinds."""
+
+    kind: ClassVar[str]
+    logarithmic: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def scaling(self) -> tuple[float, float]:
+        """The centre and the spread."""
+
+    @property
+    @abstractmethod
+    def support(self) -> tuple[float, float]:
+        """The least and greatest value, which may be infinite."""
+
+    @abstractmethod
+    def _quantile(self, probability: Array) -> Array: ...
+
+    def quantile(self, probability: Any) -> Array:
+        """The inverse of the cumulative distribution: finite, and inside the support."""
+        return np.clip(self._quantile(np.clip(probability, TAIL, 1 - TAIL)), *self.support)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": self.kind} | {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _store_floats(self) -> None:
+        for field in fields(self):
+            value = check_number(f"{field.name} of {type(self).__name__}", getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
+
+
+@dataclass(frozen=True)
+class Uniform(Distribution):
+    """Every value from `low` to `high` is equally likely."""
+
+    low: float
+    high: float
+    kind = "uniform"
+
+    def __post_init__(self) -> None:
+        self._store_floats()
+        if not self.low < self.high:
+            raise DistridgeError(
+                f"Uniform needs low < high, got low={self.low:g}, high={self.high:g}. "
+                "Leave an input that never varies out of the study."
+            )
+
+    @property
+    def scaling(self) -> tuple[float, float]:
+        return (self.low + self.high) / 2, (self.high - self.low) / 2
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    def _quantile(self, probability: Array) -> Array:
+        return self.low + (self.high - self.low) * probability
+
+
+@dataclass(frozen=True)
+class LogUniform(Distribution):
+    """The logarithm is uniform: every decade from `low` to `high` is equally likely."""
+
+    low: float
+    high: float
+    kind = "loguniform"
+    logarithmic = True
+
+    def __post_init__(self) -> None:
+        self._store_floats()
+        if not 0 < self.low < self.high:
+            raise DistridgeError(
+                f"LogUniform needs 0 < low < high, got low={self.low:g}, high={self.high:g}. "
+                "Use Uniform for inputs that can be zero or negative."
+            )
+
+    @property
+    def scaling(self) -> tuple[float, float]:
+        return Uniform(math.log(self.low), math.log(self.high)).scaling
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    def _quantile(self, probability: Array) -> Array:
+        centre, spread = self.scaling
+        return np.exp(centre + spread * (2 * probability - 1))
+
+
+@dataclass(frozen=True)
+class Normal(Distribution):
+    """A Gaussian input."""
+
+    mean: float = 0.0
+    std: float = 1.0
+    kind = "normal"
+
+    def __post_init__(self) -> None:
+        self._store_floats()
+        if self.std <= 0:
+            raise DistridgeError(f"Normal needs std > 0, got std={self.std:g}.")
+
+    @property
+    def scaling(self) -> tuple[float, float]:
+        return self.mean, self.std
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return -math.inf, math.inf
+
+    def _quantile(self, probability: Array) -> Array:
+        return self.mean + self.std * special.ndtri(probability)
+
+
+@dataclass(frozen=True)
+class LogNormal(Distribution):
+    """The natural logarithm is Gaussian, with mean `mu` and deviation `sigma`."""
+
+    mu: float = 0.0
+    sigma: float = 1.0
+    kind = "lognormal"
+    logarithmic = True
+
+    def __post_init__(self) -> None:
+        self._store_floats()
+        if self.sigma <= 0:
+            raise DistridgeError(f"LogNormal needs sigma > 0, got sigma={self.sigma:g}.")
+
+    @property
+    def scaling(self) -> tuple[float, float]:
+        return self.mu, self.sigma
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return 0.0, math.inf
+
+    def _quantile(self, probability: Array) -> Array:
+        return np.exp(self.mu + self.sigma * special.ndtri(probability))
+
+
+@dataclass(frozen=True)
+class General(Distribution):
+    """Any other density: a bounded one maps to [−1, 1], an unbounded one as a Gaussian with its quantiles."""
+
+    @property
+    def scaling(self) -> tuple[float, float]:
+        if all(map(math.isfinite, self.support)):
+            return Uniform(*self.support).scaling
+        # Quantiles exist where the mean and the variance do not.
+        below, median, above = self.quantile(special.ndtr([-1.0, 0.0, 1.0]))
+        return float(median), float(above - below) / 2
+
+
+@dataclass(frozen=True)
+class Scipy(General):
+    """A continuous family of scipy.stats, by name."""
+
+    family: str
+    shapes: tuple[float, ...] = ()
+    loc: float = 0.0
+    scale: float = 1.0
+    kind = "scipy"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shapes", tuple(map(float, self.shapes)))
+        if not self.support[0] < self.support[1]:
+            raise DistridgeError(f"{self} has parameters that scipy.stats.{self.family} does not allow.")
+
+    @cached_property
+    def frozen(self) -> Any:
+        from scipy import stats
+
+        family = getattr(stats, self.family, None)
+        if not isinstance(family, stats.rv_continuous):
+            raise DistridgeError(f"scipy.stats has no continuous distribution called {self.family!r}.")
+        return family(*self.shapes, loc=self.loc, scale=self.scale)
+
+    @property
+    def support(self) -> tuple[float, float]:
+        low, high = self.frozen.support()
+        return float(low), float(high)
+
+    def _quantile(self, probability: Array) -> Array:
+        # Some families overflow in the last digits of their tails.
+        return self.frozen.ppf(np.clip(probability, 1e-14, 1 - 1e-14))
+
+
+@dataclass(frozen=True, repr=False)
+class Tabulated(General):
+    """A density that has no name to be stored under, as its quantiles at evenly spaced normal scores."""
+
+    quantiles: tuple[float, ...]
+    kind = "tabulated"
+    SCORES: ClassVar[Array] = np.linspace(-5, 5, 1001)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "quantiles", tuple(map(float, self.quantiles)))
+        if len(self.quantiles) != len(self.SCORES) or not np.isfinite(self.quantiles).all():
+            raise DistridgeError("The distribution's ppf gave values that are not finite. Check its parameters.")
+
+    def __repr__(self) -> str:
+        return f"Tabulated(from {self.support[0]:g} to {self.support[1]:g})"
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.quantiles[0], self.quantiles[-1]
+
+    def _quantile(self, probability: Array) -> Array:
+        return np.interp(probability, special.ndtr(self.SCORES), self.quantiles)
+
+
+KINDS: dict[str, type[Distribution]] = {
+    kind.kind: kind for kind in (Uniform, LogUniform, Normal, LogNormal, Scipy, Tabulated)
+}
+
+
+def distribution_from_dict(description: Mapping[str, Any]) -> Distribution:
+    """The inverse of `Distribution.to_dict`."""
+    parameters = dict(description)
+    kind = parameters.pop("kind", None)
+    if kind not in KINDS:
+        raise DistridgeError(f"A distribution's kind must be one of {', '.join(KINDS)}, got {kind!r}.")
+    try:
+        return KINDS[kind](**parameters)
+    except TypeError as error:
+        expected = ", ".join(field.name for field in fields(KINDS[kind]))
+        raise DistridgeError(f"A {kind} distribution takes {expected}, got {parameters}.") from error
+
+
+def as_distribution(value: Any, name: str) -> Distribution:
+    """One of the distributions here, from itself or from a frozen continuous scipy.stats distribution."""
+    if isinstance(value, Distribution):
+        return value
+    if not (hasattr(value, "ppf") and hasattr(value, "pdf")):
+        raise DistridgeError(
+            f"Input {name!r} needs a distribution, got {value!r}. Use Uniform(low, high), LogUniform, Normal, "
+            "LogNormal or a frozen continuous scipy.stats distribution."
+        )
+    try:
+        return _from_scipy(value)
+    except (TypeError, DistridgeError) as error:
+        raise DistridgeError(f"The distribution of input {name!r} cannot be used: {error}") from error
+
+
+def _from_scipy(frozen: Any) -> Distribution:
+    from scipy import stats
+
+    family: Any = getattr(frozen, "dist", None)
+    if family is None or type(getattr(stats, family.name, None)) is not type(family):
+        return Tabulated(frozen.ppf(special.ndtr(Tabulated.SCORES)))
+    shape_names = family.shapes.replace(" ", "").split(",") if family.shapes else []
+    given = dict(zip([*shape_names, "loc", "scale"], frozen.args, strict=False)) | frozen.kwds
+    shapes = tuple(float(given[shape]) for shape in shape_names)
+    loc, scale = float(given.get("loc", 0)), float(given.get("scale", 1))
+    match family.name:
+        case "uniform":
+            return Uniform(loc, loc + scale)
+        case "norm":
+            return Normal(loc, scale)
+        case "loguniform" | "reciprocal" if loc == 0:
+            return LogUniform(shapes[0] * scale, shapes[1] * scale)
+        case "lognorm" if loc == 0 and scale > 0:
+            return LogNormal(math.log(scale), shapes[0])
+    return Scipy(family.name, shapes, loc, scale)

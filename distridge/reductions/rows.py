@@ -1,0 +1,93 @@
+"""A block of runs in memory, and what it means to reduce such blocks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from distridge.numerics.arrays import Array
+
+Summary = TypeVar("Summary")
+
+# A tile and a few temporaries of its size stay in a core's own cache.
+TILE_VALUES = 2**16
+LEAST_TILE_ROWS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """Runs of one output, as float64: x (N, m), f (N,), grad (N, m), weight (N,).
+
+    `number` holds each row's place in its store. `has_grad` is None when every row has a gradient;
+    otherwise the rows that it marks False have zeros in `grad`.
+    """
+
+    x: Array
+    f: Array
+    grad: Array | None = None
+    weight: Array | None = None
+    number: Array | None = None
+    has_grad: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.f)
+
+    def __getitem__(self, index: Any) -> "Rows":
+        return Rows(self.x[index], self.f[index], *(a if a is None else a[index] for a in self._optional()))
+
+    def _optional(self) -> tuple[Array | None, ...]:
+        return self.grad, self.weight, self.number, self.has_grad
+
+    @property
+    def weights(self) -> Array:
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    @property
+    def grad_weights(self) -> Array:
+        """The weights, with zero for rows that have no gradient."""
+        return self.weights if self.has_grad is None else self.weights * self.has_grad
+
+    def tiles(self, width: int) -> Iterator["Rows"]:
+        """Even slices that fit in cache when each row takes `width` values."""
+        count = max(1, round(len(self) / max(LEAST_TILE_ROWS, TILE_VALUES // width)))
+        if count == 1:
+            yield self
+            return
+        for tile in range(count):
+            yield self[tile * len(self) // count : (tile + 1) * len(self) // count]
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+
+        def joined(name: str) -> Any:
+            arrays = [getattr(part, name) for part in parts]
+            if all(array is None for array in arrays):
+                return None
+            # Only has_grad can be None in some parts and not in others.
+            filled = [np.ones(len(p), bool) if a is None else a for p, a in zip(parts, arrays, strict=True)]
+            return np.concatenate(filled)
+
+        return Rows(*map(joined, Rows.__slots__))
+
+
+class Reduction(Protocol[Summary]):
+    """A sum over rows, as a small picklable object. A summary's size does not grow with the rows."""
+
+    @property
+    def needs_gradients(self) -> bool:
+        """False spares reading `grad`."""
+
+    def summarise(self, rows: Rows) -> Summary:
+        """The summary of one block. It must leave `rows` unchanged."""
+
+    def merge(self, first: Summary, second: Summary) -> Summary:
+        """The summary of both blocks. It must leave both unchanged, as a task can run twice."""
+
+
+class Reduce(Protocol):
+    """One pass over all rows."""
+
+    def __call__(self, reduction: Reduction[Summary], /) -> Summary: ...
