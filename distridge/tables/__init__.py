@@ -1,0 +1,1 @@
+"""Tables of runs: text, Parquet and NumPy files, read and written a block of rows at a time."""

@@ -1,0 +1,243 @@
+"""How a text table is laid out, judged from its first lines: the delimiter, the header and the decimal mark."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from distridge.errors import DistridgeError, check_choice, check_count
+
+# A space stands for any run of spaces and tabs. Of two that explain a file equally well, the earlier is taken.
+DELIMITERS = ("\t", ";", "|", ",", " ")
+# What spreadsheets, R, databases and C libraries write for no value.
+MISSING = frozenset(
+    {
+        "",
+        "na",
+        "n/a",
+        "#n/a",
+        "<na>",
+        "null",
+        "none",
+        "nan",
+        "+nan",
+        "-nan",
+        "nan(ind)",
+        "-nan(ind)",
+        "-1.#ind",
+        "1.#qnan",
+    }
+)
+NUMBER = re.compile(r"[-+−]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[ed][-+−]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
+THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+UNIT = re.compile(r"\[.*\]|\(.*\)|-?")
+COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """What the user says about a text file. None leaves it to be judged from the file."""
+
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: int | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None:
+            check_choice("delimiter", self.delimiter, DELIMITERS)
+        if self.decimal is not None:
+            check_choice("decimal", self.decimal, (".", ","))
+        if self.header is not None:
+            check_count("header (the header's line number, or 0 for none)", self.header, least=0)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`skip` lines stand above the rows, which have `width` cells, or more where they end in a delimiter.
+
+    `aligned` means that runs of spaces separate cells, so that none can be empty. `sample` holds the first rows.
+    """
+
+    delimiter: str
+    aligned: bool
+    names: list[str]
+    width: int
+    skip: int
+    sample: list[list[str]]
+    starts_with_text: bool
+
+
+def is_number(cell: str) -> bool:
+    return NUMBER.fullmatch(cell) is not None
+
+
+def is_text(cell: str) -> bool:
+    return not is_number(cell) and cell.lower() not in MISSING
+
+
+def split(line: str, delimiter: str, aligned: bool = True) -> list[str]:
+    line = " ".join(line.split()) if delimiter == " " and aligned else line.rstrip("\n")
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != " "), [])
+    except csv.Error:
+        # A cell beyond the csv module's limit: a long line, and the wrong delimiter.
+        return [line]
+    return [cell.strip() for cell in cells]
+
+
+def filled_width(cells: Sequence[str]) -> int:
+    return max((place + 1 for place, cell in enumerate(cells) if cell), default=0)
+
+
+def find_layout(name: str, lines: Sequence[str], options: TextOptions) -> Layout:
+    body = lines[options.header or 0 :]
+    # A hash starts a comment, unless it starts every line, as in run labels such as #12.
+    body = [line for line in body if not COMMENT.match(line)] if _has_comments(body) else body
+    if options.delimiter or options.decimal == ",":
+        return _with_delimiter(name, lines, body, options.delimiter or _best(body, "\t;| ,"), options)
+    layout = _with_delimiter(name, lines, body, _best(body, DELIMITERS), options)
+    commas = ["," in row[0] for row in layout.sample if row[0]]
+    if layout.width > 1 or not any(commas):
+        return layout
+    # Lines such as 1,5 are one number or two.
+    as_two = _with_delimiter(name, lines, body, ",", options)
+    if options.decimal or (as_two.width == 2 and all(as_two.names)):
+        return as_two
+    if all(commas) and not any(layout.names):
+        raise DistridgeError(
+            f"{name} has no header, and {layout.sample[0][0]!r} may be one number with a decimal comma, or two "
+            "numbers. Say which with decimal=',' or delimiter=',' (--decimal, --delimiter)."
+        )
+    return layout
+
+
+def find_decimal(name: str, layout: Layout, columns: Sequence[int]) -> str:
+    """The decimal mark of these columns. Others may hold dates or versions, and have no say."""
+    customary = "," if layout.delimiter == ";" else "."
+    cells = [row[column] for row in layout.sample for column in columns if column < len(row)]
+    marked = [cell for cell in cells if ("," in cell or "." in cell) and is_number(cell)]
+    votes = Counter("," if "," in cell else "." for cell in marked if not THOUSANDS.fullmatch(cell))
+    if votes:
+        return votes.most_common(1)[0][0]
+    if marked and not any(customary in cell for cell in marked):
+        raise DistridgeError(
+            f"In {name}, {marked[0]!r} may have a decimal mark or a thousands separator. For the first, give the "
+            "mark with decimal= (--decimal). For the second, save the file without thousands separators."
+        )
+    return customary
+
+
+def _has_comments(lines: Iterable[str]) -> bool:
+    return any(re.search(r"\d", line) and not COMMENT.match(line) for line in list(lines)[1:])
+
+
+def _best(lines: Sequence[str], delimiters: Iterable[str]) -> str:
+    """The delimiter under which most of the text reads as numbers."""
+
+    def explained(delimiter: str) -> int:
+        return sum(len(cell) + 1 for line in lines for cell in split(line, delimiter) if cell and not is_text(cell))
+
+    return max(delimiters, key=explained)
+
+
+def _with_delimiter(
+    name: str, lines: Sequence[str], body: Sequence[str], delimiter: str, options: TextOptions
+) -> Layout:
+    # Last line first: where two widths are equally common, the rows' is wanted and not the title's.
+    numeric = [(line, cells) for line in body[::-1] if any(map(is_number, cells := split(line, delimiter)))]
+    if not numeric:
+        raise DistridgeError(
+            f"{name} has no numbers in its first {len(lines):,} lines. A table needs a row for each run, with cells "
+            "separated by commas, semicolons, tabs or spaces."
+        )
+    single = {len(split(line, " ", aligned=False)) for line, _ in numeric} if delimiter == " " else set()
+    aligned = delimiter == " " and single != {max(len(cells) for _, cells in numeric)}
+    if delimiter == " " and not aligned:
+        numeric = [(line, split(line, " ", aligned=False)) for line, _ in numeric]
+    width = Counter(len(cells) for _, cells in numeric).most_common(1)[0][0]
+    full = [cells for _, cells in numeric if len(cells) == width]
+    columns = [c for c in range(width) if 2 * sum(is_number(cells[c]) for cells in full) >= len(full)]
+    columns = columns or [c for c in range(width) if any(is_number(cells[c]) for cells in full)]
+    used = max(map(filled_width, full))
+    rows = [split(line, delimiter, aligned) for line in lines]
+
+    def is_run(cells: list[str]) -> bool:
+        return len(cells) >= used and 2 * sum(is_number(cells[c]) for c in columns) > len(columns)
+
+    def as_names(line: str) -> list[str]:
+        """The names on a line, or none if they do not fit the rows. numpy.savetxt puts a hash before them."""
+        for mark in dict.fromkeys([delimiter, *DELIMITERS]):
+            names = split(re.sub(r"^\s*[#%]+ *", "", line), mark)
+            # R quotes its row names, and gives them no header.
+            if len(names) == width - 1 and re.match(r'"[^"]*".[^"]', numeric[0][0]) and line.startswith('"'):
+                names = ["", *names]
+            named = used <= len(names) and filled_width(names) <= width
+            if named and (mark == delimiter or len(names) == width > 2):
+                return names[: max(used, filled_width(names))]
+        return []
+
+    def is_header(names: list[str]) -> bool:
+        cells = [names[c] for c in columns] if names else []
+        return not any(map(is_number, cells)) and 2 * sum(map(is_text, cells)) >= max(1, len(cells))
+
+    first_run = next((number for number, cells in enumerate(rows) if is_run(cells)), len(rows))
+    if options.header:
+        header = options.header
+        if not as_names(lines[header - 1]):
+            raise DistridgeError(
+                f"Line {header} of {name} does not name the {used} columns of its rows. Check header=."
+            )
+    elif options.header is None:
+        above = {number + 1: as_names(line) for number, line in enumerate(lines[:first_run])}
+        header = _choose_header({n: names for n, names in above.items() if is_header(names)}, delimiter, lines)
+        if not header:
+            _refuse_numbered_header(name, rows[first_run : first_run + 2], first_run + 1)
+    else:
+        header = 0
+    if header:
+        names, skip = as_names(lines[header - 1]), header
+        skip += skip < len(rows) and any(rows[skip]) and all(map(UNIT.fullmatch, rows[skip]))
+    else:
+        names, skip = [""] * used, _title_lines(rows[:first_run], width)
+    sample = [cells for cells in rows[skip:] if len(cells) >= used and any(cells)]
+    labelled = 2 * sum(is_text(cells[0]) for cells in full) > len(full)
+    return Layout(delimiter, aligned, names, width, skip, sample, labelled)
+
+
+def _choose_header(candidates: dict[int, list[str]], delimiter: str, lines: Sequence[str]) -> int:
+    """The line with the most different names. Units stand below a header, and titles and comments above it."""
+
+    def merit(number: int) -> tuple[bool, bool, int, int]:
+        names = candidates[number]
+        plain = not COMMENT.match(lines[number - 1])
+        title_may_fit = delimiter == " " or len(names) == 1 or not plain
+        return not all(map(UNIT.fullmatch, names)), plain, len(set(names) - {""}), number if title_may_fit else -number
+
+    return max(candidates, key=merit, default=0)
+
+
+def _title_lines(rows: Sequence[list[str]], width: int) -> int:
+    """How many lines of a file with no header are a title. What may be a failed or damaged run is not."""
+    count = 0
+    for number, cells in enumerate(rows):
+        if not any(cells):
+            continue
+        like_a_run = not any(map(is_text, cells)) or is_number(cells[0])
+        if not COMMENT.match(cells[0]) and (like_a_run or (len(cells) == width and any(map(is_number, cells)))):
+            break
+        count = number + 1
+    return count
+
+
+def _refuse_numbered_header(name: str, rows: Sequence[list[str]], line: int) -> None:
+    """pandas numbers columns that have no names, and such a header looks like a run."""
+    if len(rows) < 2 or all(cell.isdigit() for cell in rows[1]):
+        return
+    cells = rows[0][rows[0][0] == "" :]
+    if len(cells) > 1 and cells == [str(number) for number in range(len(cells))]:
+        raise DistridgeError(
+            f"Line {line} of {name} counts 0, 1, …, so it may be a header or a run. Say which with "
+            f"header={line} or header=0 (--header)."
+        )

@@ -1,0 +1,175 @@
+"""A model's predictions, from a table or a store to a table or a store."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distridge.data.blocks import block_edges, read_blocks
+from distridge.data.location import Location
+from distridge.data.sources import open_zarr
+from distridge.errors import DistridgeError, import_extra
+from distridge.numerics.arrays import Array
+from distridge.numerics.space import InputSpace, check_names, default_names
+from distridge.tables.columns import Chooser, Column
+from distridge.tables.files import open_table, read_rows
+from distridge.tables.layout import TextOptions
+from distridge.tables.read import with_progress
+from distridge.tables.stores import write_store
+from distridge.tables.table import Block, Table, listing, text_matrix, without_blanks
+
+
+class Predictor:
+    """What is asked of one model, or of a mapping of them, as the arrays of a store."""
+
+    def __init__(self, model: Any, *, interval: bool = False, gradient: bool = False, active: bool = False) -> None:
+        self.models: dict[str, Any] = dict(model) if isinstance(model, Mapping) else {model.output: model}
+        self.inputs: InputSpace = model.inputs
+        self.interval, self.gradient, self.active = interval, gradient, active
+        self.outputs = list(self.models)
+        if interval:
+            self.outputs += [f"{output}_{end}" for output in self.models for end in ("low", "high")]
+        if active:
+            self.outputs += [n for output, m in self.models.items() for n in default_names(f"{output}_active", m.dim)]
+        self.slopes = [f"d{output}_d{name}" for output in self.models for name in self.inputs.names if gradient]
+
+    def __call__(self, x: Array) -> Block:
+        """Rows that the model has no answer for, such as those with an empty cell, get NaN."""
+        usable = np.isfinite(self.inputs.warp(x)).all(axis=1)
+        f = np.full((len(x), len(self.outputs)), np.nan)
+        grad = np.full((len(x), len(self.models) * self.gradient, x.shape[1]), np.nan)
+        if usable.any():
+            rows, models = x[usable], self.models.values()
+            parts = [model.predict(rows) for model in models]
+            parts += [end for model in models if self.interval for end in model.predict_interval(rows)]
+            parts += [model.transform(rows) for model in models if self.active]
+            f[usable] = np.column_stack(parts)
+            if self.gradient:
+                grad[usable] = np.stack([model.gradient(rows) for model in models], axis=1)
+        return {"x": x, "f": f, "grad": grad}
+
+
+@dataclass
+class PredictReport:
+    """`unusable` rows have an input that is missing or impossible, and `outside` ones are beyond declared bounds."""
+
+    out: str
+    outputs: list[str]
+    rows: int = 0
+    unusable: int = 0
+    outside: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        lines = [f"Wrote {', '.join(self.outputs)} for {self.rows:,} rows to {self.out}"]
+        if self.unusable:
+            lines.append(f"Rows with a missing or impossible input, and so no prediction: {self.unusable:,}")
+        if self.outside:
+            lines.append(f"Rows outside the inputs' declared bounds, where the model extrapolates: {self.outside:,}")
+        return "\n".join(lines)
+
+
+class StoreTable(Table):
+    """The inputs of a store. Those of anyone else's have no names."""
+
+    def __init__(self, location: Location) -> None:
+        has_outputs = "f" in location.open_group()
+        runs = open_zarr(location, f="f" if has_outputs else "x", grad=None, weight=None)
+        self.x = runs.x
+        super().__init__(Path(str(location)), runs.inputs.names if self.x.identity else [""] * len(runs.inputs))
+
+    def blocks(self, numbers: Sequence[int], texts: Sequence[int] = ()) -> Iterator[Block]:
+        for x in read_blocks(self.x, block_edges([self.x])):
+            cells = text_matrix([x[:, column].astype(str) for column in texts], len(x))
+            yield {"numbers": x[:, numbers], "texts": cells, "blank": np.zeros(len(x), bool)}
+
+
+def predict_rows(
+    predictor: Predictor,
+    source: str,
+    out: str,
+    inputs: Sequence[str],
+    keep: Sequence[str],
+    options: TextOptions,
+    overwrite: bool,
+) -> PredictReport:
+    """Write the inputs and the predictions for each row of `source`. `inputs` and `keep` choose its columns."""
+    origin, target = Location.of(source), Location.of(out)
+    if origin == target:
+        raise DistridgeError(f"{target} is the source, which would be lost. Write to another path.")
+    if not overwrite and not target.is_vacant():
+        raise DistridgeError(f"{target} already exists. Choose another path, or pass --overwrite.")
+    is_store = not origin.is_local or os.path.isdir(origin.address) or origin.address.endswith(".zip")
+    table = StoreTable(origin) if is_store else open_table(source, options)
+    chooser = Chooser(table)
+    places = _input_places(chooser, predictor.inputs.names, inputs)
+    kept = [c for c in chooser.choose("--keep", keep, places) if c.place not in places] if keep else []
+    report = PredictReport(str(target), list(predictor.models))
+    blocks = with_progress("Predicting", _predicted(predictor, table, places, kept, report))
+    if target.address.rstrip("/").endswith(".zarr"):
+        if kept or (predictor.gradient and len(predictor.outputs) > len(predictor.models)):
+            raise DistridgeError(
+                "A store has no place for --keep, or for --gradient along with --interval or --active. Write a table."
+            )
+        write_store(target, map(_stored, blocks), predictor.inputs, predictor.outputs, overwrite=overwrite)
+        return report
+    import_extra("pyarrow", "tables")
+    from distridge.tables.write import write_table
+
+    labels = [name or f"column{place + 1}" for place, name in kept]
+    names = [*labels, *predictor.inputs.names, *predictor.outputs, *predictor.slopes]
+    try:
+        check_names("The result", names)
+    except DistridgeError as error:
+        raise DistridgeError(f"{error} To rename a kept column, use --keep NEW=OLD.") from error
+    columns = ([*b["texts"].T, *b["x"].T, *b["f"].T, *b["grad"].reshape(len(b["x"]), -1).T] for b in blocks)
+    write_table(target, names, columns, overwrite=overwrite)
+    return report
+
+
+def _input_places(chooser: Chooser, names: Sequence[str], choices: Sequence[str]) -> list[int]:
+    """The column of each of the model's inputs: by name, and in order only where the columns' names say nothing."""
+    table = chooser.table
+    if choices:
+        chosen = chooser.choose("--inputs", choices)
+        by_name = {name: place for place, name in chosen}
+        places = [by_name[name] for name in names] if set(by_name) == set(names) else [c.place for c in chosen]
+        if len(places) != len(names) or len(set(places)) != len(names):
+            raise DistridgeError(f"--inputs must choose a column for each of {listing(names)}, and each column once.")
+        return places
+    found = [chooser.named("inputs", name) for name in names]
+    places = [place for place in found if place is not None]
+    if len(set(places)) == len(names):
+        return places
+    unnamed = table.groups.get("x", range(0) if table.has_header else range(len(table.names)))
+    if len(unnamed) == len(names):
+        return list(unnamed)
+    absent = [name for name, place in zip(names, found, strict=True) if place is None or found.count(place) > 1]
+    raise DistridgeError(
+        f"{table.path} has no column for the model's inputs {listing(absent)}. {table.describe()} "
+        f"Name the columns as in the model, or list all {len(names)} in the model's order with --inputs."
+    )
+
+
+def _predicted(
+    predictor: Predictor, table: Table, places: list[int], kept: list[Column], report: PredictReport
+) -> Iterator[Block]:
+    for block in without_blanks(read_rows(table, places, [column.place for column in kept])):
+        x = block["numbers"]
+        result = predictor(x)
+        report.rows += len(x)
+        report.unusable += int(np.isnan(result["f"][:, 0]).sum())
+        report.outside += int(((x < predictor.inputs.low) | (x > predictor.inputs.high)).any(axis=1).sum())
+        yield result | {"texts": block["texts"]}
+    if not report.rows:
+        raise DistridgeError(f"{table.path} has no rows. Check the file.")
+
+
+def _stored(block: Block) -> Block:
+    arrays = {name: block[name] for name in ("f", "grad") if block[name].size}
+    return {"x": block["x"]} | {name: array[:, 0] if array.shape[1] == 1 else array for name, array in arrays.items()}
