@@ -110,6 +110,17 @@ def read_stamp(attributes: Mapping[str, Any], kind: str, name: object) -> dict[s
     return stamp
 
 
+def check_replaceable(location: Location, kind: str, overwrite: bool) -> bool:
+    """Whether something is there. Raises unless it is a store of this kind and `overwrite` is set."""
+    if location.is_vacant():
+        return False
+    if not overwrite:
+        raise DistridgeError(f"{location} already exists. Choose another path, or ask to overwrite it.")
+    if read_stamp(location.open_group().attrs, kind, location) is None:
+        raise DistridgeError(f"{location} was not written by distridge, so it is kept. Choose another path.")
+    return True
+
+
 @contextmanager
 def creating(
     location: Location, kind: str, description: Mapping[str, Any], *, overwrite: bool = False
@@ -119,11 +130,7 @@ def creating(
     A local store appears whole or not at all, and the one that it replaces stays until then.
     """
     store = location.store(writable=True)
-    replacing = not location.is_vacant()
-    if replacing and not overwrite:
-        raise DistridgeError(f"{location} already exists. Choose another path, or pass overwrite=True.")
-    if replacing and read_stamp(location.open_group().attrs, kind, location) is None:
-        raise DistridgeError(f"{location} was not written by distridge, so it is kept. Choose another path.")
+    replacing = check_replaceable(location, kind, overwrite)
     identity = uuid.uuid4().hex
     attributes = {ATTRIBUTE: {"format": FORMAT_VERSION, "kind": kind, "id": identity, **description}}
     staging, retired = (Path(f"{location.address}.{role}-{identity[:8]}") for role in ("partial", "replaced"))

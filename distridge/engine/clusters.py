@@ -1,7 +1,7 @@
 """Clusters that distridge starts when asked to. They listen on loopback only."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 
@@ -19,3 +19,8 @@ def local_cluster(workers: int, **options: Any) -> Iterator[Any]:
     settings = {"n_workers": workers, "threads_per_worker": 1, **loopback, **options}
     with LocalCluster(**settings) as cluster, Client(cluster) as client:
         yield client
+
+
+def connect(description: Mapping[str, Any]) -> AbstractContextManager[Any]:
+    """A Client on the cluster that a study file's [cluster] table describes."""
+    return local_cluster(**description)

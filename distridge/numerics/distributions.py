@@ -266,8 +266,8 @@ def as_distribution(value: Any, name: str) -> Distribution:
 def _from_scipy(frozen: Any) -> Distribution:
     from scipy import stats
 
-    family: Any = getattr(frozen, "dist", None)
-    if family is None or type(getattr(stats, family.name, None)) is not type(family):
+    family: Any = getattr(frozen, "dist", frozen)
+    if family is frozen or type(getattr(stats, family.name, None)) is not type(family):
         return Tabulated(frozen.ppf(special.ndtr(Tabulated.SCORES)))
     shape_names = family.shapes.replace(" ", "").split(",") if family.shapes else []
     given = dict(zip([*shape_names, "loc", "scale"], frozen.args, strict=False)) | frozen.kwds

@@ -48,6 +48,10 @@ class Rows:
         """The weights, with zero for rows that have no gradient."""
         return self.weights if self.has_grad is None else self.weights * self.has_grad
 
+    def reduce(self, reduction: "Reduction[Summary]", /) -> Summary:
+        """A `Reduce` over just these rows. One block in memory needs no graph."""
+        return reduction.summarise(self)
+
     def tiles(self, width: int) -> Iterator["Rows"]:
         """Even slices that fit in cache when each row takes `width` values."""
         count = max(1, round(len(self) / max(LEAST_TILE_ROWS, TILE_VALUES // width)))

@@ -1,0 +1,54 @@
+"""A model's description as a Zarr group: JSON in the attributes, which refers to checksummed arrays by name."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from zarr.codecs import Crc32cCodec
+
+from distridge.data.location import ATTRIBUTE, Location, creating, describe, read_stamp
+from distridge.data.stored_array import StoredArray
+from distridge.errors import DistridgeError
+from distridge.numerics.arrays import Array
+
+KIND = "model"
+
+
+def write_model(location: Location, description: Any, arrays: Mapping[str, Array], overwrite: bool) -> None:
+    with creating(
+        location, KIND, {"model": description, "crc32": _checksum(description)}, overwrite=overwrite
+    ) as group:
+        for name, values in arrays.items():
+            group.create_array(
+                name,
+                data=np.asarray(values, dtype=float),
+                chunks=tuple(max(1, size) for size in values.shape),
+                fill_value=np.nan,
+                compressors=[Crc32cCodec()],
+                config={"write_empty_chunks": True},
+            )
+
+
+def holds_model(path: Any) -> bool:
+    stamp = Location.of(path).open_group().attrs.get(ATTRIBUTE)
+    return isinstance(stamp, dict) and stamp.get("kind") == KIND
+
+
+def read_model(location: Location) -> tuple[Any, dict[str, Array]]:
+    group = location.open_group()
+    stamp = read_stamp(group.attrs, KIND, location)
+    if stamp is None:
+        raise DistridgeError(f"{location} is not a distridge model. Give the path that model.save() wrote.")
+    if stamp.get("crc32") != _checksum(stamp.get("model")):
+        raise DistridgeError(f"The description in {location} is damaged. Restore the model from a copy.")
+    try:
+        arrays = dict(group.arrays())
+    except Exception as error:
+        raise DistridgeError(f"{location} is damaged ({describe(error)}). Restore it from a copy.") from error
+    return stamp["model"], {name: np.asarray(StoredArray(array, stamp)) for name, array in arrays.items()}
+
+
+def _checksum(description: Any) -> int:
+    return zlib.crc32(json.dumps(description, sort_keys=True, allow_nan=False).encode())

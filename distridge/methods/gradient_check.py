@@ -1,0 +1,172 @@
+"""Whether the gradients belong to the values, or would after a change of sign, units or column order.
+
+Between two runs, f₂ − f₁ ≈ ½(∇f₁ + ∇f₂)·(x₂ − x₁). That is exact for quadratics and needs no fit, so it works for
+even functions and with fewer runs than inputs. A poor match alone proves nothing, as the function may oscillate:
+only a named correction that matches much better does.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from distridge.errors import DistridgeError
+from distridge.methods.sampling import shuffled_ranks
+from distridge.methods.study import Study
+from distridge.numerics.arrays import Array
+from distridge.reductions.rows import Rows
+
+CHECK_ROWS = 600
+LEAST_ROWS = 8
+# A correction must alter columns by more than adjoint solvers err, ...
+LEAST_CHANGE = 0.4
+# ... explain half the differences' variance, leave at most this share of the error, and do so consistently.
+ERROR_LEFT = 0.7
+SIGNIFICANCE = 5.0
+MOST_SEARCHED_INPUTS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    first: Array
+    second: Array
+    step: Array
+    rise: Array
+
+    def terms(self, grad: Array) -> Array:
+        """(pairs, m): each input's share of the rise that these gradients predict."""
+        return self.mean(grad) * self.step
+
+    def mean(self, grad: Array) -> Array:
+        return (grad[self.first] + grad[self.second]) / 2
+
+
+def check_gradients(study: Study) -> None:
+    rows = study.pilot if study.pilot.has_grad is None else study.pilot[study.pilot.has_grad]
+    if rows.grad is None or len(rows) < LEAST_ROWS:
+        return
+    ranks, firsts = np.unique(shuffled_ranks(rows, 0), return_index=True)
+    rows = rows[firsts[ranks < CHECK_ROWS]]
+    assert rows.grad is not None
+    if len(rows) < LEAST_ROWS:
+        return
+    for pairs in _pairings(rows):
+        given = pairs.rise - pairs.terms(rows.grad).sum(axis=1)
+        if given @ given <= 1e-4 * (pairs.rise @ pairs.rise):
+            return
+        found = [
+            (error, advice)
+            for advice, corrected in _corrections(study, rows, pairs)
+            if (error := _error_if_convincing(pairs, rows.grad, corrected, given)) is not None
+        ]
+        if found:
+            # The simplest explanation, unless a later one is far better.
+            error, advice = next(entry for entry in found if entry[0] <= 2 * min(found)[0])
+            size = pairs.rise @ pairs.rise
+            raise DistridgeError(
+                f"The gradients of {study.request.output} do not match its values: {advice} Between runs they miss "
+                f"the change in value by {np.sqrt(given @ given / size):.0%}, and by {np.sqrt(error / size):.0%} "
+                "once corrected. If they are right as they are, pass check_gradients=False."
+            )
+
+
+def _pairings(rows: Rows) -> Iterator[Pairs]:
+    """Random pairs, which noise in the values disturbs least, then nearest ones, which curvature does."""
+    first = np.arange(len(rows))
+    distances = np.vecdot(rows.x, rows.x) - 2 * rows.x @ rows.x.T
+    np.fill_diagonal(distances, np.inf)
+    for second in (np.roll(first, 1), distances.argmin(axis=1)):
+        one, other = np.unique(np.sort([first, second], axis=0), axis=1)
+        if len(one) >= LEAST_ROWS:
+            yield Pairs(one, other, rows.x[other] - rows.x[one], rows.f[other] - rows.f[one])
+
+
+def _error_if_convincing(pairs: Pairs, grad: Array, corrected: Array, given: Array) -> float | None:
+    terms = pairs.terms(corrected)
+    residual = pairs.rise - terms.sum(axis=1)
+    error = float(residual @ residual)
+    if not error < min(ERROR_LEFT * (given @ given), 0.5 * (pairs.rise @ pairs.rise)):
+        return None
+    sizes = np.maximum(np.linalg.norm(grad, axis=0), np.linalg.norm(corrected, axis=0))
+    changed = np.linalg.norm(corrected - grad, axis=0) > LEAST_CHANGE * sizes
+    # Merely muting an oscillating column also matches better, and is no correction.
+    muted = residual + terms[:, changed].sum(axis=1)
+    if not error < ERROR_LEFT * (muted @ muted):
+        return None
+    wins = (given**2 - residual**2) / (given**2 + residual**2 + 1e-300)
+    return error if wins.mean() * np.sqrt(len(wins)) > SIGNIFICANCE * max(wins.std(), 0.5) else None
+
+
+def _corrections(study: Study, rows: Rows, pairs: Pairs) -> Iterator[tuple[str, Array]]:
+    """Advice, and the standard gradients after following it."""
+    assert rows.grad is not None
+    grad, scaling, inputs = rows.grad, study.scaling, study.scaling.inputs
+    yield "their sign looks reversed. Negate grad.", -grad
+
+    stretch = inputs.stretch(inputs.denormalize(rows.x + scaling.origin))
+    if not scaling.physical_gradients:
+        advice, rescaled = "they look like physical units. Pass grad_units='physical'", grad * stretch
+    else:
+        half_range = (study.findings.x.high - study.findings.x.low) / 2
+        stretch = np.where(inputs.declared, stretch, np.where(half_range > 0, half_range, 1))
+        remedy = "Pass" if inputs.declared.all() else "Declare the inputs' distributions and pass"
+        advice, rescaled = f"they look like normalised units. {remedy} grad_units='normalized'", grad / stretch
+    yield f"{advice}.", rescaled
+    yield f"{advice}, and negate grad, as their sign looks reversed too.", -rescaled
+
+    terms = pairs.terms(grad)
+    predicted = terms.sum(axis=1)
+    if predicted.any():
+        factor = (pairs.rise @ predicted) / (predicted @ predicted)
+        if not 0.55 < factor < 1.8:
+            yield f"their units look wrong by a constant factor. Multiply grad by about {factor:.3g}.", factor * grad
+
+    column = int(np.argmin((pairs.rise - predicted) @ terms + (terms**2).sum(axis=0)))
+    flipped = grad * np.where(np.arange(len(inputs)) == column, -1, 1)
+    yield f"the sign for input {inputs.names[column]!r} looks reversed. Negate that column of grad.", flipped
+
+    # Columns were mixed up as the user stored them, in the user's units.
+    to_standard = np.broadcast_to(inputs.stretch(inputs.denormalize(rows.x + scaling.origin)), grad.shape)
+    to_standard = to_standard if scaling.physical_gradients else np.ones_like(grad)
+    stored = np.divide(grad, to_standard, out=np.zeros_like(grad), where=to_standard > 0)
+    for order in _orders(pairs, stored, to_standard):
+        moved = np.flatnonzero(order != np.arange(len(order)))
+        if len(moved) == 2:
+            one, other = (inputs.names[column] for column in moved)
+            advice = f"the columns for {one!r} and {other!r} look swapped. Put grad's columns in the order of x's."
+        else:
+            example = f", as in grad[..., {order.tolist()}]" if len(order) <= 30 else ""
+            advice = f"their columns look out of order. Put them in the order of x's{example}."
+        yield advice, stored[:, order] * to_standard
+
+
+def _orders(pairs: Pairs, stored: Array, to_standard: Array) -> Iterator[Array]:
+    """Column orders worth a try: the best single swap, the usual mishaps, and a search from the values' slopes."""
+    count = stored.shape[1]
+    natural, alphabetical = np.arange(count), np.argsort(np.arange(1, count + 1).astype(str))
+    gradient, step = pairs.mean(stored), pairs.step * pairs.mean(to_standard)
+    if 1 < count <= MOST_SEARCHED_INPUTS:
+        yield _after_swaps(natural, gradient, step, pairs.rise, 1)
+    yield from (natural[::-1], alphabetical, np.argsort(alphabetical))
+    yield from (np.roll(natural, shift) for shift in (1, -1, count // 2))
+    if 1 < count <= min(MOST_SEARCHED_INPUTS, len(step) // 4):
+        slopes = np.linalg.lstsq(pairs.step, pairs.rise)[0] / np.maximum(to_standard.mean(axis=0), 1e-300)
+        by_slope = np.argsort(gradient.mean(axis=0))[np.argsort(np.argsort(slopes))]
+        yield from (_after_swaps(order, gradient, step, pairs.rise, 8) for order in (natural, by_slope))
+
+
+def _after_swaps(order: Array, gradient: Array, step: Array, rise: Array, swaps: int) -> Array:
+    """Swapping columns a and b changes the prediction by −(G_a − G_b)(s_a − s_b), so all swaps are a few products."""
+    order = order.copy()
+    for _ in range(swaps):
+        g = gradient[:, order]
+        own = g * step
+        residual = rise - own.sum(axis=1)
+        linear = (g.T * residual) @ step
+        linear = linear.diagonal()[:, None] - linear
+        square = (own**2).sum(axis=0)[:, None] + (g**2).T @ step**2 + 2 * own.T @ own
+        square -= 2 * ((g * own).T @ step + (own * step).T @ g)
+        change = 2 * linear + square
+        one, other = np.unravel_index(np.argmin(change + change.T), change.shape)
+        order[[one, other]] = order[[other, one]]
+    return order

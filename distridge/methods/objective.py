@@ -1,0 +1,161 @@
+"""The least-squares problem of a polynomial ridge: its best coefficients and its local model at given directions."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from distridge.numerics.arrays import Array
+from distridge.numerics.basis import Basis
+from distridge.numerics.grassmann import complement
+from distridge.numerics.symmetric import semidefinite_cholesky, solve_factored, solve_lower
+from distridge.reductions.normal_equations import Blocks, NormalEquations, pairs
+from distridge.reductions.rows import Reduce, Rows
+
+# Each further degree multiplies a term's penalty by this.
+PENALTY_GROWTH = 4.0
+# A correction that removes all but this share of the error was found by cancellation, and is repeated.
+CANCELLATION = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """Directions with their best coefficients. `correction` is what solving added to the guessed coefficients."""
+
+    directions: Array
+    basis: Basis
+    coefficients: Array
+    correction: Array
+    objective: float
+    value_error: float
+    factor: Array
+    blocks: Blocks
+
+
+@dataclass(frozen=True, eq=False)
+class LocalModel:
+    """The objective after a step s along `normal` is about objective − 2·slopeᵀs + sᵀ·hessian·s.
+
+    `cross` is the mixed block between s and the coefficients, which follow s by −response·s. `metric` is a
+    positive definite matrix on the scale of the Hessian, for damping. Steps are (n, m − n), flattened.
+    """
+
+    normal: Array
+    slope: Array
+    hessian: Array
+    cross: Array
+    response: Array
+    metric: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """Σ w·r² + gradient_weight·Σ w·‖∇f − U∇g‖² + smoothing·Σ penalty·θ², over standard rows.
+
+    `sample` is in memory, and scales the basis. `stiffness` multiplies a term's penalty once for each of its
+    degrees along each direction. Unless it is uniform, the directions must stay fixed.
+    """
+
+    reduce: Reduce
+    sample: Rows
+    input_deviation: float
+    degree: int
+    gradient_weight: float = 0.0
+    smoothing: float = 0.0
+    stiffness: Array = field(default_factory=lambda: np.ones(1))
+
+    def on(self, rows: Rows) -> "Objective":
+        """The same objective over other rows in memory."""
+        return replace(self, reduce=rows.reduce, sample=rows)
+
+    def basis_for(self, directions: Array) -> Basis:
+        if self.smoothing:
+            return Basis.hermite(directions.shape[1], self.degree, self.input_deviation)
+        return Basis.fitted_to(directions.T @ self.sample.x.T, self.sample.weights, self.degree)
+
+    @cached_property
+    def _log_stiffness(self) -> Array:
+        return np.log(PENALTY_GROWTH * self.stiffness)
+
+    def penalty(self, basis: Basis) -> Array:
+        """Each term's weight in the smoothing. The constant is free."""
+        penalty = np.exp((basis.exponents * self._log_stiffness).sum(axis=1)) / PENALTY_GROWTH
+        penalty[0] = 0
+        return penalty
+
+    def sums(self, directions: Array, basis: Basis, coefficients: Array, **wanted: object) -> Blocks:
+        return self.reduce(NormalEquations(directions, basis, coefficients, self.gradient_weight, **wanted))  # type: ignore[arg-type]
+
+    def value(self, blocks: Blocks, basis: Basis, coefficients: Array) -> float:
+        value = blocks.value_error + self.gradient_weight * blocks.gradient_error
+        return value + self.smoothing * self.penalty(basis) @ coefficients**2 if self.smoothing else value
+
+    def settle(
+        self, directions: Array, basis: Basis | None = None, guess: Array | None = None, *, slope: bool = False
+    ) -> Point:
+        """Solve for the coefficients, as a correction to a guess: residuals are summed directly, never by
+        subtraction, and each solve refines the last.
+        """
+        basis = basis or self.basis_for(directions)
+        guess = np.zeros(basis.size()) if guess is None else guess
+        for _ in range(4):
+            blocks = self.sums(directions, basis, guess, slope=slope)
+            point = self._solved(blocks, directions, basis, guess)
+            before = self.value(blocks, basis, guess)
+            if point.objective >= CANCELLATION * before or before <= rounding_level(before, blocks.weight):
+                break
+            guess = point.coefficients
+        return point
+
+    def _solved(self, blocks: Blocks, directions: Array, basis: Basis, guess: Array) -> Point:
+        matrix, right = blocks.gram, blocks.value_projection
+        if self.gradient_weight:
+            matrix = matrix + self.gradient_weight * basis.gradient_gram(blocks.lower_gram)
+            right = right + self.gradient_weight * basis.differentiate_adjoint(blocks.gradient_projection)
+        penalty = self.smoothing and self.smoothing * self.penalty(basis)
+        factor, right = semidefinite_cholesky(matrix, penalty), right - penalty * guess
+        correction = solve_factored(factor, right)
+        objective = self.value(blocks, basis, guess) - correction @ right
+        value_error = blocks.value_error - correction @ (2 * blocks.value_projection - blocks.gram @ correction)
+        return Point(
+            directions, basis, guess + correction, correction, max(objective, 0), max(value_error, 0), factor, blocks
+        )
+
+    def frozen_model(self, directions: Array, basis: Basis, coefficients: Array, *, newton: bool = False) -> LocalModel:
+        """The local model with the coefficients held fixed: Gauss–Newton's, or with the residual's terms too."""
+        normal, gamma = complement(directions), self.gradient_weight
+        blocks = self.sums(directions, basis, coefficients, gram=False, slope=True, normal=normal, newton=newton)
+        dim, free = basis.dim, normal.shape[1]
+        table, identity = pairs(dim)[2], np.eye(free)
+
+        def on_each_axis(matrix: Array) -> Array:
+            return (matrix[:, None, :, None] * identity[:, None, :]).reshape(dim * free, dim * free)
+
+        hessian = blocks.curvature[table].transpose(0, 2, 1, 3).reshape(dim * free, dim * free)
+        cross = blocks.cross.reshape(dim * free, -1).T
+        if newton or gamma:
+            # Along a geodesic the directions also shrink, to second order.
+            shrinking = blocks.slope @ directions if newton else gamma * blocks.turning
+            hessian = hessian + on_each_axis((shrinking + shrinking.T) / 2)
+            lower = np.zeros((dim, basis.size(1), dim, free))
+            if gamma:
+                lower += gamma * blocks.gradient_cross[table].transpose(0, 3, 1, 2)
+            if newton:
+                lower[range(dim), :, range(dim)] -= blocks.residual_cross.T
+            cross = cross + basis.differentiate_adjoint(lower).reshape(cross.shape)
+        metric = blocks.sensitivity * self.input_deviation**2 + gamma * blocks.turning
+        metric += np.eye(dim) * (1e-6 * metric.trace() + 1e-30 * blocks.weight)
+        slope = (blocks.slope @ normal).ravel()
+        return LocalModel(normal, slope, hessian, cross, np.zeros_like(cross), on_each_axis(metric))
+
+
+def with_free_coefficients(model: LocalModel, point: Point) -> LocalModel:
+    """Variable projection: eliminating the coefficients leaves the Schur complement."""
+    half = solve_lower(point.factor, model.cross)
+    response = solve_lower(point.factor, half, transposed=True)
+    return LocalModel(model.normal, model.slope, model.hessian - half.T @ half, model.cross, response, model.metric)
+
+
+def rounding_level(objective: float, weight: float) -> float:
+    """How much of a change in the objective is noise, when the output has unit variance."""
+    return 1e-14 * float(np.sqrt(objective * weight))

@@ -1,0 +1,165 @@
+"""A polynomial ridge with given settings: its starts, and its convergence on a sample, the pilot and all rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import psutil
+
+from distridge.errors import DistridgeError
+from distridge.methods.from_values import quadratic_estimate
+from distridge.methods.objective import Objective, Point
+from distridge.methods.sampling import subsample
+from distridge.methods.solvers import (
+    SOLVERS,
+    Solution,
+    Status,
+    Stopping,
+    mean_error,
+    variable_projection,
+    with_borrowed_curvature,
+)
+from distridge.methods.study import Study, signed_eigenpairs
+from distridge.numerics.arrays import Array
+from distridge.numerics.basis import term_count
+from distridge.numerics.grassmann import orthonormal
+from distridge.reductions.outer_products import OuterProducts
+from distridge.reductions.rows import Rows
+
+# In memory, the last Newton step is taken too, which leaves about the square of its tolerance.
+NEWTON_TOLERANCE = 1e-6
+TOLERANCE = 1e-9
+PASS_TOLERANCE = 3e-7
+TRIAL = Stopping(tolerance=3e-4, iterations=25)
+RANDOM_STARTS = 2
+# Unless the directions are refined, a term is penalised by (λ₁/λ)^this for each degree along a direction.
+STIFFNESS_POWER = 0.5
+MOST_BYTES = 8 * 2**30
+
+Frame = tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class Settings:
+    dim: int
+    degree: int
+    gradient_weight: float
+    smoothing: float
+    refine: bool
+
+    def unknowns(self, inputs: int) -> int:
+        """The coefficients, and the angles of the directions if those are fitted too."""
+        return term_count(self.dim, self.degree) + self.refine * min(self.dim, inputs if self.degree > 1 else 0) * (
+            inputs - self.dim
+        )
+
+
+def check_memory(settings: Settings, inputs: int) -> None:
+    """The blocks of the normal equations are held about eight times over, while they are merged and solved."""
+    needed = 8 * 8 * settings.unknowns(inputs) ** 2
+    if needed < 2**26:
+        return
+    allowed = min(MOST_BYTES, psutil.virtual_memory().available)
+    if needed > allowed:
+        raise DistridgeError(
+            f"dim={settings.dim} and degree={settings.degree} make {settings.unknowns(inputs):,} unknowns, which "
+            f"need {needed / 2**30:,.1f} GiB of memory, and {allowed / 2**30:.1f} GiB are allowed. Lower dim or "
+            "degree, or leave them out to have them chosen."
+        )
+
+
+def frame_of(rows: Rows, input_deviation: float) -> Frame:
+    """Eigenpairs of C from these rows alone: from their gradients if they have any, else from their values."""
+    if rows.grad is not None and rows.grad.any():
+        sums = rows.reduce(OuterProducts())
+        return signed_eigenpairs(sums.matrix, sums.mean)
+    return signed_eigenpairs(*quadratic_estimate(rows, input_deviation))
+
+
+def stiffness(eigenvalues: Array) -> Array:
+    return np.maximum(eigenvalues / max(eigenvalues[0], 1e-300), 1e-8) ** -STIFFNESS_POWER
+
+
+def objective_on(rows: Rows, input_deviation: float, settings: Settings) -> Objective:
+    return Objective(rows.reduce, rows, input_deviation, settings.degree, settings.gradient_weight, settings.smoothing)
+
+
+def best_of(objective: Objective, starts: list[Array], stopping: Stopping = TRIAL) -> tuple[int, Solution]:
+    """Which start leads lowest after a rough fit, and that fit. Ties go to the earlier start."""
+    best: tuple[int, Solution] | None = None
+    for index, start in enumerate(starts):
+        trial = variable_projection(objective, objective.settle(start), stopping)
+        if best is None or trial.point.objective < (1 - stopping.tolerance) * best[1].point.objective:
+            best = index, trial
+        if mean_error(best[1].point) < 1e-20:
+            break
+    assert best is not None
+    return best
+
+
+def fit_ridge(
+    study: Study, settings: Settings, frame: Frame, start: str | Array, method: str, iterations: int
+) -> Solution:
+    """The optimum over all rows."""
+    on_pilot = objective_on(study.pilot, study.input_deviation, settings)
+    on_all = replace(on_pilot, reduce=study.reduce)
+    if not settings.refine or settings.dim == study.inputs:
+        if isinstance(start, str) and start in ("auto", "active"):
+            on_all = on_all if settings.refine else replace(on_all, stiffness=stiffness(frame[0][: settings.dim]))
+            start = "active"
+        point = on_all.settle(_starts(study, study.pilot, settings.dim, frame, start)[0])
+        return Solution(point, [mean_error(point)], Status.CONVERGED)
+
+    solver, several = SOLVERS[method], isinstance(start, str) and start == "auto"
+    sample = study.pilot
+    if several or not study.is_in_memory:
+        sample = subsample(sample, max(2500, 12 * settings.unknowns(study.inputs)), study.request.seed)
+    starts = _starts(study, sample, settings.dim, frame, start)
+    directions, rough = starts[0], None
+    if several or not study.is_in_memory:
+        index, rough = best_of(
+            on_pilot.on(sample), starts, replace(TRIAL, iterations=min(iterations, TRIAL.iterations))
+        )
+        # The alternating method is asked for in order to see it work, so it goes the whole way itself.
+        directions = starts[index] if method == "alternating" and study.is_in_memory else rough.point.directions
+
+    if method == "alternating":
+        return solver(on_all, on_all.settle(directions), Stopping(TOLERANCE, iterations))
+    if not study.is_in_memory:
+        # The pilot's optimum is off by sampling error, so there is no use in finding it more closely than that.
+        sampling_error = settings.unknowns(study.inputs) / len(study.pilot)
+        stopping = Stopping(max(TRIAL.tolerance, 0.3 * sampling_error), TRIAL.iterations)
+        near = variable_projection(on_pilot, on_pilot.settle(directions), stopping, near=True)
+        assert near.model is not None
+        return with_borrowed_curvature(on_all, near.point, near.model, Stopping(PASS_TOLERANCE, iterations))
+    stopping = Stopping(TOLERANCE if settings.gradient_weight else NEWTON_TOLERANCE, iterations)
+    if rough is None or sample is not study.pilot:
+        return variable_projection(on_all, on_all.settle(directions), stopping, near=rough is not None)
+    rest = _continued(on_all, rough.point, replace(stopping, iterations=iterations + 1 - len(rough.errors)))
+    return replace(rest, errors=rough.errors + rest.errors[1:])
+
+
+def _continued(objective: Objective, point: Point, stopping: Stopping) -> Solution:
+    return variable_projection(objective, point, stopping, near=True)
+
+
+def _starts(study: Study, sample: Rows, dim: int, frame: Frame, start: str | Array) -> list[Array]:
+    if not isinstance(start, str):
+        return [start]
+    vectors, varying = frame[1], study.deviation > 0
+    if start == "active":
+        return [vectors[:, :dim]]
+    if start == "identity":
+        return [np.eye(study.inputs)[:, np.argsort(~varying, kind="stable")[:dim]]]
+    generator = np.random.default_rng(study.request.seed)
+    randoms = [
+        orthonormal(generator.standard_normal((study.inputs, dim)) * varying[:, None]) for _ in range(RANDOM_STARTS)
+    ]
+    if start == "random":
+        return randoms[:1]
+    starts = [vectors[:, :dim]]
+    if study.gradients:
+        # Fast, small oscillations dominate C and mislead it; they do not mislead a fit to the values.
+        starts.append(frame_of(replace(sample, grad=None), study.input_deviation)[1][:, :dim])
+    # The weakest direction is the likeliest to be wrong.
+    starts += [vectors[:, [*range(dim - 1), other]] for other in range(dim, min(dim + 2, int(varying.sum())))]
+    return starts + randoms

@@ -1,0 +1,87 @@
+"""Sums of the gradients' outer products, C = Σ w ∇f ∇fᵀ, whole or in random groups for the bootstrap."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from distridge.numerics.arrays import Array
+from distridge.numerics.hashing import row_uniforms
+from distridge.reductions.rows import Rows
+
+
+class GradientSums(NamedTuple):
+    """`outer` (groups, m, m) and `weight` (groups,) are by group; `total` (m,) sums the gradients themselves."""
+
+    rows: int
+    weight: Array
+    outer: Array
+    total: Array
+
+    def scaled(self, gain: Array) -> "GradientSums":
+        return self._replace(outer=self.outer * np.outer(gain, gain), total=self.total * gain)
+
+    @property
+    def matrix(self) -> Array:
+        """C, the mean outer product."""
+        return self.outer.sum(axis=0) / self.weight.sum()
+
+    @property
+    def mean(self) -> Array:
+        return self.total / self.weight.sum()
+
+
+@dataclass(frozen=True)
+class OuterProducts:
+    """Rows go to groups by a hash of their number: strides correlate with Sobol points, and runs with sorted data.
+
+    With `row_per_group`, each row is its own group.
+    """
+
+    groups: int = 1
+    seed: int = 0
+    row_per_group: bool = False
+    needs_gradients = True
+
+    def summarise(self, rows: Rows) -> GradientSums:
+        assert rows.grad is not None
+        weights, grad = rows.grad_weights, rows.grad
+        count, total = int(np.count_nonzero(weights)), weights @ grad
+        if rows.weight is not None:
+            grad = grad * np.sqrt(weights)[:, None]
+        if self.groups == 1:
+            return GradientSums(count, weights.sum(keepdims=True), (grad.T @ grad)[None], total)
+        assert rows.number is not None
+        chosen = rows.number if self.row_per_group else row_uniforms(rows.number, self.seed) * self.groups
+        group = chosen.astype(np.int16)
+        order = np.argsort(group, kind="stable")
+        outer = np.empty((self.groups, grad.shape[1], grad.shape[1]))
+        for target, (start, stop) in zip(
+            outer, pairwise(np.searchsorted(group[order], np.arange(self.groups + 1)).tolist()), strict=True
+        ):
+            members = grad[order[start:stop]]
+            np.dot(members.T, members, out=target)
+        return GradientSums(count, np.bincount(group, weights, self.groups), outer, total)
+
+    def merge(self, first: GradientSums, second: GradientSums) -> GradientSums:
+        return GradientSums(*(a + b for a, b in zip(first, second, strict=True)))  # type: ignore[operator]
+
+
+@dataclass(frozen=True, eq=False)
+class BlockProduct:
+    """Σ w ∇f (∇fᵀ block), which applies C to a few vectors without forming it, and Σ w ‖∇f‖², its trace."""
+
+    block: Array
+    needs_gradients = True
+
+    def summarise(self, rows: Rows) -> tuple[Array, float, float]:
+        assert rows.grad is not None
+        weights = rows.grad_weights
+        coordinates = (rows.grad @ self.block) * weights[:, None]
+        return coordinates.T @ rows.grad, float(weights @ np.vecdot(rows.grad, rows.grad)), float(weights.sum())
+
+    def merge(
+        self, first: tuple[Array, float, float], second: tuple[Array, float, float]
+    ) -> tuple[Array, float, float]:
+        return first[0] + second[0], first[1] + second[1], first[2] + second[2]

@@ -1,0 +1,105 @@
+"""From rows as users store them to rows as the methods want them: finite, centred and free of units."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Generic
+
+import numpy as np
+
+from distridge.errors import DistridgeError
+from distridge.numerics.arrays import Array
+from distridge.numerics.space import InputSpace
+from distridge.reductions.rows import Reduction, Rows, Summary
+
+
+def usable(rows: Rows, inputs: InputSpace, physical_gradients: bool) -> Rows:
+    """The rows with finite values and a positive weight, with logarithms taken of the log kinds of input."""
+    x, grad = inputs.warp(rows.x), rows.grad
+    with np.errstate(invalid="ignore", over="ignore"):
+        if grad is not None and physical_gradients and x is not rows.x:
+            grad = np.multiply(grad, rows.x, out=grad.copy(), where=inputs.logarithmic)
+        # A sum is finite only if all its terms are, and BLAS finds it much faster than isfinite.
+        ones = np.ones(x.shape[1])
+        keep = np.isfinite(x @ ones + rows.f)
+        has_grad = None if grad is None else np.isfinite(grad @ ones)
+    if rows.weight is not None:
+        if (negative := rows.weight < 0).any():
+            assert rows.number is not None
+            raise DistridgeError(
+                f"weight must not be negative, but row {rows.number[negative][0]} has "
+                f"{rows.weight[negative][0]:g}. Use 0 to leave a row out."
+            )
+        keep &= np.isfinite(rows.weight) & (rows.weight > 0)
+    if grad is not None and has_grad is not None and not has_grad.all():
+        rows = replace(rows, x=x, grad=np.where(has_grad[:, None], grad, 0.0), has_grad=has_grad)
+    else:
+        rows = Rows(x, rows.f, grad, rows.weight, rows.number)
+    return rows if keep.all() else rows[keep]
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Standard rows have normalised inputs less their mean, and an output of mean 0 and variance 1.
+
+    With a `span` (m, k), inputs and gradients are then replaced by their coordinates in it. With `withhold` (m,),
+    a fifth of the rows, picked by their position along that vector, lose their gradients.
+    """
+
+    inputs: InputSpace
+    physical_gradients: bool
+    x_mean: Array
+    f_mean: float
+    f_std: float
+    span: Array | None = None
+    withhold: Array | None = None
+
+    @functools.cached_property
+    def _gain(self) -> Array:
+        return self.inputs.gain
+
+    @property
+    def origin(self) -> Array:
+        """The normalised inputs at which the standard ones are zero."""
+        return (self.x_mean - self.inputs.centre) * self._gain
+
+    @functools.cached_property
+    def gradient_gain(self) -> Array:
+        """From the gradient of a `usable` row to that of a standard one."""
+        return (self.inputs.spread if self.physical_gradients else np.ones(len(self.inputs))) / self.f_std
+
+    def of_usable(self, rows: Rows) -> Rows:
+        x = rows.x - self.x_mean
+        x *= self._gain
+        grad = None if rows.grad is None else rows.grad * self.gradient_gain
+        has_grad = rows.has_grad
+        if grad is not None and self.withhold is not None:
+            has_grad = (x @ self.withhold % 1 > 0.2) & (True if has_grad is None else has_grad)
+            grad[~has_grad] = 0
+        if self.span is not None:
+            x, grad = x @ self.span, None if grad is None else grad @ self.span
+        return Rows(x, (rows.f - self.f_mean) / self.f_std, grad, rows.weight, rows.number, has_grad)
+
+    def lift(self, directions: Array) -> Array:
+        """Directions among the standard inputs as directions among all normalised inputs."""
+        return directions if self.span is None else self.span @ directions
+
+
+@dataclass(frozen=True, eq=False)
+class OnStandardRows(Generic[Summary]):
+    """A reduction of standard rows, as a reduction of stored ones."""
+
+    reduction: Reduction[Summary]
+    scaling: Scaling
+
+    @property
+    def needs_gradients(self) -> bool:
+        return self.reduction.needs_gradients
+
+    def summarise(self, rows: Rows) -> Summary:
+        if not self.needs_gradients:
+            rows = replace(rows, grad=None)
+        scaling = self.scaling
+        return self.reduction.summarise(scaling.of_usable(usable(rows, scaling.inputs, scaling.physical_gradients)))
+
+    def merge(self, first: Summary, second: Summary) -> Summary:
+        return self.reduction.merge(first, second)

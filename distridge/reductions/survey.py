@@ -1,0 +1,90 @@
+"""The first pass: everything that can be learnt of the rows before their scale is known."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distridge.numerics.hashing import row_uniforms
+from distridge.numerics.space import InputSpace
+from distridge.reductions.moments import Moments
+from distridge.reductions.outer_products import GradientSums, OuterProducts
+from distridge.reductions.rows import Rows
+from distridge.reductions.standard import usable
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """Keeps a random share of the rows from the whole store, since users' rows are often sorted."""
+
+    share: float
+    seed: int
+    needs_gradients: bool
+
+    def summarise(self, rows: Rows) -> list[Rows]:
+        if not self.needs_gradients:
+            rows = replace(rows, grad=None, has_grad=None)
+        if self.share >= 1:
+            return [rows]
+        assert rows.number is not None
+        # Not the seed of the bootstrap's groups, or the pilot would be their first few.
+        return [rows[np.flatnonzero(row_uniforms(rows.number, ~self.seed) < self.share)]]
+
+    def merge(self, first: list[Rows], second: list[Rows]) -> list[Rows]:
+        return first + second
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """Counts of rows, moments of the warped inputs and of the output, and what the optional parts gathered."""
+
+    rows: int
+    outside: int
+    x: Moments
+    f: Moments
+    gradients: GradientSums | None
+    pilot: list[Rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    inputs: InputSpace
+    physical_gradients: bool
+    outer_products: OuterProducts | None
+    pilot: Pilot | None
+
+    @property
+    def needs_gradients(self) -> bool:
+        return any(part and part.needs_gradients for part in (self.outer_products, self.pilot))
+
+    def summarise(self, rows: Rows) -> Findings:
+        rows = usable(rows, self.inputs, self.physical_gradients)
+        x = Moments.of(rows.x, rows.weight)
+        # Bounds that were rounded when they were written down are not crossed.
+        slack = 1e-9 * self.inputs.spread
+        low, high = self.inputs.warp(self.inputs.low) - slack, self.inputs.warp(self.inputs.high) + slack
+        crossed = (x.low < low) | (x.high > high)
+        outside = 0
+        if crossed.any():
+            columns = rows.x[:, crossed]
+            outside = int(np.count_nonzero(((columns < low[crossed]) | (columns > high[crossed])).any(axis=1)))
+        return Findings(
+            len(rows),
+            outside,
+            x,
+            Moments.of(rows.f[:, None], rows.weight),
+            self.outer_products and self.outer_products.summarise(rows),
+            self.pilot.summarise(rows) if self.pilot else [],
+        )
+
+    def merge(self, first: Findings, second: Findings) -> Findings:
+        gradients = None
+        if self.outer_products and first.gradients and second.gradients:
+            gradients = self.outer_products.merge(first.gradients, second.gradients)
+        return Findings(
+            first.rows + second.rows,
+            first.outside + second.outside,
+            first.x + second.x,
+            first.f + second.f,
+            gradients,
+            first.pilot + second.pilot,
+        )

@@ -1,0 +1,1 @@
+"""What the public calls return: the active subspace, the model and its report."""

@@ -1,0 +1,39 @@
+"""What a set of runs holds, from its metadata alone."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from distridge.data.samples import Samples
+from distridge.results.summaries import counted
+
+SHOWN_INPUTS = 20
+
+
+@dataclass(frozen=True)
+class Contents:
+    samples: Samples
+
+    def to_dict(self) -> dict[str, Any]:
+        samples = self.samples
+        return {
+            "rows": len(samples),
+            "inputs": samples.inputs.to_list(),
+            "outputs": list(samples.outputs),
+            "grad_units": None if samples.grad is None else samples.grad_units,
+            "arrays": {name: {"shape": a.shape, "chunks": a.chunks} for name, a in samples.arrays.items()},
+        }
+
+    def __str__(self) -> str:
+        samples, inputs = self.samples, self.samples.inputs
+        gradients = "no gradients" if samples.grad is None else f"gradients in {samples.grad_units} units"
+        lines = [f"{counted(len(samples), 'run')} of {counted(len(inputs), 'input')}, with {gradients}"]
+        lines.append(f"Outputs: {', '.join(samples.outputs)}")
+        lines.append("Inputs:")
+        width = max(map(len, inputs.names[:SHOWN_INPUTS]))
+        for name, distribution in zip(inputs.names[:SHOWN_INPUTS], inputs.distributions, strict=False):
+            lines.append(f"  {name:<{width}}  {distribution or 'undeclared'}")
+        if len(inputs) > SHOWN_INPUTS:
+            lines.append(f"  and {len(inputs) - SHOWN_INPUTS:,} more")
+        lines.append("Arrays:")
+        lines += [f"  {name:<6}  {array.shape} in chunks of {array.chunks}" for name, array in samples.arrays.items()]
+        return "\n".join(lines)
