@@ -68,7 +68,7 @@ class Chooser:
         """The columns in the order asked for. Patterns pass over those that are `taken`, and over an index."""
         choices = as_list(choices)
         plain = all(isinstance(c, str) and not (is_pattern(c) or "=" in c or POSITIONS.fullmatch(c)) for c in choices)
-        if plain and not self.table.has_header and len(choices) == len(self.table.names):
+        if plain and self.table.is_bare and len(choices) == len(self.table.names):
             return [Column(place, name) for place, name in enumerate(choices)]
         columns = [column for choice in choices for column in self._one(role, choice, taken)]
         if not columns:
@@ -133,20 +133,26 @@ def by_number(names: Sequence[str]) -> list[int]:
     return sorted(range(len(names)), key=lambda place: numbers[place] if numbers else place)
 
 
-def pair_gradients(output: str, inputs: Sequence[Column], found: Sequence[Column], listed: bool) -> list[int]:
+def pair_gradients(
+    output: str, header: Sequence[str], inputs: Sequence[int], found: Sequence[Column], listed: bool
+) -> list[int]:
     """The gradient column of each input: by the names where they tell, and else in order where that is safe.
 
-    `inputs` carry their names in the file. `listed` says that the user gave the columns one by one.
+    `inputs` are places in `header`. `listed` says that the user gave the columns one by one.
     """
-    input_names, names = [column.name for column in inputs], [column.name for column in found]
+    input_names, names = [header[place] for place in inputs], [column.name for column in found]
     numbers = _numbering(input_names)
-    pairings = _pairings(input_names, names) or (_pairings(list(map(str, numbers)), names) if numbers else set())
+    pairings = _pairings(input_names, names)
+    # Numbers alone pair some of the inputs only if both series are numbered alike: one may count from 0.
+    series = _numbering([name for name in header if _stem(name) == _stem(input_names[0])])
+    if not pairings and numbers and (len(found) == len(inputs) or set(series) == set(_numbering(names))):
+        pairings = _pairings(list(map(str, numbers)), names)
     if len(pairings) == 1:
         return [found[place].place for place in pairings.pop()]
     if len(found) == len(inputs):
         if listed or len(found) == 1:
             return [column.place for column in found]
-        ranks = by_number(input_names) if numbers else sorted(range(len(inputs)), key=lambda n: inputs[n].place)
+        ranks = by_number(input_names) if numbers else sorted(range(len(inputs)), key=inputs.__getitem__)
         in_order = numbers or ranks == sorted(ranks)
         if in_order and (_counts_up(_numbering(names)) or not any(names)) and (not numbers or _counts_up(numbers)):
             return [column.place for _, column in sorted(zip(ranks, found, strict=True))]
@@ -161,7 +167,7 @@ def _stem(name: str) -> str:
 
 
 def _counts_up(numbers: Sequence[int]) -> bool:
-    return bool(numbers) and max(numbers) - min(numbers) == len(numbers) - 1
+    return bool(numbers) and min(numbers) <= 1 and max(numbers) - min(numbers) == len(numbers) - 1
 
 
 def _numbering(names: Sequence[str]) -> list[int]:

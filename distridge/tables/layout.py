@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distridge.errors import DistridgeError, check_choice, check_count
@@ -29,9 +29,12 @@ MISSING = frozenset(
         "1.#qnan",
     }
 )
-NUMBER = re.compile(r"[-+−]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[ed][-+−]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
+NUMBER = re.compile(
+    r"[-+−]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[ed][-+−]?\d+)?|inf|infinity|nan)", re.IGNORECASE | re.ASCII
+)
 THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 UNIT = re.compile(r"\[.*\]|\(.*\)|-?")
+LAST_HEADER_LINE = 10_000
 COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")
 
 
@@ -51,6 +54,8 @@ class TextOptions:
             check_choice("decimal", self.decimal, (".", ","))
         if self.header is not None:
             check_count("header (the header's line number, or 0 for none)", self.header, least=0)
+            if self.header > LAST_HEADER_LINE:
+                raise DistridgeError(f"header must be a line up to {LAST_HEADER_LINE:,}, got {self.header}.")
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ def find_layout(name: str, lines: Sequence[str], options: TextOptions) -> Layout
         return layout
     # Lines such as 1,5 are one number or two.
     as_two = _with_delimiter(name, lines, body, ",", options)
-    if options.decimal or (as_two.width == 2 and all(as_two.names)):
+    if options.decimal or (as_two.width == 2 and any(as_two.names)):
         return as_two
     if all(commas) and not any(layout.names):
         raise DistridgeError(
@@ -129,17 +134,23 @@ def find_decimal(name: str, layout: Layout, columns: Sequence[int]) -> str:
     return customary
 
 
-def _has_comments(lines: Iterable[str]) -> bool:
-    return any(re.search(r"\d", line) and not COMMENT.match(line) for line in list(lines)[1:])
+def _has_comments(lines: Sequence[str]) -> bool:
+    return any(re.search(r"\d", line) and not COMMENT.match(line) for line in lines[1:])
 
 
-def _best(lines: Sequence[str], delimiters: Iterable[str]) -> str:
-    """The delimiter under which most of the text reads as numbers."""
-
-    def explained(delimiter: str) -> int:
-        return sum(len(cell) + 1 for line in lines for cell in split(line, delimiter) if cell and not is_text(cell))
-
-    return max(delimiters, key=explained)
+def _best(lines: Sequence[str], delimiters: Sequence[str]) -> str:
+    """The delimiter under which most of the text reads as numbers. The first lines may be a title, and have no say."""
+    lines = [line for line in lines if any(map(is_number, re.split(r'[\s,;|"]+', line)))]
+    lines = lines[len(lines) // 2 :]
+    cells = {mark: [cell for line in lines for cell in split(line, mark)] for mark in delimiters}
+    explained = {mark: sum(len(cell) + 1 for cell in cells[mark] if is_number(cell)) for mark in delimiters}
+    best = max(delimiters, key=explained.__getitem__)
+    # Spaces also bring out the numbers in labels such as "run 7". They separate cells only if nothing else does.
+    for mark in delimiters if best == " " else ():
+        joins_numbers = any(len(words := cell.split()) > 1 and all(map(is_number, words)) for cell in cells[mark])
+        if explained[mark] and all(mark in line for line in lines) and not joins_numbers:
+            return mark
+    return best
 
 
 def _with_delimiter(
@@ -149,7 +160,7 @@ def _with_delimiter(
     numeric = [(line, cells) for line in body[::-1] if any(map(is_number, cells := split(line, delimiter)))]
     if not numeric:
         raise DistridgeError(
-            f"{name} has no numbers in its first {len(lines):,} lines. A table needs a row for each run, with cells "
+            f"{name} does not start with any rows of numbers. A table needs a row for each run, with cells "
             "separated by commas, semicolons, tabs or spaces."
         )
     single = {len(split(line, " ", aligned=False)) for line, _ in numeric} if delimiter == " " else set()
@@ -160,7 +171,8 @@ def _with_delimiter(
     full = [cells for _, cells in numeric if len(cells) == width]
     columns = [c for c in range(width) if 2 * sum(is_number(cells[c]) for cells in full) >= len(full)]
     columns = columns or [c for c in range(width) if any(is_number(cells[c]) for cells in full)]
-    used = max(map(filled_width, full))
+    filled = sorted(map(filled_width, full))
+    used, usual = filled[-1], max(filled[len(filled) // 2], columns[-1] + 1)
     rows = [split(line, delimiter, aligned) for line in lines]
 
     def is_run(cells: list[str]) -> bool:
@@ -170,10 +182,13 @@ def _with_delimiter(
         """The names on a line, or none if they do not fit the rows. numpy.savetxt puts a hash before them."""
         for mark in dict.fromkeys([delimiter, *DELIMITERS]):
             names = split(re.sub(r"^\s*[#%]+ *", "", line), mark)
+            # pandas gives its index an empty name, which between single spaces is easily lost.
+            if not aligned and line.startswith(" ") and mark == delimiter == " " and len(names) == width - 1:
+                names = ["", *names]
             # R quotes its row names, and gives them no header.
             if len(names) == width - 1 and re.match(r'"[^"]*".[^"]', numeric[0][0]) and line.startswith('"'):
                 names = ["", *names]
-            named = used <= len(names) and filled_width(names) <= width
+            named = usual <= len(names) and filled_width(names) <= width
             if named and (mark == delimiter or len(names) == width > 2):
                 return names[: max(used, filled_width(names))]
         return []

@@ -14,7 +14,7 @@ from distridge.data.sources import open_zarr
 from distridge.errors import DistridgeError, import_extra
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace, check_names, default_names
-from distridge.tables.columns import Chooser, Column
+from distridge.tables.columns import Chooser, Column, Names
 from distridge.tables.files import open_table, read_rows
 from distridge.tables.layout import TextOptions
 from distridge.tables.read import with_progress
@@ -137,8 +137,9 @@ def _input_places(chooser: Chooser, names: Sequence[str], choices: Sequence[str]
     table = chooser.table
     if choices:
         chosen = chooser.choose("--inputs", choices)
-        by_name = {name: place for place, name in chosen}
-        places = [by_name[name] for name in names] if set(by_name) == set(names) else [c.place for c in chosen]
+        finder = Names([column.name for column in chosen])
+        order = [place for name in names for place in finder.find(name)]
+        places = [chosen[n].place for n in (order if len(order) == len(chosen) == len(names) else range(len(chosen)))]
         if len(places) != len(names) or len(set(places)) != len(names):
             raise DistridgeError(f"--inputs must choose a column for each of {listing(names)}, and each column once.")
         return places
@@ -146,7 +147,7 @@ def _input_places(chooser: Chooser, names: Sequence[str], choices: Sequence[str]
     places = [place for place in found if place is not None]
     if len(set(places)) == len(names):
         return places
-    unnamed = table.groups.get("x", range(0) if table.has_header else range(len(table.names)))
+    unnamed = table.groups.get("x", range(len(table.names) if table.is_bare else 0))
     if len(unnamed) == len(names):
         return list(unnamed)
     absent = [name for name, place in zip(names, found, strict=True) if place is None or found.count(place) > 1]

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from distridge.data.location import Location
+from distridge.data.location import Location, check_replaceable
+from distridge.data.run_store import KIND
 from distridge.data.samples import Samples
 from distridge.data.sources import open_zarr
 from distridge.data.stored_array import StoredArray
 from distridge.engine.progress import progress_bar
-from distridge.errors import DistridgeError
 from distridge.tables.layout import TextOptions
 from distridge.tables.runs import TableRuns
 from distridge.tables.stores import write_store
@@ -115,8 +115,7 @@ def import_runs(
 ) -> ImportReport:
     """Write the runs to a store as they are read."""
     location = Location.of(store, storage_options)
-    if not overwrite and not location.is_vacant():
-        raise DistridgeError(f"{location} already exists. Choose another path, or pass --overwrite.")
+    check_replaceable(location, KIND, overwrite)
     report = ImportReport(str(location), runs.inputs.to_list())
     write_store(location, _counted(runs, report), runs.inputs, runs.outputs, runs.grad_units, overwrite=overwrite)
     return report

@@ -1,5 +1,6 @@
 """Which columns of which files make up a set of runs, and those runs as a stream."""
 
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -59,12 +60,11 @@ class TableRuns:
 
         self._arrays = {"x": (0, [c.place for c in columns]), "f": (output_file, [c.place for c in found])}
         if slopes:
-            as_written = [Column(place, self.tables[0].names[place]) for place, _ in columns]
             paired = []
             for output in filter(slopes.__contains__, self.outputs):
                 candidates, choices = slopes[output]
                 listed = not any(map(is_pattern, as_list(choices)))
-                paired += pair_gradients(output, as_written, candidates, listed)
+                paired += pair_gradients(output, self.tables[0].names, self._arrays["x"][1], candidates, listed)
             self._arrays["grad"] = (gradient_file, paired)
         if weights:
             self._arrays["weight"] = (0, [weights[0].place])
@@ -109,8 +109,8 @@ class TableRuns:
 
     def _claim(self, file: int, role: str, choices: Any) -> list[Column]:
         roles, table = self._roles[file], self.tables[file]
-        labels = [0] if self._labelled and share_labels(self.tables[0], table) else []
-        columns = self._choosers[file].choose(role, choices, {*roles, *labels})
+        labels = {0: "labels"} if self._labelled and share_labels(self.tables[0], table) else {}
+        columns = self._choosers[file].choose(role, choices, ChainMap(roles, labels))
         for place, _ in columns:
             if place in roles:
                 raise DistridgeError(
@@ -134,7 +134,7 @@ class TableRuns:
         """The columns and their distributions. A column that is named has its own, even if a pattern fits it."""
         singles = [choice for choice in given if not is_pattern(choice)]
         table = self.tables[0]
-        if not table.has_header and len(singles) == len(given) == len(table.names):
+        if table.is_bare and len(singles) == len(given) == len(table.names):
             return self._claim(0, "inputs", singles), list(given.values())
         found = {choice: self._claim(0, "inputs", [choice]) for choice in sorted(given, key=is_pattern)}
         pairs = [(column, given[choice]) for choice in given for column in found[choice]]

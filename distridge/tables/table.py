@@ -22,6 +22,11 @@ class Table(ABC):
     def has_header(self) -> bool:
         return any(self.names)
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether it holds nothing that could name its columns, so that names may be given to them in order."""
+        return not self.has_header
+
     def label(self, column: int) -> str:
         return f"column {column + 1}" + (f" ({self.names[column]!r})" if self.names[column] else "")
 

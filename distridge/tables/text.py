@@ -26,7 +26,7 @@ LONGEST_LINE = 2**24
 HEAD_LINES, LEAST_HEAD_LINES, HEAD_CHARACTERS = 500, 8, 2**17
 ARROW_MISSING = sorted({spelling for word in MISSING for spelling in (word, word.upper())} | {"NaN", "None"})
 PLAIN_NUMBER = str.maketrans(",−dD", ".-ee")
-SUMMARY = re.compile(r'^[ "]*((?:grand )?totals?|sum|mean|average):?"?[,;|\s]', re.IGNORECASE | re.MULTILINE)
+SUMMARY = r'(?im)^[ "]*((?:grand )?totals?|sum|mean|average):?[ "]*'
 
 
 class TextTable(Table):
@@ -44,6 +44,11 @@ class TextTable(Table):
             raise DistridgeError(f"{path} is not text. Save the table as CSV, Parquet, .npy or .npz.")
         self.layout = find_layout(str(path), head, options)
         super().__init__(path, self.layout.names)
+
+    @property
+    def is_bare(self) -> bool:
+        # What was passed over as a title may be a header that did not fit the rows.
+        return not self.layout.skip
 
     def describe(self) -> str:
         if not self.layout.skip or (self.has_header and self.layout.skip == 1):
@@ -89,7 +94,7 @@ class TextTable(Table):
     def _refuse_summary(self, text: str, done: int) -> None:
         """A spreadsheet's last row of totals would pass for a run, where its label is in a column that is not read."""
         tail = max(0, len(text) - 256 * self.layout.width)
-        if found := SUMMARY.search(text, tail):
+        if found := re.compile(SUMMARY + re.escape(self.layout.delimiter)).search(text, tail):
             line = done + text.count("\n", 0, found.start()) + 1
             if not self.layout.starts_with_text or found[1].lower() not in ("mean", "average"):
                 raise DistridgeError(

@@ -38,8 +38,8 @@ def write_table(target: Location, names: Sequence[str], blocks: Iterable[Sequenc
     staging = path.with_name(f"{path.name}.partial-{uuid.uuid4().hex[:8]}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            stack.callback(staging.unlink, missing_ok=True)
+        with ExitStack() as cleanup:
+            cleanup.callback(staging.unlink, missing_ok=True)
             writer = None
             with ExitStack() as writing:
                 for columns in blocks:
