@@ -152,9 +152,10 @@ def test_public_tables(public_data, naca, solar):
 
 
 @pytest.mark.slow
-def test_workers_are_sent_the_rows_of_a_scratch_store(csv, client, monkeypatch):
+def test_workers_are_sent_the_rows_of_a_scratch_store(csv, monkeypatch):
     expected = dr.active_subspace(dr.read_table(csv, "x*", "f", "g*"))
     monkeypatch.setattr(read, "MEMORY_BYTES", 100)
     runs = dr.read_table(csv, "x*", "f", "g*")
     assert not runs.x.is_shared
-    np.testing.assert_allclose(dr.active_subspace(runs, scheduler=client).eigenvalues, expected.eigenvalues)
+    with dr.local_cluster(1) as client:
+        np.testing.assert_allclose(dr.active_subspace(runs, scheduler=client).eigenvalues, expected.eigenvalues)

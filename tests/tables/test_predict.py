@@ -43,7 +43,7 @@ def predict(models, tmp_path, monkeypatch):
 def test_columns_are_matched_by_name(predict, models):
     FRAME.assign(drag=0, note="a")[["note", "=alpha", "drag", "mach", "k"]].rename(columns=str.upper).to_csv("new.csv")
     assert predict("new.csv", "out.csv", model="both.zarr").exit_code == 0
-    result = pd.read_csv("out.csv", float_precision="round_trip")
+    result = pd.read_csv("out.csv", dtype=str).map(float)
     assert list(result) == ["mach", "k", "'=alpha", "drag", "lift"]
     assert_array_equal(result.iloc[:, :3], X)
     assert_allclose(result[["drag", "lift"]], models[1].predict(X), atol=1e-12)
