@@ -1,3 +1,4 @@
+from . import plot as plot
 from .data.samples import Samples as Samples
 from .data.sources import open_zarr as open_zarr
 from .engine.clusters import local_cluster as local_cluster
@@ -7,6 +8,7 @@ from .numerics.distributions import LogNormal as LogNormal
 from .numerics.distributions import LogUniform as LogUniform
 from .numerics.distributions import Normal as Normal
 from .numerics.distributions import Uniform as Uniform
+from .report.page import write_report as write_report
 from .results.model import RidgeModel as RidgeModel
 from .results.model import RidgeModels as RidgeModels
 from .results.report import FitReport as FitReport
