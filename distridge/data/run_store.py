@@ -1,18 +1,30 @@
 """The layout of the run stores that distridge writes."""
 
+import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
+from zarr.storage import MemoryStore
 
 from distridge.data.location import ATTRIBUTE, Location, creating
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 
-__all__ = ["ATTRIBUTE", "KIND", "chunk_rows", "create_array", "creating_runs", "member", "write_blocks"]
+__all__ = [
+    "ATTRIBUTE",
+    "KIND",
+    "array_metadata",
+    "chunk_rows",
+    "create_array",
+    "creating_runs",
+    "member",
+    "write_blocks",
+]
 
 KIND = "runs"
 CHUNK_BYTES = 2**22
@@ -26,7 +38,7 @@ def chunk_rows(shapes: Iterable[tuple[int, ...]]) -> int:
     return math.ceil(rows / math.ceil(rows / most))
 
 
-def create_array(group: zarr.Group, name: str, shape: tuple[int, ...], height: int) -> zarr.Array:
+def create_array(group: zarr.Group, name: str, shape: tuple[int, ...], height: int, **options: Any) -> zarr.Array:
     """An empty float64 array with checksums. Compression gains nothing on such data and slows reading."""
     dimensions = {"x": ("run", "input"), "grad": ("run", "output", "input")}.get(name, ("run", "output"))
     return group.create_array(
@@ -37,7 +49,16 @@ def create_array(group: zarr.Group, name: str, shape: tuple[int, ...], height: i
         fill_value=np.nan,
         compressors=[Crc32cCodec()],
         dimension_names=("run", "input") if name == "grad" and len(shape) == 2 else dimensions[: len(shape)],
+        **options,
     )
+
+
+def array_metadata(name: str, shape: tuple[int, ...], height: int) -> dict[str, Any]:
+    """The zarr.json of such an array. With dots in its keys, no chunk is in the way of one of another rank."""
+    written: dict[str, Any] = {}
+    keys = {"name": "default", "separator": "."}
+    create_array(zarr.create_group(MemoryStore(written)), name, shape, height, chunk_key_encoding=keys)
+    return dict(json.loads(written[f"{name}/zarr.json"].to_bytes()))
 
 
 def member(group: zarr.Group, name: str) -> zarr.Array:
@@ -60,9 +81,8 @@ def creating_runs(
     """A new run store with empty arrays of these shapes, for the caller to fill."""
     description = {"inputs": inputs.to_list(), "outputs": list(outputs), "grad_units": grad_units}
     with creating(location, KIND, description, overwrite=overwrite) as group:
-        height = chunk_rows(shapes.values())
         for name, shape in shapes.items():
-            create_array(group, name, shape, height)
+            create_array(group, name, shape, chunk_rows(shapes.values()))
         yield group
 
 

@@ -7,8 +7,11 @@ from typing import Any
 import zarr
 
 from distridge.data import run_store
+from distridge.data.ledger import Ledger
 from distridge.data.location import Location, describe, read_stamp
+from distridge.data.objects import Objects
 from distridge.data.samples import Samples
+from distridge.data.snapshot import snapshots
 from distridge.data.stored_array import StoredArray
 from distridge.errors import DistridgeError
 from distridge.numerics.space import InputSpace
@@ -28,6 +31,8 @@ def open_zarr(
     storage_options: Mapping[str, Any] | None = None,
 ) -> Samples:
     """A Zarr group as `Samples`, lazily and read-only. Rows with no result read as NaN in `f`.
+
+    A campaign that is still running shows the results that it had saved when it was opened.
 
     Args:
         path: a path, a URL or an open Zarr group.
@@ -55,11 +60,18 @@ def open_zarr(
             f"name the right one with open_zarr(path, {role}=...)."
         )
 
-    arrays: dict[str, Any] = {
-        role: stored(role, name) for role, name in {"x": x, "f": f, "grad": grad, "weight": weight}.items()
-    }
+    names = {"x": x, "f": f, "grad": grad, "weight": weight}
+    arrays: dict[str, Any] = {role: stored(role, name) for role, name in names.items()}
+    recorded = _recorded(stamp)
+    if stamp and (x, f) == ("x", "f") and _is_under_way(stamp, arrays):
+        ledger = Ledger.read(Objects.of(group, label))
+        # Opened again, as the campaign may have moved on before the ledger was read.
+        arrays = {role: stored(role, name) for role, name in names.items()}
+        views = snapshots(ledger, arrays)
+        arrays |= {role: views.get(role) for role in ("f", "grad", "weight") if names[role] == role}
+        recorded["outputs"] = ledger.outputs
     given = {"inputs": inputs, "outputs": outputs, "grad_units": grad_units}
-    return Samples(**arrays, **_recorded(stamp) | {key: v for key, v in given.items() if v is not None})
+    return Samples(**arrays, **recorded | {key: v for key, v in given.items() if v is not None})
 
 
 def as_samples(source: Any) -> Samples:
@@ -74,6 +86,12 @@ def as_samples(source: Any) -> Samples:
         f"source must be a path, a URL, a Samples, a Zarr group or an xarray Dataset, got a "
         f"{type(source).__name__}. Wrap arrays as Samples(x, f)."
     )
+
+
+def _is_under_way(stamp: Mapping[str, Any], arrays: Mapping[str, Any]) -> bool:
+    """Whether the store holds a campaign that may have results in its journal, or is being extended."""
+    lengths = {len(array) for array in arrays.values() if array is not None}
+    return "campaign" in stamp and lengths != {stamp["campaign"].get("complete")}
 
 
 def _recorded(stamp: Mapping[str, Any] | None) -> dict[str, Any]:

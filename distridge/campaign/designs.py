@@ -1,0 +1,165 @@
+"""`sample` and `extend`: the points at which a campaign runs its simulator."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from distridge.data.campaign_store import create_campaign, writing
+from distridge.data.location import Location
+from distridge.errors import DistridgeError, check_choice, check_count
+from distridge.numerics.arrays import Array, real_array
+from distridge.numerics.space import InputSpace
+
+DESIGNS = ("sobol", "lhs", "random")
+BLOCK_VALUES = 2**19
+# A Latin hypercube of more values is not held in memory.
+WHOLE_HYPERCUBE_VALUES = 2**22
+SOBOL_BITS = 30
+MOST_ROWS = 2**SOBOL_BITS
+
+
+def sample(
+    path: Any,
+    inputs: Any,
+    n: int,
+    *,
+    design: str = "sobol",
+    seed: int = 0,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """Create a store of `n` planned runs, for `evaluate` to carry out.
+
+    Args:
+        path: a folder or a URL.
+        inputs: a mapping of names to distributions: those of distridge, or frozen continuous ones of scipy.stats.
+        design: "sobol" (scrambled), "lhs" (Latin hypercube) or "random".
+        overwrite: replace a run store that is there, with its results.
+        storage_options: for fsspec. They are never saved or printed.
+    """
+    space = InputSpace.of(inputs)
+    plan = {"kind": check_choice("design", design, DESIGNS), "seed": check_count("seed", seed, least=0), "drawn": 0}
+    n = check_count("n", n)
+    blocks = _design(space, plan, n)
+    create_campaign(Location.of(path, storage_options), space, n, blocks, plan | {"drawn": n}, overwrite)
+
+
+def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: Mapping[str, Any] | None = None) -> None:
+    """Add planned runs to a store, and keep what is done. Give one of `n` and `x`.
+
+    Args:
+        n: this many more rows of the design. Sobol and random ones go on as if planned at once, and a Latin
+            hypercube gets a second one. A store that has no design gets Sobol points.
+        x: points of your own in physical units: (rows, m), one row, or a mapping or DataFrame by input name.
+    """
+    if (n is None) == (x is None):
+        raise DistridgeError("extend needs either n, for more rows of the design, or x, for points of your own.")
+    with writing(Location.of(path, storage_options)) as store:
+        space = store.ledger.inputs
+        if n is None:
+            points = _own_points(space, x)
+            store.append(len(points), [points])
+            return
+        attributes = store.ledger.arrays["x"].metadata.get("attributes", {})
+        plan = attributes.get("design", {"kind": "sobol", "seed": int(store.ledger.stamp["id"][:8], 16), "drawn": 0})
+        n = check_count("n", n)
+        store.append(n, _design(space, plan, n), design=plan | {"drawn": plan["drawn"] + n})
+
+
+def _design(space: InputSpace, plan: Mapping[str, Any], rows: int) -> Iterator[Array]:
+    """The next rows of a design, in blocks. What is wrong with the request is raised at once."""
+    from scipy.stats import qmc
+
+    inputs, seed, drawn = len(space), plan["seed"], plan["drawn"]
+    space.quantile(np.full(inputs, 0.5))
+    if drawn + rows > MOST_ROWS:
+        raise DistridgeError(f"A design has at most {MOST_ROWS:,} rows, got {drawn + rows:,}.")
+    if plan["kind"] == "sobol" and inputs > qmc.Sobol.MAXDIM:
+        raise DistridgeError(f"A Sobol design has at most {qmc.Sobol.MAXDIM:,} inputs, got {inputs:,}. Use 'lhs'.")
+    height = max(1, BLOCK_VALUES // inputs)
+    sizes = [min(height, rows - first) for first in range(0, rows, height)]
+    cube = {"sobol": _sobol, "lhs": _hypercube, "random": _random}[plan["kind"]](inputs, seed, drawn, sizes)
+    return (_finite(space, block) for block in cube)
+
+
+def _sobol(inputs: int, seed: int, drawn: int, sizes: list[int]) -> Iterator[Array]:
+    from scipy.stats import qmc
+
+    engine = qmc.Sobol(inputs, bits=SOBOL_BITS, rng=seed)
+    if drawn:
+        engine.fast_forward(drawn)
+    for size in sizes:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The balance properties")
+            block = engine.random(size)
+        # The middle of each cell, as a point at exactly 0 would lie absurdly far out in a tail.
+        block += 0.5**SOBOL_BITS / 2
+        yield block
+
+
+def _random(inputs: int, seed: int, drawn: int, sizes: list[int]) -> Iterator[Array]:
+    generator = np.random.Generator(np.random.PCG64(seed).advance(drawn * inputs))
+    return (generator.random((size, inputs)) for size in sizes)
+
+
+def _hypercube(inputs: int, seed: int, drawn: int, sizes: list[int]) -> Iterator[Array]:
+    from scipy.stats import qmc
+
+    generator, rows = np.random.default_rng([seed, drawn]), sum(sizes)
+    if rows * inputs <= WHOLE_HYPERCUBE_VALUES:
+        yield qmc.LatinHypercube(inputs, rng=generator).random(rows)
+        return
+    keys = generator.integers(2**63, size=(inputs, 4, 2), dtype=np.uint64)
+    first = 0
+    for size in sizes:
+        numbers = np.arange(first, first + size, dtype=np.uint64)
+        strata = np.column_stack([_permuted(numbers, rows, key) for key in keys])
+        yield (strata + generator.random((size, inputs))) / rows
+        first += size
+
+
+def _permuted(numbers: Array, count: int, key: Array) -> Array:
+    """Where a random permutation of range(count) takes these numbers, without that permutation in memory.
+
+    Each round is a bijection of the numbers below a power of two. One that lands past `count` goes round again.
+    """
+    bits = max(2, (count - 1).bit_length())
+    for factor, offset in key:
+        numbers = (numbers * (factor | np.uint64(1)) + offset) & np.uint64(2**bits - 1)
+        numbers ^= numbers >> np.uint64(bits // 2)
+    if (outside := numbers >= count).any():
+        numbers[outside] = _permuted(numbers[outside], count, key)
+    return numbers
+
+
+def _finite(space: InputSpace, cube: Array) -> Array:
+    with np.errstate(over="ignore"):
+        x = space.quantile(cube)
+    if not np.isfinite(x).all():
+        column = int(np.argmin(np.isfinite(x).all(axis=0)))
+        raise DistridgeError(
+            f"{space.distributions[column]} for {space.names[column]!r} gives values that are not finite. "
+            "Check its parameters."
+        )
+    return x
+
+
+def _own_points(space: InputSpace, x: Any) -> Array:
+    if hasattr(x, "keys") and any(isinstance(name, str) for name in x.keys()):  # noqa: SIM118
+        if missing := [name for name in space.names if name not in x]:
+            raise DistridgeError(f"x has no values for the inputs {missing}.")
+        x = real_array("x", [x[name] for name in space.names]).T
+    points = real_array("x", x).astype(float)
+    if points.ndim < 2:
+        points = points.reshape(-1, 1) if len(space) == 1 else points.reshape(1, -1)
+    if points.ndim != 2 or points.shape[1] != len(space) or not len(points):
+        raise DistridgeError(f"x must have shape (rows, {len(space)}) for {list(space.names)}, got {np.shape(x)}.")
+    if len(bad := np.argwhere(~np.isfinite(space.warp(points)))):
+        row, column = bad[0]
+        raise DistridgeError(
+            f"Row {row} of x has {points[row, column]:g} for {space.names[column]!r}. Inputs must be finite, and "
+            "above 0 for the log kinds."
+        )
+    return points

@@ -1,0 +1,134 @@
+"""The driver's loop: hand out rows as tasks, follow them, and compact the journal now and then."""
+
+import logging
+import time
+import uuid
+from dataclasses import replace
+
+import numpy as np
+
+from distridge.campaign.session import Job, end_session
+from distridge.campaign.worker import Batch, Tally, run_batch
+from distridge.data.campaign_store import CampaignStore
+from distridge.data.journal import Record, task_folder
+from distridge.engine.progress import progress_bar
+from distridge.engine.scheduler import Scheduler
+from distridge.engine.task_map import Lost, TaskMap
+from distridge.errors import DistridgeError
+from distridge.numerics.arrays import Array
+
+logger = logging.getLogger("distridge")
+
+# Quick runs share a task of about this length, which hides Dask's cost of some milliseconds a task.
+TASK_SECONDS = 0.25
+TASK_BYTES = 2**23
+MOST_ROWS_IN_TURN = 2000
+MOST_TASKS = 5000
+# Dask itself has tried a task on four workers each time that it gives it up.
+MOST_LOSSES = 3
+COMPACT_SECONDS = 20.0
+COMPACT_BYTES = 2**27
+COMPACT_TIME_SHARE = 0.05
+
+
+class Dispatcher:
+    """Runs `rows` in order. If the first `trial` of them fail and none succeeds, it raises."""
+
+    def __init__(self, store: CampaignStore, job: Job, rows: Array, points: list[Record], trial: int | None) -> None:
+        self.store, self.job, self.rows = store, job, rows
+        self.points: dict[int, list[Record]] = {}
+        for point in points:
+            for row in point.rows.tolist():
+                self.points.setdefault(row, []).append(point)
+        self.trial = trial if trial and trial < len(rows) else None
+        self.on_trial = set(rows[: self.trial or 0].tolist())
+        self.total = Tally()
+        self.handed_out = 0
+        self.started = self.compacted_at = time.monotonic()
+        self.compact_seconds, self.compacted_bytes = 0.0, 0
+
+    def run(self, scheduler: Scheduler) -> None:
+        tasks = TaskMap(scheduler, run_batch, self.job, self.job.threads)
+        try:
+            with progress_bar("Running", len(self.rows), " runs") as bar:
+                # Runs end in bursts and differ in length, so the time left comes from the average of them all.
+                bar.smoothing, bar.miniters = 0, 0
+                while self.handed_out < len(self.rows) or len(tasks):
+                    self._hand_out(tasks)
+                    before = self.total.done + self.total.failed
+                    for batch, tally in tasks.ended(timeout=0.2):
+                        self._note(tasks, batch, tally)
+                    if self.total.failed:
+                        bar.set_postfix_str(f"{self.total.failed:,} failed", refresh=False)
+                    bar.update(self.total.done + self.total.failed - before)
+                    self._compact_if_due(tasks)
+        finally:
+            tasks.close(end_session, self.job.token)
+
+    def _hand_out(self, tasks: TaskMap) -> None:
+        """The backlog starts short, while run times are unknown, and grows so that an adaptive cluster sees it."""
+        threads = max(1, tasks.threads())
+        backlog = max(3 * threads, min(MOST_TASKS, int((time.monotonic() - self.started) ** 3)))
+        if len(tasks) > max(2 * threads, 0.9 * backlog):
+            return
+        batches: list[Batch] = []
+        while len(tasks) + len(batches) < backlog and self.handed_out < len(self.rows):
+            rows = self.rows[self.handed_out : self.handed_out + self._batch_size(threads)]
+            batches.append(self._batch(np.sort(rows)))
+            self.handed_out += len(rows)
+        tasks.submit(batches)
+
+    def _batch_size(self, threads: int) -> int:
+        """Never many more rows than the estimate rests on, and fewer towards the end, so that workers end together."""
+        total, vectorized = self.total, self.job.request.vectorized
+        ended, left = total.done + total.failed, len(self.rows) - self.handed_out
+        by_time = TASK_SECONDS * ended / max(total.seconds, 1e-9)
+        if not vectorized:
+            return max(1, int(min(by_time, 2 * ended, left / (2 * threads), MOST_ROWS_IN_TURN)))
+        if not total.done:
+            return 16
+        by_bytes = TASK_BYTES / max(8 * self.job.x.shape[1], total.nbytes / ended)
+        # A small call's time is mostly its fixed cost, which makes the estimate a cautious one.
+        return max(16, int(min(by_time, by_bytes, len(self.rows) / threads + 1)))
+
+    def _batch(self, rows: Array) -> Batch:
+        ledger = self.store.ledger
+        points = {id(p): p for row in rows.tolist() for p in self.points.get(row, ())} if self.points else {}
+        saved = [point[np.isin(point.rows, rows)] for point in points.values()]
+        return Batch(task_folder(ledger.state.epoch, uuid.uuid4().hex[:12]), rows, saved)
+
+    def _note(self, tasks: TaskMap, batch: Batch, tally: Tally | Lost) -> None:
+        if isinstance(tally, Lost):
+            if batch.losses < MOST_LOSSES:
+                tasks.submit([replace(batch, losses=batch.losses + 1)], urgent=True)
+            else:
+                logger.warning("Every worker that took row %d has died. It is left for the next call.", batch.rows[0])
+            return
+        for name in ("done", "failed", "seconds", "nbytes"):
+            setattr(self.total, name, getattr(self.total, name) + getattr(tally, name))
+        self.total.failure = self.total.failure or tally.failure
+        reached, left = np.split(batch.rows, [len(batch.rows) - tally.left])
+        if not len(reached):
+            # Its worker was closing.
+            tasks.submit([batch], urgent=True)
+        elif len(left):
+            size = max(1, min(len(reached) // 2, len(left) // (2 * max(1, tasks.threads()))))
+            tasks.submit([self._batch(left[i : i + size]) for i in range(0, len(left), size)], urgent=True)
+        if self.trial and not self.total.done:
+            # Failures tend to be quick, so it is the first rows that count, not the first to end.
+            self.on_trial.difference_update(reached.tolist())
+            if not self.on_trial and (failure := self.total.failure):
+                raise DistridgeError(
+                    f"The simulator failed on all of its first {self.trial} runs, so the campaign has stopped. "
+                    "Fix it and call evaluate again, or pass give_up_after=None to go on regardless.\n"
+                    f"Row {failure.rows[0]}: {failure.reason}\n{failure.log}".rstrip()
+                )
+
+    def _compact_if_due(self, tasks: TaskMap) -> None:
+        start = time.monotonic()
+        interval = max(COMPACT_SECONDS, self.compact_seconds / COMPACT_TIME_SHARE)
+        unread = self.total.nbytes - self.compacted_bytes
+        if len(tasks) and (unread > COMPACT_BYTES or (unread and start - self.compacted_at > interval)):
+            self.store.compact(busy={batch.folder for batch in tasks.items()})
+            self.compacted_at, self.compacted_bytes = time.monotonic(), self.total.nbytes
+            self.compact_seconds = self.compacted_at - start

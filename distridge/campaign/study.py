@@ -1,0 +1,160 @@
+"""The study file: the inputs, the design and the simulator of a campaign, in TOML."""
+
+import difflib
+import importlib
+import sys
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from distridge.errors import DistridgeError, check_count
+from distridge.numerics.distributions import Distribution, as_distribution, distribution_from_dict
+from distridge.simulators.command import Command
+from distridge.simulators.umbridge import UMBridge
+
+NUMBER = (int, float)
+FILES = (str, list, dict)
+TOP = {"store": str, "inputs": dict, "design": dict, "simulator": dict, "cluster": dict}
+DESIGN = {"n": int, "kind": str, "seed": int}
+# The keys of [simulator] that go to `evaluate`, and those of each kind of simulator.
+SETTINGS = {
+    "gradient": (bool, str),
+    "step": (*NUMBER, dict),
+    "outputs": (str, list),
+    "timeout": NUMBER,
+    "retries": int,
+    "give_up_after": int,
+    "threads": int,
+}
+KINDS: dict[str, dict[str, Any]] = {
+    "function": {"function": str, "vectorized": bool, "isolate": bool},
+    "command": {
+        **{"command": (str, list), "templates": FILES, "files": FILES, "env": dict},
+        **dict.fromkeys(["result", "reader", "workdir", "keep"], str),
+    },
+    "umbridge": {"umbridge": str, "model": str, "config": dict},
+}
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study file. Relative paths in it start from its own folder."""
+
+    path: Path
+    tables: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: str | Path) -> Self:
+        try:
+            tables = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise DistridgeError(f"{path} cannot be read as a TOML study file: {error}") from error
+        return cls(Path(path).resolve(), _checked(str(path), tables, TOP))
+
+    @property
+    def store(self) -> str:
+        """By default the study file's name, ending in .zarr."""
+        store = self.tables.get("store", self.path.with_suffix(".zarr").name)
+        return store if "://" in store else str(self.path.parent / Path(store).expanduser())
+
+    @property
+    def design(self) -> dict[str, Any]:
+        return _checked("[design]", self.tables.get("design", {}), DESIGN)
+
+    @property
+    def cluster(self) -> dict[str, Any] | None:
+        return self.tables.get("cluster")
+
+    def inputs(self) -> dict[str, Distribution]:
+        """An entry with `count = 3` stands for name1, name2 and name3."""
+        if not self.tables.get("inputs"):
+            raise DistridgeError(f"{self.path} needs an [inputs] table, with lines like x = {{ uniform = [0, 1] }}.")
+        inputs: dict[str, Distribution] = {}
+        for name, entry in self.tables["inputs"].items():
+            try:
+                distribution = _distribution(name, entry)
+                count = check_count("count", entry["count"]) if "count" in entry else None
+            except DistridgeError as error:
+                raise DistridgeError(f"Input {name!r} in {self.path}: {error}") from error
+            for each in [name] if count is None else [f"{name}{number + 1}" for number in range(count)]:
+                if each in inputs:
+                    raise DistridgeError(f"{self.path} names the input {each!r} twice.")
+                inputs[each] = distribution
+        return inputs
+
+    def simulator(self) -> tuple[Any, dict[str, Any]]:
+        """The simulator, and the keyword arguments of `evaluate`."""
+        table = dict(self.tables.get("simulator", {}))
+        kinds = [kind for kind in KINDS if kind in table]
+        if len(kinds) != 1:
+            raise DistridgeError(f"[simulator] in {self.path} needs exactly one of {', '.join(KINDS)}.")
+        _checked("[simulator]", table, SETTINGS | KINDS[kinds[0]])
+        target = table.pop(kinds[0])
+        settings = {key: table.pop(key) for key in SETTINGS if key in table}
+        if settings.get("give_up_after") == 0:
+            settings["give_up_after"] = None
+        if kinds == ["function"]:
+            return self._function(target), settings | table
+        if kinds == ["umbridge"]:
+            return UMBridge(target, **table), settings
+        if "reader" in table:
+            if "result" in table:
+                raise DistridgeError("[simulator] takes either result, a file, or reader, a function.")
+            table["result"] = self._function(table.pop("reader"))
+        return Command(target, base=self.path.parent, **table), settings
+
+    def _function(self, reference: str) -> Any:
+        source, _, name = reference.rpartition(":")
+        if not source or not name:
+            raise DistridgeError(f"A function is named as 'module:name' or 'file.py:name', got {reference!r}.")
+        folder = self.path.parent
+        if source.endswith(".py"):
+            folder, source = (folder / source).parent.resolve(), Path(source).stem
+        if str(folder) not in sys.path:
+            sys.path.insert(0, str(folder))
+        try:
+            module = importlib.import_module(source)
+        except Exception as error:
+            raise DistridgeError(f"{reference} could not be imported: {type(error).__name__}: {error}") from error
+        if not hasattr(module, name):
+            raise DistridgeError(f"{getattr(module, '__file__', source)} has no {name!r}. Check the study file.")
+        return getattr(module, name)
+
+
+def _distribution(name: str, entry: Any) -> Distribution:
+    """From `{ uniform = [0, 1] }`, `{ normal = { mean = 0, std = 1 } }` or a family of scipy.stats."""
+    families = [key for key in entry if key != "count"] if isinstance(entry, dict) else []
+    if len(families) != 1 or not isinstance(entry[families[0]], list | dict):
+        raise DistridgeError(f"write one distribution with its parameters, like {{ uniform = [0, 1] }}, got {entry!r}.")
+    family, given = families[0], entry[families[0]]
+    own = {"uniform": "low high", "loguniform": "low high", "normal": "mean std", "lognormal": "mu sigma"}
+    if family in own:
+        if len(given) != 2:
+            raise DistridgeError(f"{family} takes {' and '.join(own[family].split())}, got {given!r}.")
+        named = given if isinstance(given, dict) else dict(zip(own[family].split(), given, strict=True))
+        return distribution_from_dict(named | {"kind": family})
+    from scipy import stats
+
+    maker = getattr(stats, family, None)
+    if not isinstance(maker, stats.rv_continuous):
+        raise DistridgeError(f"{family!r} is not one of {', '.join(own)}, nor a continuous family of scipy.stats.")
+    try:
+        return as_distribution(maker(**given) if isinstance(given, dict) else maker(*given), name)
+    except (TypeError, ValueError) as error:
+        raise DistridgeError(f"scipy.stats.{family} does not take {given!r}: {error}") from error
+
+
+def _checked(where: str, table: dict[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
+    for key, value in table.items():
+        if key not in types:
+            raise DistridgeError(f"{where} has an unknown key {key!r}. {_suggestion(key, types)}")
+        if not isinstance(value, types[key]):
+            raise DistridgeError(f"{key} in {where} cannot be the {type(value).__name__} {value!r}.")
+    return table
+
+
+def _suggestion(key: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(key, known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known)}."

@@ -1,0 +1,224 @@
+"""One task of a campaign: run some rows, and save each as it ends."""
+
+import contextlib
+import shutil
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from distridge.campaign.session import Caller, Job, Session
+from distridge.data.journal import Record, Recorder, read_journal
+from distridge.engine.task_map import abandonment
+from distridge.numerics.arrays import Array
+from distridge.simulators.child import Stopped, tail
+from distridge.simulators.command import LOGS
+from distridge.simulators.differences import Stencil, derivative
+from distridge.simulators.results import Outcome
+
+# A task whose runs prove slow hands back the rest, so that no worker idles while rows wait behind a long run.
+SLICE_SECONDS = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Rows to run, the journal folder of their records, and their stencil points that are already saved."""
+
+    folder: str
+    rows: Array
+    points: list[Record] = field(default_factory=list)
+    losses: int = 0
+
+
+@dataclass
+class Tally:
+    """What a task did. `failure` is its first, and `left` counts the rows at the end that it did not reach."""
+
+    done: int = 0
+    failed: int = 0
+    left: int = 0
+    seconds: float = 0.0
+    nbytes: int = 0
+    failure: Record | None = None
+
+
+def run_batch(job: Job, batch: Batch) -> Tally:
+    abandoned = abandonment()
+    tally = Tally(left=len(batch.rows))
+    with contextlib.suppress(Stopped), Session.entered(job) as session:
+
+        def stopped() -> bool:
+            return session.ending.is_set() or abandoned()
+
+        x = session.inputs(batch.rows)
+        with session.caller(stopped) as caller:
+            _Task(job, batch, caller, stopped, tally).run(x)
+    return tally
+
+
+class _Task:
+    def __init__(self, job: Job, batch: Batch, caller: Caller, stopped: Callable[[], bool], tally: Tally) -> None:
+        self.job, self.batch, self.caller, self.stopped, self.tally = job, batch, caller, stopped, tally
+        self.request = job.request
+        self.recorder = Recorder(job.objects, batch.folder)
+        self.directories: list[Path] = []
+        # Dask runs a task again when its worker dies, and what the first run saved is in the folder.
+        self.earlier = [record for records in read_journal(job.objects, batch.folder).values() for record in records]
+        self.points: dict[int, list[Record]] = {}
+        for record in (*batch.points, *self.earlier):
+            if record.kind == "point":
+                self.points.setdefault(record.column, []).append(record)
+
+    def run(self, x: Array) -> None:
+        rows, start = self.batch.rows, time.monotonic()
+        wanted = np.ones(len(rows), bool)
+        for record in sorted(self.earlier, key=lambda record: record.kind != "result"):
+            if record.kind != "point" and (new := wanted & np.isin(rows, record.rows)).any():
+                self._count(record[: new.sum()])
+                wanted &= ~new
+        size = len(rows) if self.request.vectorized else 1
+        try:
+            for first in range(0, len(rows), size):
+                part = slice(first, first + size)
+                if wanted[part].any():
+                    if first and not self.earlier and time.monotonic() - start > SLICE_SECONDS:
+                        break
+                    self._run_rows(*_chosen(wanted[part], rows[part], x[part]))
+                self.tally.left -= size
+        finally:
+            self.recorder.flush()
+
+    def _run_rows(self, rows: Array, x: Array) -> None:
+        if self.job.stencil:
+            self._differentiate(self.job.stencil, rows, x)
+        else:
+            self._solve(rows, x, self._save, self.job.retries)
+
+    def _differentiate(self, stencil: Stencil, rows: Array, x: Array) -> None:
+        """A row drops out at its first point that fails. The points before that stay saved."""
+        alive, seconds = np.ones(len(rows), bool), np.zeros(len(rows))
+        request = self.request
+
+        def values_at(column: int, at: Array) -> Array:
+            found: list[Record] = []
+            missing = alive.copy()
+            for point in self.points.get(column, ()):
+                place = np.searchsorted(rows, point.rows).clip(max=len(rows) - 1)
+                same = (rows[place] == point.rows) & (at[place] == point.at) & missing[place]
+                if same.any() and self.request.outputs in (None, point.outputs):
+                    found.append(point[same])
+                    missing[place[same]] = False
+
+            def save(record: Record) -> None:
+                if record.kind == "result":
+                    record = replace(record, kind="point", column=column, at=at[np.searchsorted(rows, record.rows)])
+                    found.append(record)
+                elif column >= 0:
+                    record = replace(record, reason=f"{record.reason} (at a step in {request.inputs[column]})")
+                self._save(record)
+
+            if missing.any():
+                moved = x.copy()
+                if column >= 0:
+                    moved[:, column] = at
+                self._solve(*_chosen(missing, rows, moved), save, self.job.retries)
+            if found:
+                self.request = replace(self.request, outputs=found[0].outputs)
+            values = np.full((len(rows), len(self.request.outputs or "f")), np.nan)
+            for record in found:
+                place = np.searchsorted(rows, record.rows)
+                values[place] = record.values
+                seconds[place] += record.seconds
+            alive[np.isnan(values[:, 0])] = False
+            return values
+
+        values = values_at(-1, np.zeros(len(rows)))
+        grad = np.empty((*values.shape, x.shape[1]))
+        for column in range(x.shape[1]):
+            moves = stencil.moves(x, column)
+            grad[:, :, column] = derivative(x[:, column], values, moves, [values_at(column, at) for at in moves])
+        if alive.any():
+            self._save(Record("result", rows, seconds, self.request.outputs or (), values, grad)[alive])
+        self.request = request
+
+    def _solve(self, rows: Array, x: Array, save: Callable[[Record], None], retries: int) -> None:
+        """Pass `save` a result or a failure for every row."""
+        if self.stopped():
+            raise Stopped
+        directory = self.job.workspace and self.job.workspace / f"row-{rows[0]:06d}-{uuid.uuid4().hex[:8]}"
+        outcome = self.caller(x, self.request, directory)
+        seconds = np.full(len(rows), outcome.seconds / len(rows))
+        if outcome.reason and len(rows) > 1:
+            # Halving finds the rows that make a vectorised call fail.
+            for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
+                self._solve(rows[half], x[half], save, retries)
+            return
+        good, reason = _usable(outcome, len(rows))
+        if good.any():
+            result = Record("result", rows, seconds, outcome.outputs, outcome.values, _whole(outcome.grad))
+            save(result if good.all() else result[good])
+            if directory and not self.job.keeps_successes:
+                shutil.rmtree(directory, ignore_errors=True)
+        if good.all():
+            return
+        if retries:
+            self._solve(*_chosen(~good, rows, x), save, retries - 1)
+        else:
+            save(Record("failure", rows, seconds, reason=reason, log=_logs(directory) + outcome.log)[~good])
+
+    def _save(self, record: Record) -> None:
+        ends_task = record.kind != "point" and record.rows[-1] == self.batch.rows[-1]
+        self.recorder.save(record, last=ends_task)
+        self.tally.nbytes += sum(array.nbytes for array in record.arrays().values())
+        if record.kind != "point":
+            self._count(record)
+
+    def _count(self, record: Record) -> None:
+        self.tally.seconds += float(record.seconds.sum())
+        if record.kind == "result":
+            self.tally.done += len(record.rows)
+        else:
+            self.tally.failed += len(record.rows)
+            self.tally.failure = self.tally.failure or record[:1]
+
+
+def _chosen(mask: Array, rows: Array, x: Array) -> tuple[Array, Array]:
+    return (rows, x) if mask.all() else (rows[mask], x[mask])
+
+
+def _usable(outcome: Outcome, rows: int) -> tuple[Array, str]:
+    """The rows that have a result, and why the others have none."""
+    if outcome.reason:
+        return np.zeros(rows, bool), outcome.reason
+    finite = np.isfinite(outcome.values)
+    good = finite.all(axis=1)
+    if not good.all():
+        names = [name for name, fine in zip(outcome.outputs, finite.all(axis=0), strict=True) if not fine]
+        kind = "NaN" if np.isnan(outcome.values).any() else "inf"
+        reason = f"The simulator returned {kind} for {', '.join(names)}"
+    else:
+        reason = "The simulator returned NaN or inf in the gradient"
+    if outcome.grad is not None:
+        good &= np.isfinite(outcome.grad).all(axis=2).any(axis=1)
+    return good, reason
+
+
+def _whole(grad: Array | None) -> Array | None:
+    """An output's gradient that is not finite throughout counts as absent."""
+    if grad is None or (finite := np.isfinite(grad)).all():
+        return grad
+    return np.where(finite.all(axis=2, keepdims=True), grad, np.nan)
+
+
+def _logs(directory: Path | None) -> str:
+    if directory is None:
+        return ""
+    text = f"Directory: {directory}\n"
+    for name in LOGS:
+        with contextlib.suppress(OSError), open(directory / name, "rb") as file:
+            if end := tail(file).rstrip():
+                text += f"--- {name}\n{end}\n"
+    return text

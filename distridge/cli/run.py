@@ -1,0 +1,52 @@
+"""distridge run"""
+
+import contextlib
+import signal
+
+import click
+
+from distridge.cli.options import cluster_options, json_option, show
+from distridge.cli.sample import check_inputs, plan, study_argument
+
+
+@click.command("run")
+@study_argument
+@click.argument("store", required=False)
+@click.option("--retry-failed", is_flag=True, help="Also run the rows that failed before.")
+@click.option(
+    "--on-change",
+    type=click.Choice(["error", "keep", "rerun"]),
+    default="error",
+    help="What to do with the results of a different simulator.",
+)
+@json_option
+@cluster_options
+def command(study_file: str, store: str | None, retry_failed: bool, on_change: str, as_json: bool) -> None:
+    """Run the simulator on what is left of a study, planning it first if need be."""
+    from distridge import evaluate, status
+    from distridge.campaign.study import Study
+    from distridge.data.location import Location
+    from distridge.engine.clusters import connect
+    from distridge.engine.scheduler import Scheduler
+
+    study = Study.read(study_file)
+    store = store or study.store
+    simulator, settings = study.simulator()
+    if Location.of(store).is_vacant():
+        plan(study, store)
+    check_inputs(study, store)
+    with contextlib.ExitStack() as stack:
+        # A cluster that the options chose comes before the study file's.
+        if study.cluster is not None and Scheduler.of().client is None:
+            settings["scheduler"] = stack.enter_context(connect(study.cluster))
+        # A batch system's warning that time is up stops the campaign as cleanly as Ctrl-C.
+        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        try:
+            report = evaluate(store, simulator, retry_failed=retry_failed, on_change=on_change, **settings)
+        except KeyboardInterrupt:
+            show(status(store), as_json)
+            click.echo("Stopped. The same command resumes.", err=True)
+            raise SystemExit(130) from None
+    show(report, as_json)
+    if report.pending or not report.done:
+        raise SystemExit(1)

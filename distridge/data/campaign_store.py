@@ -1,0 +1,227 @@
+"""Changes to a run store by its sole writer, ordered so that a kill at any moment loses nothing."""
+
+import logging
+import uuid
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from distridge.data import journal, run_store
+from distridge.data.chunk_file import ChunkedArray, write_document
+from distridge.data.lease import sole_writer
+from distridge.data.ledger import Ledger, by_chunk
+from distridge.data.location import Location, read_stamp
+from distridge.data.objects import Objects
+from distridge.errors import DistridgeError
+from distridge.numerics.arrays import Array
+from distridge.numerics.space import InputSpace, default_names
+
+logger = logging.getLogger("distridge")
+
+# A small design may be extended, and should not then lie in a great many chunks.
+LEAST_CHUNK_ROWS = 1024
+# As a group, the folder of the journal draws no warning from programs that list the store.
+GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
+
+
+def create_campaign(
+    location: Location, inputs: InputSpace, rows: int, blocks: Iterable[Array], design: dict[str, Any], overwrite: bool
+) -> None:
+    """A new store whose x holds the blocks, and whose f is NaN."""
+    shapes = {"x": (rows, len(inputs)), "f": (rows,)}
+    height = max(run_store.chunk_rows(shapes.values()), run_store.chunk_rows([(LEAST_CHUNK_ROWS, len(inputs))]))
+    with run_store.creating_runs(location, {}, inputs, ["f"], overwrite=overwrite) as group:
+        objects = Objects.of(group, location)
+        for name, shape in shapes.items():
+            array = _new_array(objects, name, shape, height)
+            _fill(array, 0, blocks if name == "x" else _constant(array, 0, np.nan))
+            array.resized(rows, **({"design": design} if name == "x" else {})).publish()
+        write_document(objects, "campaign/zarr.json", GROUP)
+
+
+@contextmanager
+def writing(location: Location) -> Iterator["CampaignStore"]:
+    """The store, for this process alone to change. What earlier campaigns left in the journal is compacted."""
+    group = location.open_group("r+")
+    objects = Objects.of(group, location)
+    if read_stamp(group.attrs, run_store.KIND, location) is None:
+        # Refused before anything is written to someone else's store.
+        Ledger.read(objects)
+    with sole_writer(objects) as guarded:
+        store = CampaignStore(Ledger.read(guarded, check_gradients=True))
+        store.recover()
+        yield store
+
+
+class CampaignStore:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.objects = ledger.objects
+
+    def update(self, **changes: Any) -> None:
+        """Change the campaign's state, or its `outputs`, in one atomic write."""
+        root = self.ledger.restamped(**changes)
+        if root != self.ledger.root:
+            write_document(self.objects, "zarr.json", root)
+            self.ledger.root = root
+
+    def recover(self) -> None:
+        ledger = self.ledger
+        if "campaign" not in ledger.stamp:
+            write_document(self.objects, "campaign/zarr.json", GROUP)
+            self.objects.flush()
+            named = ledger.outputs not in (("f",), default_names("f", len(ledger.outputs)))
+            self.update(mixed=bool(ledger.stored.any()), declared_outputs=list(ledger.outputs) if named else None)
+        for name, array in ledger.arrays.items():
+            # An extension was cut short.
+            if array.shape[0] != len(ledger):
+                ledger.arrays[name] = array.resized(len(ledger))
+                ledger.arrays[name].publish()
+        for chunk in sorted(ledger.damaged):
+            self._set_aside(chunk)
+        ledger.damaged.clear()
+        self._absorb()
+
+    def new_epoch(self, *, keep_results: bool, **changes: Any) -> None:
+        """Forget failures and stencil points, and the results too unless `keep_results`."""
+        ledger = self.ledger
+        stale = not keep_results and bool(ledger.stored.any())
+        ledger.stored &= keep_results
+        self.update(epoch=uuid.uuid4().hex[:8], stale=stale, mixed=bool(ledger.stored.any()), complete=None, **changes)
+        self.compact()
+
+    def compact(self, busy: Collection[str] = ()) -> None:
+        """Move the journal's results into the arrays. The folders `busy` stay, as their tasks may yet run again."""
+        self.ledger.refresh(skip=busy)
+        self._absorb()
+
+    def append(self, rows: int, blocks: Iterable[Array], **attributes: Any) -> None:
+        """Add rows to x, with these attributes. They exist from the moment that x's metadata is written."""
+        old, grown = len(self.ledger), {}
+        for name, array in self.ledger.arrays.items():
+            array = grown[name] = array.resized(old + rows, **(attributes if name == "x" else {}))
+            _fill(array, old, blocks if name == "x" else _constant(array, old, 1 if name == "weight" else np.nan))
+        for name in sorted(grown, key=lambda name: name == "x"):
+            grown[name].publish()
+        self.ledger = Ledger.read(self.objects)
+
+    def _absorb(self) -> None:
+        ledger = self.ledger
+        if ledger.outputs != tuple(ledger.stamp["outputs"]):
+            if len(ledger.outputs) == len(ledger.stamp["outputs"]):
+                self.update(outputs=ledger.outputs)
+            else:
+                self.update(outputs=ledger.outputs, stale=True)
+        if ledger.results or ledger.state.stale:
+            self._write_results()
+        kept = [*ledger.unfinished("failure"), *ledger.unfinished("point")]
+        folder = journal.task_folder(ledger.state.epoch, "kept")
+        tidy = len(ledger.keys) == 1 and ledger.keys[0].startswith(folder) and len(kept) == len(ledger.others)
+        if ledger.keys and not (tidy and kept):
+            fresh = [journal.write_records(self.objects, folder, kept)] if kept else []
+            self.objects.delete(ledger.keys)
+            ledger.keys = fresh
+        ledger.results, ledger.others = None, kept
+        self.update(complete=len(ledger) if ledger.done().all() else None)
+
+    def _write_results(self) -> None:
+        ledger, results, stale = self.ledger, self.ledger.results, self.ledger.state.stale
+        rows, inputs = ledger.arrays["x"].shape
+        height = ledger.arrays["x"].height
+        outputs = (len(ledger.outputs),) if len(ledger.outputs) > 1 else ()
+        # f comes last: a row that has its value has everything.
+        shapes = {"grad": (rows, *outputs, inputs), "seconds": (rows,), "f": (rows, *outputs)}
+        parts = by_chunk(results.rows, height) if results else {}
+        for name, shape in shapes.items():
+            fresh = results and getattr(results, "values" if name == "f" else name)
+            if fresh is None:
+                if stale and name != "f" and ledger.arrays.pop(name, None):
+                    self.objects.delete([f"{name}/zarr.json", *self.objects.keys(name)])
+                if not (stale and name == "f"):
+                    continue
+            rebuild = stale or name not in ledger.arrays
+            array = _new_array(self.objects, name, shape, height) if rebuild else ledger.arrays[name]
+            for chunk in array.chunks if rebuild else parts:
+                block = self._chunk_to_change(array, chunk, rebuild)
+                if results and fresh is not None and chunk in parts:
+                    self._place(name, block, results.rows[parts[chunk]], fresh[parts[chunk]])
+                array.write(chunk, block)
+                # The journal is about to go, so only what reads back counts as written.
+                array.require(chunk)
+            if rebuild:
+                array.publish()
+                ledger.arrays[name] = array
+                wanted = {f"{name}/zarr.json", *map(array.key, array.chunks)}
+                self.objects.delete([key for key in self.objects.keys(name) if key not in wanted])
+        self.update(stale=False)
+        if results:
+            ledger.stored[results.rows] = True
+            if results.grad is not None:
+                ledger.stored_grad[results.rows] |= np.isfinite(results.grad[:, :, 0]).any(axis=1)
+
+    def _chunk_to_change(self, array: ChunkedArray, chunk: int, rebuild: bool) -> Array:
+        if rebuild or not self.ledger.stored[self.ledger.span(chunk)].any():
+            return array.blank()
+        block = array.read(chunk)
+        if block is None and array.name != "seconds":
+            raise DistridgeError(
+                f"Chunk {array.key(chunk)} of {self.objects.name} was damaged while the campaign ran. "
+                "Call evaluate again to rerun its rows."
+            )
+        return array.blank() if block is None else block.copy()
+
+    def _place(self, name: str, block: Array, rows: Array, values: Array) -> None:
+        """What a row has already stays as it is."""
+        ledger = self.ledger
+        values = values.reshape(len(rows), *block.shape[1:])
+        settled = ledger.stored[rows] if name == "f" else ledger.stored[rows] & ledger.stored_grad[rows]
+        if settled.any():
+            rows, values = rows[~settled], values[~settled]
+        block[rows % len(block)] = values
+
+    def _set_aside(self, chunk: int) -> None:
+        """Blank a chunk's results, of which some do not read back. Their bytes are kept."""
+        ledger, span = self.ledger, self.ledger.span(chunk)
+        logger.warning(
+            "The results of rows %d:%d in %s are damaged, and will be run again. What was left of them is in "
+            "campaign/damaged.",
+            *(span.start, span.stop, self.objects.name),
+        )
+        for array in (ledger.arrays[name] for name in ("f", "grad") if name in ledger.arrays):
+            if content := self.objects.get(array.key(chunk)):
+                self.objects.put(f"campaign/damaged/{array.name}-{chunk}-{uuid.uuid4().hex[:8]}", content)
+            array.write(chunk, array.blank())
+        ledger.stored_grad[span] = False
+
+    def for_workers(self) -> Objects:
+        """Workers only add to the journal, which needs no claim."""
+        return replace(self.objects, guard=None)
+
+
+def _new_array(objects: Objects, name: str, shape: tuple[int, ...], height: int) -> ChunkedArray:
+    return ChunkedArray(objects, name, run_store.array_metadata(name, shape, height))
+
+
+def _constant(array: ChunkedArray, start: int, value: float) -> Iterator[Array]:
+    for first in range(start, array.shape[0], array.height):
+        yield np.full((min(array.height, array.shape[0] - first), *array.shape[1:]), value)
+
+
+def _fill(array: ChunkedArray, start: int, blocks: Iterable[Array]) -> None:
+    """Write consecutive blocks of any height from row `start` to the end."""
+    chunk, filled = divmod(start, array.height)
+    held = array.require(chunk).copy() if filled else array.blank()
+    for block in blocks:
+        while len(block):
+            count = min(len(block), array.height - filled)
+            held[filled : filled + count], block = block[:count], block[count:]
+            filled += count
+            if filled == array.height:
+                array.write(chunk, held)
+                chunk, filled = chunk + 1, 0
+    if filled:
+        held[filled:] = np.nan
+        array.write(chunk, held)

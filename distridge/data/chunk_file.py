@@ -1,0 +1,113 @@
+"""The arrays of a run store, a chunk at a time, through durable writes."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import google_crc32c
+import numpy as np
+
+from distridge.data.objects import Objects
+from distridge.errors import DistridgeError
+from distridge.numerics.arrays import Array
+
+CODECS = ["bytes", "crc32c"]
+
+
+def checksum(*parts: Any) -> bytes:
+    value = 0
+    for part in parts:
+        value = google_crc32c.extend(value, np.frombuffer(part, np.uint8))
+    return value.to_bytes(4, "little")
+
+
+def verified(content: bytes | None) -> memoryview | None:
+    """What precedes the checksum at the end of `content`, if that is right."""
+    if content is None or len(content) <= 4:
+        return None
+    body = memoryview(content)[:-4]
+    return body if checksum(body) == content[-4:] else None
+
+
+def read_document(objects: Objects, key: str) -> dict[str, Any] | None:
+    content = objects.get(key)
+    try:
+        return None if content is None else dict(json.loads(content))
+    except (ValueError, TypeError) as error:
+        raise DistridgeError(f"{key} in {objects.name} is damaged. Restore it from a copy.") from error
+
+
+def write_document(objects: Objects, key: str, document: dict[str, Any]) -> None:
+    objects.put(key, json.dumps(document, indent=2).encode())
+
+
+@dataclass(frozen=True)
+class ChunkedArray:
+    """A float64 Zarr array whose chunks hold whole rows, uncompressed and with a checksum."""
+
+    objects: Objects
+    name: str
+    metadata: dict[str, Any]
+
+    @classmethod
+    def open(cls, objects: Objects, name: str) -> Self | None:
+        metadata = read_document(objects, f"{name}/zarr.json")
+        if metadata is None:
+            return None
+        if [codec["name"] for codec in metadata["codecs"]] != CODECS or metadata["data_type"] != "float64":
+            raise DistridgeError(
+                f"{name} in {objects.name} was rewritten by another program. Make a store that can hold a "
+                "campaign with open_zarr(path).to_zarr(new_path)."
+            )
+        return cls(objects, name, metadata)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.metadata["shape"])
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        return tuple(self.metadata["chunk_grid"]["configuration"]["chunk_shape"])
+
+    @property
+    def height(self) -> int:
+        return self.chunk_shape[0]
+
+    @property
+    def chunks(self) -> range:
+        return range(-(-self.shape[0] // self.height))
+
+    def key(self, chunk: int) -> str:
+        separator = self.metadata["chunk_key_encoding"].get("configuration", {}).get("separator", "/")
+        return f"{self.name}/" + separator.join(["c", str(chunk), *"0" * (len(self.shape) - 1)])
+
+    def blank(self) -> Array:
+        return np.full(self.chunk_shape, np.nan)
+
+    def read(self, chunk: int) -> Array | None:
+        """A read-only chunk at its full height, or None if it is absent or damaged."""
+        body = verified(self.objects.get(self.key(chunk)))
+        if body is None or len(body) != 8 * np.prod(self.chunk_shape):
+            return None
+        return np.frombuffer(body, "<f8").reshape(self.chunk_shape)
+
+    def require(self, chunk: int) -> Array:
+        values = self.read(chunk)
+        if values is None:
+            raise DistridgeError(
+                f"Chunk {self.key(chunk)} (from row {chunk * self.height}) of {self.objects.name} is missing or "
+                "damaged. Restore it from a copy."
+            )
+        return values
+
+    def write(self, chunk: int, values: Array) -> None:
+        body = np.ascontiguousarray(values, "<f8").data.cast("B")
+        self.objects.put(self.key(chunk), body, checksum(body))
+
+    def resized(self, rows: int, **attributes: Any) -> Self:
+        """This array with another length, which readers see after `publish`."""
+        changes = {"shape": [rows, *self.shape[1:]], "attributes": self.metadata.get("attributes", {}) | attributes}
+        return replace(self, metadata=self.metadata | changes)
+
+    def publish(self) -> None:
+        write_document(self.objects, f"{self.name}/zarr.json", self.metadata)

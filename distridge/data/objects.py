@@ -1,0 +1,191 @@
+"""The objects of a store as bytes, each written whole or not at all, and durably.
+
+Zarr's own local writes are not flushed, so a power cut could empty a chunk that held earlier results.
+Zarr is imported only for stores that are not folders, as it would slow the start of every worker.
+"""
+
+import asyncio
+import contextlib
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+from distridge.errors import DistridgeError
+
+T = TypeVar("T")
+
+SCRATCH = "campaign/partial"
+# How long a server may be away before a campaign gives up on it.
+OUTAGE_SECONDS = 120.0
+REQUESTS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Objects:
+    """A local folder `root`, or else a Zarr `StorePath`.
+
+    What fails is tried again for `patience` seconds. `guard` is called just before each change, and may raise.
+    """
+
+    name: str
+    root: str | None
+    remote: Any = field(default=None, repr=False)
+    patience: float = 0.0
+    guard: Callable[[], None] | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, group: Any, name: object) -> Self:
+        """The objects under a Zarr group."""
+        from zarr.storage import LocalStore
+
+        if isinstance(group.store, LocalStore):
+            return cls(str(name), str(group.store.root.resolve() / group.path))
+        return cls(str(name), None, group.store_path, 0.0 if group.read_only else OUTAGE_SECONDS)
+
+    def get(self, key: str) -> bytes | None:
+        return self.get_many([key])[0]
+
+    def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        """None stands for an object that does not exist."""
+        if self.root:
+            return self._trying("read", lambda: [_read_file(f"{self.root}/{key}") for key in keys])
+        buffers = self._trying("read", lambda: _together(lambda key: (self.remote / key).get(), keys))
+        return [None if buffer is None else buffer.to_bytes() for buffer in buffers]
+
+    def keys(self, folder: str) -> list[str]:
+        """Every key under a folder, at any depth."""
+        return sorted(self._trying("listed", lambda: self._list(folder)))
+
+    def put(self, key: str, *parts: Any, durable: bool = True) -> None:
+        """Write the buffers as one object. Even without `durable` it survives the death of this process."""
+        self._trying("written", lambda: self._write_file(key, parts, durable) if self.root else self._send(key, parts))
+
+    def delete(self, keys: Sequence[str]) -> None:
+        self._check_guard()
+        if self.root:
+            self._trying("written", lambda: self._delete_files(keys))
+        else:
+            self._trying("written", lambda: _together(lambda key: (self.remote / key).delete(), keys))
+
+    def flush(self) -> None:
+        """Make durable what others have written here."""
+        if self.root:
+            for folder, _, names in os.walk(self.root):
+                for path in [*(f"{folder}/{name}" for name in names), folder]:
+                    _flush_path(path)
+            _flush_path(os.path.dirname(self.root))
+
+    def _check_guard(self) -> None:
+        if self.guard:
+            self.guard()
+
+    def _trying(self, verb: str, action: Callable[[], T]) -> T:
+        deadline, pause = time.monotonic() + self.patience, 0.1
+        while True:
+            try:
+                return action()
+            except (DistridgeError, MemoryError):
+                raise
+            except Exception as error:
+                if isinstance(error, PermissionError) or time.monotonic() + pause > deadline:
+                    from distridge.data.location import describe
+
+                    raise DistridgeError(
+                        f"{self.name} could not be {verb} ({describe(error)}). Every run saved so far is kept: "
+                        "free some space or restore access, then try again."
+                    ) from error
+            time.sleep(pause)
+            pause = min(2 * pause, 5)
+
+    def _list(self, folder: str) -> list[str]:
+        if self.root:
+            walk = os.walk(f"{self.root}/{folder}", onerror=_raise_unless_absent)
+            return [f"{path[len(self.root) + 1 :]}/{name}" for path, _, names in walk for name in names]
+        from zarr.core.sync import collect_aiterator
+
+        prefix = f"{self.remote.path}/".lstrip("/")
+        return [
+            key.removeprefix(prefix) for key in collect_aiterator(self.remote.store.list_prefix(f"{prefix}{folder}/"))
+        ]
+
+    def _send(self, key: str, parts: Iterable[Any]) -> None:
+        from zarr.buffer.cpu import Buffer
+
+        self._check_guard()
+        _together((self.remote / key).set, [Buffer.from_bytes(b"".join(parts))])
+
+    def _write_file(self, key: str, parts: Iterable[Any], durable: bool) -> None:
+        path, partial = f"{self.root}/{key}", f"{self.root}/{SCRATCH}/{uuid.uuid4().hex}"
+        try:
+            with self._in_folder(SCRATCH, lambda: open(partial, "xb")) as file:
+                file.writelines(parts)
+                file.flush()
+                if durable:
+                    os.fsync(file.fileno())
+            self._check_guard()
+            self._in_folder(os.path.dirname(key), lambda: os.replace(partial, path))
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+            raise
+        while durable and key:
+            key = os.path.dirname(key)
+            _flush_path(f"{self.root}/{key}")
+
+    def _in_folder(self, folder: str, action: Callable[[], T]) -> T:
+        """Makes the folder if `action` misses it, but never the store's own: that was deleted on purpose."""
+        try:
+            return action()
+        except FileNotFoundError:
+            path = str(self.root)
+            for part in folder.split("/"):
+                path = f"{path}/{part}"
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(path)
+            return action()
+
+    def _delete_files(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{self.root}/{key}")
+        for folder in {os.path.dirname(key) for key in keys} - {SCRATCH}:
+            with contextlib.suppress(OSError):
+                os.rmdir(f"{self.root}/{folder}")
+
+
+def _read_file(path: str) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except FileNotFoundError:
+        return None
+
+
+def _flush_path(path: str) -> None:
+    # Some network file systems refuse to flush a folder, and a folder may just have been compacted away.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+def _together(request: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    from zarr.core.sync import sync
+
+    async def send() -> list[Any]:
+        answers = []
+        for first in range(0, len(items), REQUESTS_AT_ONCE):
+            answers += await asyncio.gather(*map(request, items[first : first + REQUESTS_AT_ONCE]))
+        return answers
+
+    return sync(send())

@@ -1,0 +1,166 @@
+"""Independent tasks, added while others run, on a cluster or on local threads."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import logging
+import queue
+import sys
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import dask
+
+from distridge.engine.scheduler import IDLE_WARNING_SECONDS, Scheduler
+
+logger = logging.getLogger("distridge")
+
+CLOSE_SECONDS = 15
+
+
+class Lost:
+    """In place of a result: the workers that took the task died, which says nothing about the task itself."""
+
+
+class TaskMap:
+    """Runs `function(shared, item)` for each item, earliest first. `shared` goes to each worker once."""
+
+    def __init__(self, scheduler: Scheduler, function: Callable[[Any, Any], Any], shared: Any, cores: int) -> None:
+        """`cores` is how many one task keeps busy."""
+        self._scheduler, self._client = scheduler, scheduler.client
+        self._name = f"distridge-run-{uuid.uuid4().hex}"
+        self._submitted = 0
+        self._items: dict[Any, Any] = {}
+        self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._threads, self._counted_at = scheduler.threads(), time.monotonic()
+        self._idle_since, self._patience = time.monotonic(), IDLE_WARNING_SECONDS
+        self._function, self._shared = function, shared
+        if self._client is None:
+            self._threads = max(1, self._threads // cores)
+            self._pool = concurrent.futures.ThreadPoolExecutor(self._threads, "distridge-run")
+        else:
+            # As a task, not scattered data, so that the cluster can make it again after losing a worker.
+            name = f"distridge-job-{uuid.uuid4().hex}"
+            with _large_graphs():
+                self._shared = self._client.compute(dask.delayed(_Sealed(shared).open, name=name)())
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def items(self) -> list[Any]:
+        """Those whose tasks have not been reported as ended."""
+        return list(self._items.values())
+
+    def threads(self) -> int:
+        """How many tasks can run at once, as of the last second. Says so when there are none for long."""
+        now = time.monotonic()
+        if self._client is not None and now - self._counted_at > 1:
+            self._threads, self._counted_at = self._scheduler.threads(), now
+            if self._threads:
+                self._idle_since = now
+            elif now - self._idle_since > self._patience:
+                logger.warning("The Dask cluster has no workers. Waiting for one; Ctrl-C stops.")
+                self._patience *= 4
+        return self._threads
+
+    def submit(self, items: Iterable[Any], *, urgent: bool = False) -> None:
+        items = list(items)
+        if not items:
+            return
+        if self._client is None:
+            futures = [self._pool.submit(self._function, self._shared, item) for item in items]
+        else:
+            run = dask.delayed(_run, name=self._name)
+            tasks = [
+                run(self._shared, _Sealed((self._function, item)), dask_key_name=(self._name, self._submitted + index))
+                for index, item in enumerate(items)
+            ]
+            with _large_graphs():
+                futures = self._client.compute(tasks, optimize_graph=False, priority=0 if urgent else -self._submitted)
+        self._submitted += len(items)
+        for future, item in zip(futures, items, strict=True):
+            self._items[future] = item
+            future.add_done_callback(self._ended.put)
+
+    def ended(self, timeout: float) -> Iterator[tuple[Any, Any]]:
+        """Items with their results, waiting at most `timeout` for the first. A task's exception is raised."""
+        futures = []
+        with contextlib.suppress(queue.Empty):
+            futures.append(self._ended.get(timeout=timeout))
+            while True:
+                futures.append(self._ended.get_nowait())
+        for future in futures:
+            try:
+                result = future.result()
+            except Exception as error:
+                if type(error).__name__ != "KilledWorker":
+                    raise
+                result = Lost()
+            yield self._items.pop(future), result
+
+    def close(self, stop: Callable[..., None], *args: Any) -> None:
+        """Drop the tasks that wait, and call `stop(*args)` in every process where one may be running."""
+        if self._client is None:
+            self._pool.shutdown(wait=False, cancel_futures=True)
+            stop(*args)
+            return
+        # The cluster may be going down as well: Ctrl-C reaches a local one's workers too.
+        with contextlib.suppress(Exception):
+            if self._items:
+                self._client.cancel(list(self._items))
+            self._client.sync(_stop_workers, self._client, stop, args, callback_timeout=CLOSE_SECONDS)
+
+
+async def _stop_workers(client: Any, stop: Callable[..., None], args: tuple[Any, ...]) -> None:
+    await client.run(_off_the_event_loop, stop, *args, on_error="ignore")
+
+
+async def _off_the_event_loop(function: Callable[..., None], *args: Any) -> None:
+    await asyncio.to_thread(function, *args)
+
+
+class _Sealed:
+    """Keeps Dask from searching a value for tasks, or rebuilding it."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def open(self) -> Any:
+        return self._value
+
+
+def _run(shared: Any, sealed: _Sealed) -> Any:
+    function, item = sealed.open()
+    return function(shared, item)
+
+
+@contextlib.contextmanager
+def _large_graphs() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
+
+
+def _worker() -> Any:
+    if "distributed" not in sys.modules:
+        return None
+    from distributed.worker import thread_state
+
+    return getattr(thread_state, "execution_state", {}).get("worker")
+
+
+def worker_threads() -> int | None:
+    """The threads of the cluster's worker that runs this task. None off a cluster."""
+    return worker.state.nthreads if (worker := _worker()) else None
+
+
+def abandonment() -> Callable[[], bool]:
+    """A test of whether this task's client has cancelled it or died, or its worker is closing."""
+    worker = _worker()
+    if worker is None:
+        return lambda: False
+    task = worker.state.tasks.get(worker.get_current_task())
+    return lambda: worker.status.name in ("closing", "closed", "failed") or getattr(task, "state", "") == "cancelled"

@@ -1,0 +1,1 @@
+"""Simulators, and the child processes that they run in."""

@@ -1,0 +1,256 @@
+"""An external program as a simulator."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distridge.errors import DistridgeError, check_choice, check_count
+from distridge.numerics.arrays import Array
+from distridge.simulators.base import Request, RunFailed, Simulator, ending
+from distridge.simulators.fingerprint import compiled
+
+SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".jl", ".R", ".r", ".m", ".pl", ".rb", ".js", ".lua", ".tcl"}
+SHELL_OPERATORS = {"|", "||", "&&", ";", "&", "<", ">", ">>", "2>", "2>&1"}
+LOGS = ("stdout.log", "stderr.log")
+INPUTS = "inputs.json"
+WORD = (str, os.PathLike, int, float)
+
+PathLike = str | os.PathLike[str]
+Files = PathLike | Iterable[PathLike] | Mapping[str, PathLike]
+
+
+class Command(Simulator):
+    """Runs a program, without a shell, in a new directory for each attempt.
+
+    `{{name}}` or `{{name:.6e}}` in an argument or a template stands for the value of that input. The directory
+    also gets `inputs.json`, and what the program prints goes to `stdout.log` and `stderr.log`.
+
+    Args:
+        args: the program and its arguments, as a list or one string. A list of lists runs several in turn.
+        templates: files to write with the inputs filled in, as paths or as a mapping of new names to paths.
+            A path's ending `.in` or `.template` is dropped.
+        files: files and folders to copy as they are, given in the same way.
+        result: the name of the file that holds the result, or a function that reads it from the directory and
+            returns what a Python simulator would. By default it is the last line printed.
+        outputs: the names of the outputs.
+        threads: the cores that one run uses, set in OMP_NUM_THREADS and the like.
+        env: more environment variables. They are never saved.
+        workdir: where the attempts' directories go. By default it is the store's path with `.work` added.
+        keep: "all" directories, or only those of attempts that "failed".
+        base: the folder that relative paths start from. By default it is the current one.
+    """
+
+    def __init__(
+        self,
+        args: str | Sequence[PathLike] | Sequence[Sequence[PathLike]],
+        *,
+        templates: Files = (),
+        files: Files = (),
+        result: PathLike | Callable[[Path], Any] | None = None,
+        outputs: str | Iterable[str] | None = None,
+        threads: int = 1,
+        env: Mapping[str, Any] | None = None,
+        workdir: PathLike | None = None,
+        keep: str = "all",
+        base: PathLike = ".",
+    ) -> None:
+        home = Path(base).resolve()
+        self.files = _by_name("files", files, home)
+        sources = _by_name("templates", templates, home, endings=(".in", ".template"))
+        # Any byte survives this round trip, so a template's encoding and line ends are kept.
+        self.templates = {name: _read_template(path) for name, path in sources.items()}
+        self.steps = [self._located(step, home) for step in _steps(args)]
+        self.result = result if result is None or callable(result) else _inside("result", result)
+        self.outputs = outputs if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        self.threads = check_count("threads", threads)
+        self.env = {str(name): str(value) for name, value in (env or {}).items()}
+        self.workdir = None if workdir is None else home / Path(workdir).expanduser()
+        self.keeps_successes = check_choice("keep", keep, ("all", "failed")) == "all"
+        self._home = str(home)
+        if self.result in self.files:
+            raise DistridgeError(
+                f"{self.result} is the result, so a copy in files would be taken for it. Leave it out."
+            )
+
+    def __repr__(self) -> str:
+        return f"Command({'; '.join(map(shlex.join, self.steps))})"
+
+    def workspace(self, default: Path) -> Path:
+        return self.workdir or default
+
+    def check(self, request: Request) -> None:
+        super().check(request)
+        values = dict.fromkeys(request.inputs, 1.0)
+        for where, text in [*self.templates.items(), *(("the command", a) for step in self.steps for a in step)]:
+            _filled(text, values, where)
+
+    def identity(self) -> dict[str, Any]:
+        parts: dict[str, Any] = {"result": self.result, "env": self.env, **self.templates}
+        parts |= {name: _content(path) for name, path in self.files.items()}
+        parts["command"] = [[self._meaning(a, first=i == 0) for i, a in enumerate(step)] for step in self.steps]
+        return parts
+
+    def run(self, x: Array, request: Request, directory: Path | None) -> Any:
+        assert directory is not None
+        values = dict(zip(request.inputs, x.tolist(), strict=True))
+        directory.mkdir(parents=True)
+        (directory / INPUTS).write_text(json.dumps(values, indent=2))
+        for name in (*self.files, *self.templates):
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        for name, path in self.files.items():
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, directory / name)
+        for name, text in self.templates.items():
+            (directory / name).write_bytes(_filled(text, values, name).encode(errors="surrogateescape"))
+            if text.startswith("#!"):
+                (directory / name).chmod(0o755)
+        with open(directory / LOGS[0], "ab") as out, open(directory / LOGS[1], "ab") as err:
+            for step in self.steps:
+                args = [_filled(argument, values, "the command") for argument in step]
+                environment = os.environ | {"PWD": str(directory)} | self.env
+                try:
+                    code = subprocess.call(args, cwd=directory, env=environment, stdout=out, stderr=err)
+                except OSError as error:
+                    raise RunFailed(f"{args[0]} could not be started: {error.strerror}") from error
+                if code:
+                    raise RunFailed(f"{os.path.basename(args[0])} {ending(code)}")
+        return self.result(directory) if callable(self.result) else self._read(directory, request)
+
+    def _read(self, directory: Path, request: Request) -> Any:
+        name = str(self.result or LOGS[0])
+        try:
+            text = (directory / name).read_text(encoding="utf-8-sig", errors="replace").strip()
+        except FileNotFoundError:
+            raise RunFailed(f"The command did not write {name}") from None
+        if self.result is None:
+            name, text = "The last line printed", text.rpartition("\n")[2]
+        try:
+            return parse_result(text, request)
+        except ValueError as error:
+            raise RunFailed(f"{name} is not a result ({error}): {text[:100]!r}") from error
+
+    def _located(self, step: list[str], home: Path) -> list[str]:
+        """The program and its script as absolute paths, since they run in another directory."""
+
+        def located(argument: str, wanted: bool) -> str:
+            local = Path(argument).parts[:1]
+            brought = any(Path(name).parts[:1] == local for name in (*self.files, *self.templates))
+            return str(home / argument) if wanted and not brought and os.path.isfile(home / argument) else argument
+
+        program, *rest = step
+        script = next((i for i, argument in enumerate(rest) if Path(argument).suffix in SCRIPT_SUFFIXES), None)
+        return [located(program, "/" in program), *(located(a, i == script) for i, a in enumerate(rest))]
+
+    def _meaning(self, argument: str, *, first: bool) -> Any:
+        """A script or a program of the user's counts by its content, so that it can be moved."""
+        path = Path(argument)
+        if path.is_absolute() and os.path.isfile(path):
+            if first and path.name.startswith("python"):
+                return "python"
+            if first or path.suffix in SCRIPT_SUFFIXES:
+                return _content(path)
+        return argument.replace(self._home, "") if len(self._home) > 1 else argument
+
+
+def parse_result(text: str, request: Request) -> Any:
+    """JSON, or numbers: those of the outputs, then the gradient of each output in turn."""
+    if text.startswith(("{", "[")):
+        content = json.loads(text)
+        if isinstance(content, dict) and set(content) == {"f", "grad"}:
+            return (content["f"], content["grad"]) if request.gradient else content["f"]
+        if request.gradient and isinstance(content, dict):
+            raise ValueError('with a gradient it must be {"f": ..., "grad": ...}')
+        return content
+    # Fortran writes 1.5D-03.
+    words = re.sub(r"#.*", "", text).replace(",", " ").split()
+    numbers = np.array([float(re.sub(r"(?<=[\d.])[dD]", "e", word)) for word in words])
+    if not len(numbers):
+        raise ValueError("it is empty")
+    if not request.gradient:
+        return numbers
+    outputs, extra = divmod(len(numbers), 1 + len(request.inputs))
+    if extra:
+        raise ValueError(f"each output needs a value and {len(request.inputs)} derivatives")
+    return numbers[:outputs], numbers[outputs:].reshape(outputs, -1)
+
+
+def _filled(text: str, values: Mapping[str, float], where: str) -> str:
+    """One pass, so that nothing filled in is read again. A name is matched whole, whatever characters it has."""
+    names = "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
+
+    def value(match: re.Match[str]) -> str:
+        if match["name"] is None:
+            raise DistridgeError(f"{match[0]} in {where} names no input. The inputs are {list(values)}.")
+        try:
+            return format(values[match["name"]], match["format"] or "")
+        except ValueError as error:
+            raise DistridgeError(f"{match[0]} in {where} has no valid format for a number, such as .6e.") from error
+
+    known = rf"\{{\{{ *(?P<name>{names})(?::(?P<format>[^{{}}]*?))? *\}}\}}"
+    return re.sub(known + r"|\{\{ *[^\W\d][\w .:+-]*\}\}", value, text)
+
+
+def _steps(args: Any) -> list[list[str]]:
+    if isinstance(args, str):
+        try:
+            args = shlex.split(args)
+        except ValueError as error:
+            raise DistridgeError(f"The command {args!r} cannot be split into words: {error}.") from error
+        if operators := SHELL_OPERATORS & set(args):
+            raise DistridgeError(
+                f"The command is not run by a shell, so {min(operators)!r} would be an argument. Give several "
+                "commands as a list of lists, or put them in a script."
+            )
+    nested = isinstance(args, list | tuple) and all(isinstance(step, list | tuple) for step in args)
+    steps = args if nested else [[args] if isinstance(args, os.PathLike) else args]
+    for step in steps or [None]:
+        if not (step and isinstance(step, list | tuple) and all(isinstance(a, WORD) for a in step)):
+            raise DistridgeError(f"The command must be a string, a list of words or a list of lists, got {args!r}.")
+    return [[str(argument) for argument in step] for step in steps]
+
+
+def _by_name(argument: str, given: Files, home: Path, endings: tuple[str, ...] = ()) -> dict[str, Path]:
+    if not isinstance(given, Mapping):
+        paths = [Path(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+        given = {path.stem if path.suffix in endings else path.name: path for path in paths}
+        if len(given) < len(paths):
+            raise DistridgeError(f"Two of the {argument} have the same name. Give a mapping of new names to paths.")
+    found = {_inside(argument, name): home / Path(path).expanduser() for name, path in given.items()}
+    for path in found.values():
+        if not os.path.exists(path):
+            raise DistridgeError(f"{argument} names {path}, which does not exist. Check the path.")
+    return found
+
+
+def _inside(argument: str, name: PathLike) -> str:
+    path = Path(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise DistridgeError(f"{argument} must name files inside the run's own directory, got {str(name)!r}.")
+    return str(path)
+
+
+def _read_template(path: Path) -> str:
+    try:
+        return path.read_bytes().decode(errors="surrogateescape")
+    except OSError as error:
+        raise DistridgeError(f"The template {path} cannot be read: {error.strerror}.") from error
+
+
+def _content(path: Path) -> Any:
+    """What a file or a folder holds, less the comments of scripts."""
+    if path.is_dir():
+        return {entry.name: _content(entry) for entry in path.iterdir() if entry.name != "__pycache__"}
+    if path.suffix == ".py":
+        return compiled(path)
+    with path.open("rb") as file:
+        if path.suffix in SCRIPT_SUFFIXES or file.peek(2).startswith(b"#!"):
+            return [line.strip() for line in file if line.strip() and not line.lstrip().startswith(b"#")]
+        return hashlib.file_digest(file, "sha256").digest()

@@ -1,0 +1,233 @@
+"""Digests of what decides a simulator's results: the user's own code, and the data that this code refers to.
+
+Code counts as its instructions, so comments, docstrings, layout and file names do not. Installed libraries count
+by name alone.
+"""
+
+import contextlib
+import dis
+import functools
+import hashlib
+import importlib.util
+import io
+import logging
+import os
+import random
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+INSTALLED = tuple(
+    os.path.join(os.path.realpath(folder), "")
+    for folder in [
+        *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        Path(__file__).parents[1],
+    ]
+)
+# Their state differs from one session to the next without the model changing.
+STATEFUL = (np.random.Generator, np.random.RandomState, random.Random, logging.Logger, io.IOBase)
+# These vary with layout, and with whether a module was imported in the same notebook cell.
+INCIDENTAL = {"NOP", "PUSH_NULL", "EXTENDED_ARG", "RESUME", "PRECALL"}
+LABELS = {"__doc__", "__firstlineno__", "__module__", "__qualname__", "__slotnames__", "__static_attributes__"}
+
+
+class Fingerprint:
+    """`digests` names each part. `modules` are the user's own importable modules that the parts come from.
+
+    A part has two digests, and is unchanged if either is: one of its paths as they are, and one of them relative
+    to the code that holds them, for a folder that has been moved as a whole.
+    """
+
+    def __init__(self, identity: Mapping[str, Any]) -> None:
+        walks = [_Walk(identity, relative) for relative in (False, True)]
+        self.modules = walks[0].modules
+        self.digests = {name: [walk.parts[name] for walk in walks] for name in walks[0].parts}
+
+
+def changes(old: Mapping[str, list[str]], new: Mapping[str, list[str]]) -> list[str]:
+    """The names of the parts that differ."""
+    return sorted(name for name in {*old, *new} if not set(old.get(name, ())) & set(new.get(name, ())))
+
+
+def compiled(path: str | Path) -> CodeType | bytes:
+    """A Python file as code, or as it is if it does not compile here."""
+    source = Path(path).read_bytes()
+    try:
+        return compile(source, "", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return source
+
+
+class _Walk:
+    def __init__(self, identity: Mapping[str, Any], relative: bool) -> None:
+        self.parts: dict[str, str] = {}
+        self.modules: set[str] = set()
+        self._relative = relative
+        self._home = ""
+        self._seen: dict[int, tuple[Any, str]] = {}
+        for name, value in identity.items():
+            self._part(name, value)
+
+    def _part(self, name: str, value: Any, attributes: Iterable[str] = ()) -> None:
+        """Of a module of the user's, only the `attributes` that the code at hand mentions count."""
+        if isinstance(value, ModuleType) and self._is_own(value.__name__) and name.count(".") < 4:
+            for attribute in attributes:
+                if attribute in vars(value) and not attribute.startswith("__"):
+                    self._part(f"{name}.{attribute}", vars(value)[attribute], attributes)
+            return
+        digest = self._digest(value)
+        self.parts[name] = _hash(self.parts.get(name, ""), digest)
+
+    def _digest(self, value: Any) -> str:
+        if isinstance(value, str | os.PathLike):
+            text = str(value)
+            return _hash(text.replace(self._home, "\0") if self._relative and len(self._home) > 1 else text)
+        if value is None or isinstance(value, int | float | complex | np.number):
+            return repr(value)
+        if id(value) not in self._seen:
+            # The value is held so that its id is not reused, and the empty digest ends a cycle.
+            self._seen[id(value)] = value, ""
+            try:
+                self._seen[id(value)] = value, _hash(*self._contents(value))
+            except RecursionError:
+                self._seen[id(value)] = value, "deep"
+        return self._seen[id(value)][1]
+
+    def _contents(self, value: Any) -> Iterable[Any]:
+        digest = self._digest
+        match value:
+            case bytes() | bytearray():
+                return [value]
+            case np.ndarray() if not value.dtype.hasobject:
+                return [str(value.dtype), str(value.shape), np.ascontiguousarray(value).reshape(-1).view(np.uint8)]
+            case list() | tuple():
+                return [digest(item) for item in value]
+            case set() | frozenset():
+                return sorted(map(digest, value))
+            case Mapping():
+                return [] if value is os.environ else sorted(digest(key) + digest(value[key]) for key in list(value))
+            case CodeType():
+                return self._code(value)
+            case ModuleType():
+                return [value.__name__]
+            case FunctionType():
+                return self._function(value)
+            case MethodType():
+                return [digest(value.__func__), digest(value.__self__)]
+            case type():
+                return self._class(value)
+            case property():
+                return [digest(value.fget)]
+            case functools.cached_property():
+                return [digest(value.func)]
+        if isinstance(value, STATEFUL):
+            return [type(value).__name__]
+        with contextlib.suppress(Exception):
+            # Compiled and cached functions, and static methods.
+            return [digest(value.__wrapped__)]
+        try:
+            recipe = value.__reduce_ex__(4)
+        except Exception:
+            return [digest(type(value))]
+        if isinstance(recipe, str):
+            return [recipe]
+        # The last two entries are iterators over a container's items.
+        return [digest(type(value)), digest(recipe[1:3]), *(digest(list(items or ())) for items in recipe[3:5])]
+
+    def _function(self, function: FunctionType) -> list[str]:
+        code, namespace = function.__code__, function.__globals__
+        closure = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):
+                closure[name] = cell.cell_contents
+        if _is_installed(code.co_filename) or code.co_filename.startswith("<frozen"):
+            return [f"{function.__module__}.{function.__qualname__}", self._digest(closure)]
+        self._is_own(function.__module__)
+        file = namespace.get("__file__")
+        outer, self._home = self._home, os.path.dirname(os.path.realpath(file)) if file else os.getcwd()
+        steps = list(_all_instructions(code))
+        names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
+        used = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        for name in sorted(used & set(namespace) - {"__file__", "__name__"}):
+            self._part(name, namespace[name], names)
+        for name, value in closure.items():
+            self._part(name, value, names)
+        for name in sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"}):
+            self._imported(name)
+        contents = [self._digest(code), self._digest(function.__defaults__), self._digest(function.__kwdefaults__)]
+        self._home = outer
+        return contents
+
+    def _imported(self, name: str) -> None:
+        """A module that a function imports as it runs counts as a whole file."""
+        top, *below = name.split(".")
+        with contextlib.suppress(ImportError, ValueError, OSError):
+            spec = importlib.util.find_spec(top)
+            if spec and spec.origin and spec.origin.endswith(".py") and not _is_installed(spec.origin):
+                path = Path(spec.origin).parent.joinpath(*below).with_suffix(".py") if below else spec.origin
+                self._part(name, compiled(path))
+
+    def _class(self, kind: type) -> list[str]:
+        if not self._is_own(kind.__module__):
+            return [f"{kind.__module__}.{kind.__qualname__}"]
+        # The dunder attributes that are not methods are the interpreter's own bookkeeping.
+        members = {
+            name: member
+            for name, member in vars(kind).items()
+            if name != "_abc_impl" and (isinstance(member, FunctionType) or not name.startswith("__"))
+        }
+        return [self._digest(members), self._digest(kind.__bases__)]
+
+    def _code(self, code: CodeType) -> list[str]:
+        every = list(dis.get_instructions(code))
+        steps, place = [], {}
+        for step, following in zip(every, [*every[1:], every[-1]], strict=True):
+            place[step.offset] = len(steps)
+            is_label = following.opname == "STORE_NAME" and following.argval in LABELS
+            is_label |= step.opname == "STORE_NAME" and step.argval in LABELS
+            if step.opname not in INCIDENTAL and not is_label:
+                steps.append(step)
+        jumps = {*dis.hasjrel, *dis.hasjabs}
+        return [
+            step.opname.replace("METHOD", "ATTR")
+            + self._digest(place.get(step.argval) if step.opcode in jumps else step.argval)
+            for step in steps
+        ]
+
+    def _is_own(self, name: str) -> bool:
+        """Whether a module is the user's. If it can be imported, it is noted."""
+        if name == "__main__" or name not in sys.modules:
+            return True
+        file = getattr(sys.modules[name], "__file__", None)
+        if not file or not file.endswith(".py") or _is_installed(file):
+            return False
+        self.modules.add(name)
+        return True
+
+
+def _all_instructions(code: CodeType) -> Iterable[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _all_instructions(constant)
+
+
+@functools.cache
+def _is_installed(file: str) -> bool:
+    return os.path.realpath(file).startswith(INSTALLED)
+
+
+def _hash(*pieces: Any) -> str:
+    hasher = hashlib.sha256()
+    for piece in pieces:
+        hasher.update(piece.encode(errors="surrogatepass") if isinstance(piece, str) else piece)
+        hasher.update(b"\0")
+    return hasher.hexdigest()[:16]

@@ -1,0 +1,102 @@
+"""A model on a UM-Bridge server as a simulator."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distridge.errors import DistridgeError, import_extra
+from distridge.numerics.arrays import Array
+from distridge.simulators.base import Request, RunFailed, Simulator
+
+# For reaching the server. A run itself is limited by the campaign's timeout.
+CONNECT_SECONDS = 30.0
+
+
+class UMBridge(Simulator):
+    """Evaluates a model over HTTP, by version 1.0 of the UM-Bridge protocol.
+
+    The study's inputs fill the model's input vectors in order, and its output vectors are joined likewise.
+
+    Args:
+        url: the server, such as "http://localhost:4242". It is never saved.
+        model: the model's name. It can be left out if the server has only one.
+        config: the model's own settings.
+        outputs: the names of the outputs.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        model: str | None = None,
+        *,
+        config: Mapping[str, Any] | None = None,
+        outputs: str | Iterable[str] | None = None,
+    ) -> None:
+        if not isinstance(url, str) or not url.startswith(("http://", "https://")):
+            raise DistridgeError("The url of a UM-Bridge server must start with http:// or https://.")
+        self.url, self.model, self.config = url.rstrip("/"), model, dict(config or {})
+        self.outputs = outputs if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        self._input_sizes: list[int] = []
+        self._output_sizes: list[int] = []
+
+    def identity(self) -> dict[str, Any]:
+        # Not the address: a server that is started again often gets another.
+        return {"model": self.model, "config": self.config}
+
+    def check(self, request: Request) -> None:
+        super().check(request)
+        try:
+            models = self._ask("Info")["models"]
+            if self.model is None and len(models) == 1:
+                self.model = models[0]
+            if self.model not in models:
+                raise DistridgeError(f"The UM-Bridge server has the models {models}, got model={self.model!r}.")
+            support = self._ask("ModelInfo", name=self.model)["support"]
+            self._input_sizes = self._ask("InputSizes", name=self.model, config=self.config)["inputSizes"]
+            self._output_sizes = self._ask("OutputSizes", name=self.model, config=self.config)["outputSizes"]
+        except (RunFailed, KeyError, TypeError) as error:
+            raise DistridgeError(f"{error}. Check that a UM-Bridge server is running at that address.") from None
+        if sum(self._input_sizes) != len(request.inputs):
+            raise DistridgeError(
+                f"Model {self.model!r} takes {sum(self._input_sizes)} inputs, but the study has {len(request.inputs)}."
+            )
+        if request.gradient and not support.get("Gradient"):
+            raise DistridgeError(f"Model {self.model!r} has no gradient. Use gradient='forward' or 'central'.")
+
+    def run(self, x: Array, request: Request, directory: Path | None) -> Any:
+        vectors = [part.tolist() for part in np.split(x, np.cumsum(self._input_sizes)[:-1])]
+        common = {"name": self.model, "input": vectors, "config": self.config}
+        values = np.concatenate(self._ask("Evaluate", **common)["output"])
+        if not request.gradient:
+            return values
+
+        def gradient(vector: int, weights: list[float]) -> Array:
+            parts = [self._ask("Gradient", outWrt=vector, inWrt=i, sens=weights, **common) for i in range(len(vectors))]
+            return np.concatenate([part["output"] for part in parts])
+
+        return values, [
+            gradient(i, unit) for i, size in enumerate(self._output_sizes) for unit in np.eye(size).tolist()
+        ]
+
+    def _ask(self, endpoint: str, **message: Any) -> Any:
+        requests = import_extra("requests", "umbridge")
+        limits = CONNECT_SECONDS, None if "input" in message else CONNECT_SECONDS
+        try:
+            response = requests.request(
+                "POST" if message else "GET", f"{self.url}/{endpoint}", json=message or None, timeout=limits
+            )
+        except requests.RequestException as error:
+            host = self.url.partition("://")[2].partition("/")[0].rpartition("@")[2]
+            raise RunFailed(f"The server at {host} did not answer {endpoint} ({type(error).__name__})") from None
+        try:
+            # The reference server prints Python's nan and inf, which are not JSON.
+            answer = json.loads(re.sub(r"\b(nan|inf)\b", "NaN", response.text) if "input" in message else response.text)
+        except ValueError:
+            answer = None
+        if not isinstance(answer, dict) or "error" in answer or not response.ok:
+            raise RunFailed(f"The server answered {endpoint} with status {response.status_code}: {response.text[:300]}")
+        return answer
