@@ -1,0 +1,77 @@
+"""What the plots share: their Axes, colours and labels."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from distridge.errors import DistridgeError, import_extra
+from distridge.numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Told apart under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#666666"
+# For any text that holds a user's name, in which `$`, `_` and `\` are just characters.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+LONGEST_NAME = 32
+
+
+def axes(ax: "Axes | None") -> "Axes":
+    """`ax`, or that of a new pyplot figure."""
+    if ax is not None:
+        return ax
+    return import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+
+
+def short(name: str) -> str:
+    """`name` on one line, cut in the middle if it is long, since names tend to differ at their ends."""
+    name = "".join(character if character.isprintable() else " " for character in name)
+    half = LONGEST_NAME // 2
+    return name if len(name) <= LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def label(ax: "Axes", x: str, y: str) -> None:
+    ax.set_xlabel(x, **LITERAL)
+    ax.set_ylabel(y, **LITERAL)
+
+
+def name_rows(ax: "Axes", names: Iterable[str]) -> None:
+    """Label y = 0, 1, … with the names, from the top down."""
+    labels = [short(name) for name in names]
+    ax.set_yticks(range(len(labels)), labels, fontsize="small", **LITERAL)
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+
+
+def count_along_x(ax: "Axes") -> None:
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+
+
+def legend_above(ax: "Axes") -> None:
+    """Above the Axes, where it hides no data."""
+    ax.legend(
+        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize="small", borderaxespad=0.2,
+        columnspacing=1.2, handlelength=1.5, handletextpad=0.5,
+    )  # fmt: skip
+
+
+def dots(count: int) -> dict[str, Any]:
+    """The style of a scatter of so many runs."""
+    size, alpha = np.interp(np.log10(count), [1.5, 4], [26, 3]), np.interp(np.log10(count), [2, 4], [0.8, 0.35])
+    return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > 500}
+
+
+def leading_directions(result: Any) -> Array:
+    """A model's directions, or a subspace's eigenvectors, as columns."""
+    return result.eigenvectors if hasattr(result, "eigenvectors") else one_model(result).directions
+
+
+def one_model(model: Any) -> Any:
+    if not hasattr(model, "profile"):
+        raise DistridgeError(
+            f"This plot needs the model of one output, got a {type(model).__name__}. "
+            "Pass what fit returns, or with several outputs one of them, as in models['drag']."
+        )
+    return model

@@ -1,0 +1,192 @@
+"""Shadow plots: the runs, seen along the leading directions."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.spatial import Delaunay
+
+from distridge.analysis.domain import outline
+from distridge.analysis.moments import in_tiles
+from distridge.data.samples import Samples
+from distridge.data.sources import as_samples
+from distridge.engine.tree import Passes
+from distridge.errors import DistridgeError
+from distridge.numerics.arrays import Array
+from distridge.plot import canvas
+from distridge.reductions.shadow import MOST_POINTS, Cells, Density, Points, Projection, Scatter
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+CURVE_POINTS = 120
+CONTOUR_POINTS = 36
+AVERAGED_RUNS = 64
+# The domain's edge widens the view only if that leaves the runs this share of it.
+LEAST_VIEW = 0.3
+EDGE: dict[str, Any] = {"color": canvas.GREY, "linestyle": "--", "linewidth": 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Shadow:
+    """What `project` gathered for `result`. `cells` is None where `points` holds every run."""
+
+    result: Any
+    points: Points
+    cells: Cells | None
+
+
+def project(result: Any, source: Any, *, scheduler: Any = None) -> Shadow:
+    """Read the runs once for several shadow plots of `result`. Pass it to them in place of `source`.
+
+    Cost: one pass, or two over more than 10,000 runs. Gradients are not read.
+    """
+    directions, samples = canvas.leading_directions(result), as_samples(source)
+    check_match(result, samples)
+    passes = Passes(samples, samples.output_index(result.output), scheduler)
+    passes.expect_more()
+    projection = Projection(result.inputs, directions if _is_model(result) else directions[:, :2])
+    points = passes(Scatter(projection))
+    if not points.count:
+        raise DistridgeError(f"No run has finite inputs and a value of {result.output}. Evaluate the runs first.")
+    cells = passes(Density(projection, points.low, points.high)) if points.count > MOST_POINTS else None
+    return Shadow(result, points, cells)
+
+
+def check_match(result: Any, samples: Samples) -> None:
+    fitted, stored = result.inputs.names, samples.inputs.names
+    if fitted != stored:
+        place = next((k for k, pair in enumerate(zip(fitted, stored, strict=False)) if pair[0] != pair[1]), None)
+        difference = (
+            f"it has {len(fitted)} inputs and they have {len(stored)}"
+            if place is None
+            else f"its input {place + 1} is {fitted[place]!r} and theirs is {stored[place]!r}"
+        )
+        raise DistridgeError(f"This result is not of these runs: {difference}. Pass the runs it was made from.")
+    if result.output not in samples.outputs:
+        raise DistridgeError(
+            f"This result is of {result.output!r}, and the runs have the outputs {list(samples.outputs)}. "
+            "Pass the runs it was made from."
+        )
+
+
+def shadow(result: Any, source: Any, *, ax: "Axes | None" = None, scheduler: Any = None) -> "Axes":
+    """The output against the first active variable of a model or a subspace. Over 10,000 runs make a density.
+
+    A model adds the edges of its domain, and its profile, averaged over any further directions.
+    """
+    seen, ax = _seen(result, source, scheduler), canvas.axes(ax)
+    points, runs = seen.points, f"{seen.points.count:,} runs"
+    if seen.cells is None:
+        ax.scatter(points.sample.x[:, 0], points.sample.f, color=canvas.BLUE, label=runs, **canvas.dots(points.count))
+    else:
+        # Even a cell with a single run stays visible.
+        shade = np.ma.log(seen.cells.side)
+        _image(ax, shade, points, -1, cmap="Blues", vmin=shade.min() - 0.4 * (np.ma.ptp(shade) or 1))
+        ax.scatter([], [], color=canvas.BLUE, marker="s", label=f"density of {runs}")
+    if _is_model(result):
+        grid = np.linspace(points.low[0], points.high[0], CURVE_POINTS)
+        name = "model" if result.dim == 1 else "model's average"
+        ax.plot(grid, _averaged_profile(result, grid[:, None]), color=canvas.ORANGE, linewidth=2, label=name)
+    ends = _domain(result)
+    if ends is not None:
+        ends = np.array([ends[:, 0].min(), ends[:, 0].max()])
+    ax.set_xlim(_view(points, 0, ends))
+    ax.set_ylim(_view(points, -1, None))
+    if ends is not None and _fits(points, 0, ends):
+        ax.vlines(ends, 0, 1, transform=ax.get_xaxis_transform(), label="edge of the domain", **EDGE)
+    canvas.label(ax, "Active variable 1", canvas.short(result.output))
+    canvas.legend_above(ax)
+    return ax
+
+
+def shadow2d(result: Any, source: Any, *, ax: "Axes | None" = None, scheduler: Any = None) -> "Axes":
+    """The runs in the plane of the first two active variables, coloured by the output. Over 10,000 make cell means.
+
+    A model adds the outline of its domain, and its contours, averaged over any further directions.
+    """
+    if canvas.leading_directions(result).shape[1] < 2:
+        raise DistridgeError("shadow2d needs two directions, and this result has one. Use shadow, or fit with dim=2.")
+    seen, ax = _seen(result, source, scheduler), canvas.axes(ax)
+    points, runs = seen.points, f"{seen.points.count:,} runs"
+    plane = points.sample.x[:, :2]
+    colours: dict[str, Any] = {"cmap": "viridis", "vmin": points.low[-1], "vmax": points.high[-1]}
+    if seen.cells is None:
+        marks = ax.scatter(*plane.T, c=points.sample.f, **colours, **canvas.dots(points.count) | {"alpha": 1})
+    else:
+        marks = _image(ax, np.ma.divide(seen.cells.top_output, seen.cells.top), points, 1, **colours)
+        runs = f"means of {runs}"
+    ax.scatter([], [], color=marks.cmap(0.4), s=16, label=runs)
+    ax.figure.colorbar(marks, ax=ax).set_label(canvas.short(result.output), **canvas.LITERAL)
+    if _is_model(result) and np.linalg.matrix_rank(plane - plane.mean(axis=0), rtol=1e-6) == 2:
+        _contours(ax, result, plane)
+    corners = _domain(result)
+    if corners is not None:
+        ax.fill(*corners.T, fill=False, label="edge of the domain", **EDGE)
+    ax.set_xlim(_view(points, 0, None if corners is None else corners[:, 0]))
+    ax.set_ylim(_view(points, 1, None if corners is None else corners[:, 1]))
+    canvas.label(ax, "Active variable 1", "Active variable 2")
+    canvas.legend_above(ax)
+    return ax
+
+
+def _is_model(result: Any) -> bool:
+    return hasattr(result, "profile")
+
+
+def _seen(result: Any, source: Any, scheduler: Any) -> Shadow:
+    if not isinstance(source, Shadow):
+        return project(result, source, scheduler=scheduler)
+    if source.result is not result:
+        raise DistridgeError("These runs were projected for another result. Call project with this one.")
+    return source
+
+
+def _domain(result: Any) -> Array | None:
+    """Points (K, 1 or 2) on the edge of the leading active variables' domain, if a model has a bounded one."""
+    edge = outline(result) if _is_model(result) else None
+    return None if edge is None else np.reshape(edge, (len(edge), -1))
+
+
+def _fits(points: Points, column: int, edge: Array) -> bool:
+    return bool(points.high[column] - points.low[column] >= LEAST_VIEW * np.ptp(edge))
+
+
+def _view(points: Points, column: int, edge: Array | None) -> tuple[float, float]:
+    low, high = points.low[column], points.high[column]
+    if edge is not None and _fits(points, column, edge):
+        low, high = min(low, edge.min()), max(high, edge.max())
+    margin = 0.05 * (high - low or abs(low) or 1)
+    return low - margin, high + margin
+
+
+def _image(ax: "Axes", cells: Array, points: Points, column: int, **colours: Any) -> Any:
+    extent = (points.low[0], points.high[0], points.low[column], points.high[column])
+    return ax.imshow(cells.T, extent=extent, origin="lower", aspect="auto", interpolation="nearest", **colours)
+
+
+def _contours(ax: "Axes", model: Any, plane: Array) -> None:
+    """Only among the runs, beyond which the profile means little."""
+    grid = np.stack(np.meshgrid(*np.linspace(plane.min(axis=0), plane.max(axis=0), CONTOUR_POINTS).T), axis=-1)
+    inside = Delaunay(plane).find_simplex(grid) >= 0
+    heights = np.ma.masked_all(inside.shape)
+    heights[inside] = _averaged_profile(model, grid[inside])
+    if inside.any():
+        ax.contour(grid[..., 0], grid[..., 1], heights, levels=8, colors="black", linewidths=0.7, linestyles="solid")
+        ax.plot([], [], color="black", linewidth=0.7, label="model" if model.dim == 2 else "model's average")
+
+
+def _averaged_profile(model: Any, leading: Array) -> Array:
+    """The profile at given leading active variables (K, n), averaged over the others as they lie in the runs."""
+    runs, given = model.coverage, leading.shape[1]
+    others = np.empty((1, 0))
+    if model.dim > given:
+        rows = np.random.default_rng(0).choice(len(runs.weight), AVERAGED_RUNS, p=runs.weight / runs.weight.sum())
+        rest = runs.active[:, given:]
+        # With their mean and spread put right, a few runs average as well as many would.
+        mean = np.average(rest, axis=0, weights=runs.weight)
+        spread = np.sqrt(np.average((rest - mean) ** 2, axis=0, weights=runs.weight))
+        others = rest[rows] - rest[rows].mean(axis=0)
+        others = mean + others * spread / np.maximum(others.std(axis=0), 1e-12)
+    points = np.column_stack([np.repeat(leading, len(others), axis=0), np.tile(others, (len(leading), 1))])
+    return in_tiles(model, model.profile.value, points).reshape(len(leading), len(others)).mean(axis=1)

@@ -1,0 +1,99 @@
+"""The page's figures and their captions. Those that a result cannot give are left out."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from distridge import plot
+from distridge.errors import import_extra
+from distridge.plot.shadows import Shadow
+
+SIZE = (5.2, 3.9)
+# The browser sets the text, so it can show names in scripts that matplotlib's font lacks.
+STYLE = {"svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    caption: str
+    address: str
+
+
+def drawn(title: str, caption: str, draw: Callable[..., Any], *results: Any, **options: Any) -> Figure:
+    style, image = import_extra("matplotlib.style", "plot"), io.BytesIO()
+    with style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        figure = import_extra("matplotlib.figure", "plot").Figure(SIZE, layout="constrained")
+        draw(*results, ax=figure.subplots(), **options)
+        figure.savefig(image, format="svg", dpi=160, metadata={"Date": None})
+    return Figure(title, caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode())
+
+
+def of_model(model: Any, shadow: Shadow, sensitivities: Any) -> Iterator[Figure]:
+    yield drawn(
+        "The runs along the first direction",
+        "The narrower the band, the more this one direction explains. Its width is due to other directions, or noise.",
+        plot.shadow, model, shadow,
+    )  # fmt: skip
+    if model.dim > 1:
+        yield drawn(
+            "The runs along the first two directions",
+            "Colour is the simulated output. Where it changes smoothly, these two directions are enough.",
+            plot.shadow2d, model, shadow,
+        )  # fmt: skip
+    if sensitivities is not None:
+        yield drawn(
+            "Which inputs matter",
+            "Sobol indices of the model. An input whose total exceeds its share alone acts together with others.",
+            plot.sensitivities, sensitivities,
+        )  # fmt: skip
+    yield drawn(
+        "What the directions are made of",
+        "Raising an input with a positive weight raises the active variable. Weights apply to scaled inputs.",
+        plot.components, model,
+    )  # fmt: skip
+    if model.held_out is not None:
+        yield drawn(
+            "Predicted against simulated",
+            "Each run was predicted by a model fitted without it. On the line, the prediction is exact.",
+            plot.held_out, model,
+        )  # fmt: skip
+    if len(model.report.candidates) > 1:
+        yield drawn(
+            "The models tried",
+            "Darker is better. The frame marks the choice: the simplest model that is about as good as the best.",
+            plot.candidates, model,
+        )  # fmt: skip
+    if len(model.report.history) > 1:
+        yield drawn(
+            "Convergence",
+            "The error on the fitted values as the directions were refined. Weight on gradients or smoothing can "
+            "make it rise.",
+            plot.convergence, model,
+        )  # fmt: skip
+
+
+def of_subspace(subspace: Any) -> Iterator[Figure]:
+    origin = "the gradients" if subspace.method == "gradients" else f"a {subspace.method} fit to the values"
+    yield drawn(
+        "The active subspace",
+        f"The directions of steepest change on average, from {origin}. The black lines show how sure each weight is.",
+        plot.components, subspace,
+    )  # fmt: skip
+    # A linear fit has one eigenvalue, whatever the simulator does.
+    if subspace.method != "linear" and len(subspace.eigenvalues) > 1:
+        yield drawn(
+            "Eigenvalues",
+            "The mean squared slope along each eigenvector. A steep drop parts those that matter from the rest.",
+            plot.eigenvalues, subspace,
+        )  # fmt: skip
+        yield drawn(
+            "How well the runs pin the subspace down",
+            "How far the span of the leading eigenvectors moves when the runs are resampled, from 0 (not at all) to "
+            "1 (a right angle).",
+            plot.subspace_error, subspace,
+        )  # fmt: skip

@@ -1,0 +1,161 @@
+"""The call `write_report`."""
+
+import datetime
+import logging
+import os
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from distridge import __version__, plot
+from distridge.analysis.moments import in_tiles
+from distridge.data.location import Location, describe
+from distridge.data.samples import Samples
+from distridge.data.sources import as_samples
+from distridge.errors import DistridgeError, import_extra
+from distridge.fitting import fit
+from distridge.plot.shadows import check_match
+from distridge.preparation import chosen_outputs
+from distridge.report import figures, findings
+from distridge.report.rendering import render
+from distridge.results.model import RidgeModel
+from distridge.results.saving import load
+from distridge.subspaces import active_subspace
+
+logger = logging.getLogger("distridge")
+
+MOST_OUTPUTS = 50
+LISTED_INPUTS = 200
+
+
+@dataclass(frozen=True)
+class Section:
+    """What the page says of one output."""
+
+    model: RidgeModel
+    inputs: str
+    main_inputs: list[str]
+    cautions: list[str]
+    figures: list[figures.Figure]
+
+
+def write_report(
+    source: Any,
+    path: Any,
+    *,
+    model: Any = None,
+    output: Any = None,
+    title: str | None = None,
+    overwrite: bool = False,
+    scheduler: Any = None,
+) -> Path:
+    """Write one self-contained web page on a set of runs: the findings in plain words, then the figures.
+
+    Args:
+        source: a path or URL of a store, a `Samples`, a Zarr group or an xarray Dataset.
+        path: a local file, ending in .html.
+        model: the result of `fit` on these runs, or the path of a saved one. By default, `fit` is called.
+        output: a name or position, or a list of them. By default, all that the model or the runs have.
+        title: the heading. By default it has the store's name, without its folder.
+        overwrite: replace a file that is at `path`.
+        scheduler: a Dask Client or scheduler name. By default the current Client, else local threads.
+
+    Returns:
+        The page's absolute path. Of several outputs, one that cannot be fitted is named there, with the reason.
+    """
+    import_extra("matplotlib", "plot")
+    target = _vacant(path, overwrite)
+    samples = as_samples(source)
+    models = _models(model, output, samples)
+    sections, refused = [], {}
+    for name, given in models.items():
+        try:
+            sections.append(_section(samples, given or fit(samples, output=name, scheduler=scheduler), scheduler))
+        except DistridgeError as error:
+            refused[name] = error
+    if not sections:
+        raise next(iter(refused.values()))
+    for name, reason in refused.items():
+        logger.warning("The report has no model of %s. %s", name, reason)
+    page = render(
+        "page.html",
+        title=title or _title(source),
+        samples=samples,
+        sections=sections,
+        refused=refused,
+        most_inputs=LISTED_INPUTS,
+        version=__version__,
+        date=datetime.date.today(),
+    )
+    _write(_vacant(target, overwrite), page)
+    return target
+
+
+def _models(model: Any, output: Any, samples: Samples) -> dict[str, RidgeModel | None]:
+    """The outputs to report on, each with its model if one was given."""
+    names = [samples.outputs[index] for index in chosen_outputs(samples, output)]
+    given: Mapping[str, RidgeModel] = {}
+    if model is not None:
+        model = model if isinstance(model, RidgeModel | Mapping) else load(model)
+        given = {each.output: each for each in (model.values() if isinstance(model, Mapping) else [model])}
+        names = list(given) if output is None else names
+        for name in names:
+            if name not in given:
+                raise DistridgeError(f"The model has the outputs {list(given)}, not {name!r}. Choose among those.")
+            check_match(given[name], samples)
+    if len(names) > MOST_OUTPUTS:
+        raise DistridgeError(f"A page holds at most {MOST_OUTPUTS} outputs, got {len(names):,}. Choose some by name.")
+    return {name: given.get(name) for name in names}
+
+
+def _section(samples: Samples, model: RidgeModel, scheduler: Any) -> Section:
+    shadow, sensitivities = plot.project(model, samples, scheduler=scheduler), model.sensitivities()
+    runs = shadow.points.sample
+    misses = runs.f - in_tiles(model, model.profile.value, runs.x)
+    error = float(np.sqrt(np.average(misses**2, weights=runs.weights)))
+    cautions = [*findings.store_cautions(model, shadow.points.count, error), *findings.cautions(model)]
+    drawn = list(figures.of_model(model, shadow, sensitivities))
+    try:
+        subspace = active_subspace(samples, output=model.output, scheduler=scheduler)
+    except DistridgeError as reason:
+        # A model of the values alone stands even where the gradients are refused.
+        cautions.append(f"The active subspace is not shown. {reason}")
+    else:
+        cautions += findings.subspace_cautions(subspace)
+        drawn += figures.of_subspace(subspace)
+    main_inputs = [sensitivities.names[column] for column in findings.main_inputs(sensitivities)]
+    return Section(model, findings.inputs(sensitivities), main_inputs, [*cautions, *sensitivities.notes], drawn)
+
+
+def _title(source: Any) -> str:
+    if isinstance(source, str | os.PathLike):
+        return f"Report on {PurePath(str(Location.of(source))).name}"
+    return "Report on the runs"
+
+
+def _vacant(path: Any, overwrite: bool) -> Path:
+    location = Location.of(path)
+    target = Path(location.address)
+    if not location.is_local or target.suffix.lower() not in (".html", ".htm") or os.path.isdir(target):
+        raise DistridgeError(f"The page must be a local file whose name ends in .html, got {location}.")
+    if os.path.exists(target) and not overwrite:
+        raise DistridgeError(f"{target} already exists. Choose another path, or ask to overwrite it.")
+    return target
+
+
+def _write(target: Path, page: str) -> None:
+    """The page appears whole or not at all."""
+    staging = target.with_name(f"partial-{uuid.uuid4().hex}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            staging.write_text(page, encoding="utf-8", errors="replace")
+            staging.replace(target)
+        finally:
+            staging.unlink(missing_ok=True)
+    except OSError as error:
+        raise DistridgeError(f"{target} could not be written: {describe(error)}") from error
