@@ -1,5 +1,6 @@
 """The main call, `fit`."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,23 +8,25 @@ import numpy as np
 
 from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
-from distridge.engine.progress import progress_bar
+from distridge.engine.progress import choosing
 from distridge.engine.threads import single_blas_thread
 from distridge.engine.tree import Passes
 from distridge.errors import DistridgeError, check_choice, check_count, check_number
-from distridge.methods import subspace
-from distridge.methods.outcome import Outcome, Plan, fit_polynomial
+from distridge.methods import process_fit
+from distridge.methods.plan import Outcome, Plan
+from distridge.methods.polynomial_fit import fit_polynomial
 from distridge.methods.ridge import Settings, check_memory
-from distridge.methods.selection import Given
 from distridge.methods.solvers import SOLVERS
 from distridge.methods.study import DEFAULT_RANK, MOST_DENSE_INPUTS, Study
 from distridge.numerics.arrays import Array, real_array
 from distridge.numerics.grassmann import orthonormal
 from distridge.preparation import chosen_outputs, prepare, store_notes
+from distridge.results.building import build_model
 from distridge.results.model import RidgeModel, RidgeModels
-from distridge.results.report import Candidate, FitReport, verdict
-from distridge.results.subspace import ActiveSubspace
 
+Fitter = Callable[[Study, Plan, Sequence[Study]], Outcome]
+
+PROFILES: dict[str, Fitter] = {"polynomial": fit_polynomial, "gp": process_fit.fit_process}
 STARTS = ("auto", "active", "identity", "random")
 MOST_DEGREE = 40
 
@@ -84,32 +87,76 @@ def fit(
     samples = as_samples(source)
     inputs = len(samples.inputs)
     start = check_choice("start", start, STARTS) if isinstance(start, str) else _start_matrix(start, inputs, dim)
-    given = Given(
+    plan = Plan(
         dim=start.shape[1] if isinstance(start, np.ndarray) else None if dim is None else check_count("dim", dim),
         degree=None if degree is None else check_count("degree", degree),
         gradient_weight=_auto_or_number("gradient_weight", gradient_weight),
         smoothing=_auto_or_number("smoothing", smoothing),
         refine=refine,
+        method=check_choice("method", method, SOLVERS),
+        start=start,
+        iterations=check_count("max_iterations", max_iterations),
+        validate=validate,
+        progress=choosing,
     )
-    plan = Plan(
-        given, check_choice("method", method, SOLVERS), start, check_count("max_iterations", max_iterations), validate
-    )
-    plan = _checked(plan, check_choice("profile", profile, ("polynomial", "gp")), shared, samples)
-    check = given.gradient_weight != 0 if check_gradients is None else check_gradients
+    fitter, rank = PROFILES[check_choice("profile", profile, PROFILES)], max(DEFAULT_RANK, 2 * (plan.dim or 0))
+    plan = _checked(plan, profile, shared, inputs, rank)
+    check = plan.gradient_weight != 0 if check_gradients is None else check_gradients
     wanted = {
         "seed": check_count("seed", seed, 0),
-        "pilot_rows": int(np.clip(500 * inputs, 20_000, 50_000)),
-        "pilot_gradients": check or given.gradient_weight != 0 or plan.validates,
-        "rank": max(DEFAULT_RANK, 2 * (given.dim or 0)),
+        "pilot_rows": min(max(500 * inputs, 20_000), 50_000),
+        "pilot_gradients": check or validate or plan.gradient_weight != 0 or plan.settings() is None,
+        "rank": rank,
     }
     outputs = chosen_outputs(samples, output)
     with single_blas_thread():
-        prepared = (prepare(samples, index, scheduler, check, **wanted) for index in outputs)
-        models = []
-        for study, passes in prepared:
-            outcome = fit_polynomial(study, plan, progress_bar)
-            models.append(_model(samples, study, passes, outcome))
+        if shared:
+            models = _fit_shared(samples, outputs, fitter, plan, scheduler, check, wanted)
+        else:
+            prepared = (prepare(samples, index, scheduler, check, **wanted) for index in outputs)
+            models = [_fit_one(samples, study, passes, fitter, plan) for study, passes in prepared]
     return RidgeModels(models) if len(models) > 1 or isinstance(output, list | tuple) else models[0]
+
+
+def _fit_one(
+    samples: Samples, study: Study, passes: Passes, fitter: Fitter, plan: Plan, sharing: Sequence[Study] = ()
+) -> RidgeModel:
+    if study.gradients is None:
+        if plan.gradient_weight:
+            raise DistridgeError(
+                f"gradient_weight={plan.gradient_weight:g} needs gradients, and no usable row of "
+                f"{study.request.output} has one. Provide grad, or leave gradient_weight out."
+            )
+        study.check_enough_values()
+        plan = replace(plan, gradient_weight=0.0)
+    if (plan.dim or 0) > study.varying_inputs:
+        raise DistridgeError(
+            f"dim must be at most the number of inputs that vary, {study.varying_inputs}, got {plan.dim}."
+        )
+    outcome = fitter(study, plan, sharing)
+    return build_model(study, outcome, passes.count, store_notes(samples))
+
+
+def _fit_shared(
+    samples: Samples,
+    outputs: list[int],
+    fitter: Fitter,
+    plan: Plan,
+    scheduler: Any,
+    check: bool,
+    wanted: dict[str, Any],
+) -> list[RidgeModel]:
+    """Every output along the same directions, as many as the most demanding output needs."""
+    prepared = [prepare(samples, outputs[0], scheduler, check, **wanted)]
+    standardised = prepared[0][0].scaling.inputs
+    prepared += [prepare(samples, i, scheduler, check, standardised=standardised, **wanted) for i in outputs[1:]]
+    studies = [study for study, _ in prepared]
+    models = [_fit_one(samples, *each, fitter, plan, studies) for each in prepared]
+    plan = replace(plan, dim=max(model.dim for model in models))
+    return [
+        model if model.dim == plan.dim else _fit_one(samples, *each, fitter, plan, studies)
+        for model, each in zip(models, prepared, strict=True)
+    ]
 
 
 def _auto_or_number(name: str, value: Any) -> float | None:
@@ -126,62 +173,30 @@ def _start_matrix(start: Any, inputs: int, dim: int | None) -> Array:
     return orthonormal(matrix)
 
 
-def _checked(plan: Plan, profile: str, shared: bool, samples: Samples) -> Plan:
+def _checked(plan: Plan, profile: str, shared: bool, inputs: int, rank: int) -> Plan:
     """Refuse what cannot work before any row is read, and settle what the arguments imply for `refine`."""
-    given, inputs = plan.given, len(samples.inputs)
-    if (given.dim or 0) > inputs:
-        raise DistridgeError(f"dim must be at most the number of inputs, {inputs}, got {given.dim}.")
-    if (given.degree or 0) > MOST_DEGREE:
-        raise DistridgeError(f"degree must be at most {MOST_DEGREE}, got {given.degree}. Try profile='gp' instead.")
-    if given.gradient_weight and samples.grad is None:
+    if (plan.dim or 0) > inputs:
+        raise DistridgeError(f"dim must be at most the number of inputs, {inputs}, got {plan.dim}.")
+    if (plan.degree or 0) > MOST_DEGREE:
+        raise DistridgeError(f"degree must be at most {MOST_DEGREE}, got {plan.degree}. Try profile='gp' instead.")
+    if profile == "gp" and (plan.degree or (plan.dim or 0) > process_fit.MOST_DIM):
         raise DistridgeError(
-            f"gradient_weight={given.gradient_weight:g} needs gradients. Provide grad, or leave it out."
+            f"profile='gp' has no degree, and at most {process_fit.MOST_DIM} directions; "
+            f"got degree={plan.degree} and dim={plan.dim}."
         )
-    steered = plan.method != "varpro" or not (isinstance(plan.start, str) and plan.start == "auto")
-    if given.refine is None and (steered or given.gradient_weight == given.smoothing == 0):
-        given = replace(given, refine=True)
-    working = inputs if inputs <= MOST_DENSE_INPUTS else max(DEFAULT_RANK, 2 * (given.dim or 0))
-    check_memory(Settings(given.dim or 1, given.degree or 2, 0, 0, given.refine is not False), working)
-    return replace(plan, given=given)
-
-
-def _model(samples: Samples, study: Study, passes: Passes, outcome: Outcome) -> RidgeModel:
-    scaling, settings = study.scaling, outcome.settings
-    deviation, held_out = scaling.f_std, None
-    notes = [outcome.status.advice] if outcome.status.advice else []
-    candidates: tuple[Candidate, ...] = ()
-    if (choice := outcome.choice) is not None:
-        held_out = choice.folds.held_out(choice.chosen, scaling.f_mean, deviation)
-        candidates = tuple(
-            Candidate(
-                score.settings.dim,
-                score.settings.degree,
-                score.settings.gradient_weight,
-                score.settings.smoothing,
-                score.settings.refine,
-                validation_rmse=deviation * score.error**0.5,
-                standard_error=deviation * choice.folds.standard_error(score.squares) / (2 * score.error**0.5),
-                chosen=score is choice.chosen,
+    if shared and inputs > MOST_DENSE_INPUTS:
+        raise DistridgeError(f"shared=True is limited to {MOST_DENSE_INPUTS:,} inputs. Fit the outputs separately.")
+    start = plan.start if isinstance(plan.start, str) else "matrix"
+    if shared or profile == "gp" or plan.refine is False:
+        if plan.refine or plan.method != "varpro" or start not in ("auto", "active"):
+            raise DistridgeError(
+                "refine=False, shared=True and profile='gp' keep the leading eigenvectors as the directions, so "
+                "refine=True, method and start do not apply. Leave those out."
             )
-            for score in choice.scores
-        )
-        notes += verdict(candidates, len(scaling.inputs), deviation)
-    size = float(np.hypot(scaling.f_mean, deviation))
-    report = FitReport(
-        status=str(outcome.status),
-        history=tuple(float(deviation * error**0.5 / size) for error in outcome.errors),
-        passes=passes.count,
-        rows_used=study.rows,
-        rows_skipped=len(samples) - study.rows,
-        rows_outside_bounds=study.findings.outside,
-        rmse=float(deviation * outcome.errors[-1] ** 0.5),
-        validation_rmse=held_out and held_out.rmse,
-        output_std=deviation,
-        gradient_weight=settings.gradient_weight,
-        smoothing=settings.smoothing,
-        refined=settings.refine,
-        candidates=candidates,
-        notes=(*notes, *study.notes(), *store_notes(samples)),
-    )
-    active = study.gradients and ActiveSubspace(**subspace.spectrum(study, subspace.from_gradients(study)))
-    return RidgeModel(**outcome.parts, held_out=held_out, subspace=active or None, report=report)
+        plan = replace(plan, refine=False)
+    elif plan.method != "varpro" or start != "auto" or plan.gradient_weight == plan.smoothing == 0:
+        plan = replace(plan, refine=True)
+    if profile != "gp":
+        settings = Settings(plan.dim or 1, plan.degree or 2, 0, 0, plan.refine is not False)
+        check_memory(settings, inputs if inputs <= MOST_DENSE_INPUTS else rank)
+    return plan

@@ -42,5 +42,6 @@ def prepare(samples: Samples, output: int, scheduler: Any, check: bool, **wanted
     return study.in_leading_span() if request.is_wide else study, passes
 
 
-def store_notes(samples: Samples) -> list[str]:
-    return [note for array in samples.arrays.values() if isinstance(array, StoredArray) for note in array.notes()]
+def store_notes(samples: Samples) -> tuple[str, ...]:
+    stored = [array for array in samples.arrays.values() if isinstance(array, StoredArray)]
+    return tuple(note for array in stored for note in array.notes())

@@ -4,14 +4,14 @@ from typing import Any
 
 from distridge.data.sources import as_samples
 from distridge.engine.parallel import thread_map
-from distridge.engine.progress import progress_bar
+from distridge.engine.progress import choosing
 from distridge.engine.threads import single_blas_thread
 from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.methods import subspace
 from distridge.methods.bootstrap import group_count
 from distridge.methods.gradient_check import CHECK_ROWS
-from distridge.methods.outcome import Plan, fit_polynomial
-from distridge.methods.selection import Given
+from distridge.methods.plan import Plan
+from distridge.methods.polynomial_fit import fit_polynomial
 from distridge.methods.study import DEFAULT_RANK, MOST_DENSE_INPUTS, Study
 from distridge.preparation import prepare, store_notes
 from distridge.results.subspace import ActiveSubspace
@@ -81,7 +81,8 @@ def active_subspace(
         if by_gradients and study.gradients is None and method == "auto" and not study.is_in_memory:
             study, _ = prepare(samples, index, scheduler, False, **wanted | {"pilot_rows": PILOT_ROWS})
         fields = subspace.spectrum(study, _evidence(study, method), bootstrap, thread_map)
-    return ActiveSubspace(**fields | {"notes": (*fields["notes"], *store_notes(samples))})
+    fields["notes"] += store_notes(samples)
+    return ActiveSubspace(**fields)
 
 
 def _evidence(study: Study, method: str) -> subspace.Evidence:
@@ -89,6 +90,7 @@ def _evidence(study: Study, method: str) -> subspace.Evidence:
         return subspace.from_gradients(study)
     if method != "ridge":
         return subspace.from_values(study, method)
-    outcome = fit_polynomial(study, Plan(Given(None, None, 0.0, None, refine=True)), progress_bar)
+    study.check_enough_values()
+    outcome = fit_polynomial(study, Plan(gradient_weight=0.0, refine=True, progress=choosing))
     assert outcome.point is not None
     return subspace.from_ridge(study, outcome.settings, outcome.point)

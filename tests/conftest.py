@@ -49,10 +49,11 @@ def solar(public_data):
 @pytest.fixture(scope="module")
 def client():
     """A Client on two worker processes, which is not the default one: pass it as `scheduler=`."""
-    from distributed import Client
+    from distributed import Client, LocalCluster
 
-    with dr.local_cluster(2) as default:
-        cluster = default.cluster
-        default.close()
-        with Client(cluster, set_as_default=False) as client:
-            yield client
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client

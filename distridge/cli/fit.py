@@ -35,7 +35,7 @@ def command(
     save: str | None,
     overwrite: bool,
     output: tuple[str, ...],
-    arrays: tuple[tuple[str, str], ...],
+    arrays: tuple[tuple[str, Any], ...],
     accept_missing: bool,
     as_json: bool,
     **settings: Any,

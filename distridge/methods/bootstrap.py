@@ -35,10 +35,10 @@ def resampled_groups(sums: GradientSums, count: int, seed: int) -> Iterator[Arra
     """Replicates of C in batches (B, m, m), each from as many groups as hold rows, drawn with replacement."""
     occupied = sums.weight > 0
     draws = np.random.default_rng(seed).multinomial(occupied.sum(), occupied / occupied.sum(), size=count) * occupied
-    draws = draws / (draws @ sums.weight)[:, None]
+    shares = draws / (draws @ sums.weight)[:, None]
     batch = max(8, BATCH_VALUES // sums.outer[0].size)
     for first in range(0, count, batch):
-        yield np.tensordot(draws[first : first + batch], sums.outer, 1)
+        yield np.tensordot(shares[first : first + batch], sums.outer, 1)
 
 
 def compare(eigenvectors: Array, matrices: Array) -> Replicates:

@@ -9,6 +9,7 @@ from distridge.methods.sampling import subsample
 from distridge.numerics.arrays import Array
 from distridge.numerics.basis import Basis
 from distridge.numerics.grassmann import orthonormal
+from distridge.numerics.process import ProcessProfile, anisotropic_scale
 from distridge.numerics.symmetric import eigenpairs, semidefinite_cholesky, solve_factored
 from distridge.reductions.normal_equations import Blocks, NormalEquations
 from distridge.reductions.rows import Reduce, Rows
@@ -20,6 +21,7 @@ Estimator = Callable[[Rows], Estimate]
 QUADRATIC_DIRECTIONS = 30
 SHRINKAGES = np.logspace(-13, 2, 46)
 LOCAL_CENTRES = 200
+KERNEL_ROUNDS, KERNEL_POWER, KERNEL_LENGTH, KERNEL_NOISE = 6, 0.25, 1.4, 1e-3
 
 
 def gradient_moments(basis: Basis, coefficients: Array, gram: Array) -> Estimate:
@@ -80,9 +82,22 @@ def quadratic_fit(reduce: Reduce, sample: Rows, input_deviation: float) -> tuple
     return GlobalFit(span, fit.basis, SHRINKAGES[best]), blocks, float(scores[best]), float(scores[-1])
 
 
-def quadratic_estimate(sample: Rows, input_deviation: float) -> Estimate:
-    fit, blocks, *_ = quadratic_fit(sample.reduce, sample, input_deviation)
-    return fit.estimate(blocks)
+def kernel_estimate(sample: Rows) -> Estimate:
+    """The gradients of a smooth kernel fit whose length scales follow the last round's estimate.
+
+    Each round sharpens the directions. From few runs this finds far better ones than a quadratic does.
+    """
+    inputs, share = sample.x.shape[1], sample.weights / sample.weights.sum()
+    values, vectors = np.ones(inputs), np.eye(inputs)
+    noise, no_gradients = KERNEL_NOISE / (share * len(sample) + 1e-12), np.empty((0, inputs))
+    for _ in range(KERNEL_ROUNDS):
+        y = sample.x @ vectors
+        scale = anisotropic_scale(y, values, KERNEL_POWER, KERNEL_LENGTH)
+        process = ProcessProfile.conditioned(y, scale, sample.f - share @ sample.f, noise, no_gradients, noise[:0])
+        gradients = process.gradient(y) @ vectors.T
+        matrix = (gradients.T * share) @ gradients
+        values, vectors = eigenpairs(matrix)
+    return matrix, share @ gradients
 
 
 def _screened(sample: Rows) -> Array:

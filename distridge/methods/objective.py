@@ -13,7 +13,7 @@ from distridge.reductions.normal_equations import Blocks, NormalEquations, pairs
 from distridge.reductions.rows import Reduce, Rows
 
 # Each further degree multiplies a term's penalty by this.
-PENALTY_GROWTH = 4.0
+PENALTY_GROWTH = 5.0
 # A correction that removes all but this share of the error was found by cancellation, and is repeated.
 CANCELLATION = 1e-7
 

@@ -6,8 +6,8 @@ import numpy as np
 import psutil
 
 from distridge.errors import DistridgeError
-from distridge.methods.from_values import quadratic_estimate
-from distridge.methods.objective import Objective, Point
+from distridge.methods.frames import Frame, value_frame
+from distridge.methods.objective import Objective
 from distridge.methods.sampling import subsample
 from distridge.methods.solvers import (
     SOLVERS,
@@ -18,11 +18,10 @@ from distridge.methods.solvers import (
     variable_projection,
     with_borrowed_curvature,
 )
-from distridge.methods.study import Study, signed_eigenpairs
+from distridge.methods.study import Study
 from distridge.numerics.arrays import Array
 from distridge.numerics.basis import term_count
 from distridge.numerics.grassmann import orthonormal
-from distridge.reductions.outer_products import OuterProducts
 from distridge.reductions.rows import Rows
 
 # In memory, the last Newton step is taken too, which leaves about the square of its tolerance.
@@ -32,10 +31,8 @@ PASS_TOLERANCE = 3e-7
 TRIAL = Stopping(tolerance=3e-4, iterations=25)
 RANDOM_STARTS = 2
 # Unless the directions are refined, a term is penalised by (λ₁/λ)^this for each degree along a direction.
-STIFFNESS_POWER = 0.5
+STIFFNESS_POWER = 0.3
 MOST_BYTES = 8 * 2**30
-
-Frame = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -48,9 +45,8 @@ class Settings:
 
     def unknowns(self, inputs: int) -> int:
         """The coefficients, and the angles of the directions if those are fitted too."""
-        return term_count(self.dim, self.degree) + self.refine * min(self.dim, inputs if self.degree > 1 else 0) * (
-            inputs - self.dim
-        )
+        angles = (self.dim if self.degree > 1 else 1) * (inputs - self.dim)
+        return term_count(self.dim, self.degree) + self.refine * angles
 
 
 def check_memory(settings: Settings, inputs: int) -> None:
@@ -65,14 +61,6 @@ def check_memory(settings: Settings, inputs: int) -> None:
             f"need {needed / 2**30:,.1f} GiB of memory, and {allowed / 2**30:.1f} GiB are allowed. Lower dim or "
             "degree, or leave them out to have them chosen."
         )
-
-
-def frame_of(rows: Rows, input_deviation: float) -> Frame:
-    """Eigenpairs of C from these rows alone: from their gradients if they have any, else from their values."""
-    if rows.grad is not None and rows.grad.any():
-        sums = rows.reduce(OuterProducts())
-        return signed_eigenpairs(sums.matrix, sums.mean)
-    return signed_eigenpairs(*quadratic_estimate(rows, input_deviation))
 
 
 def stiffness(eigenvalues: Array) -> Array:
@@ -134,12 +122,9 @@ def fit_ridge(
     stopping = Stopping(TOLERANCE if settings.gradient_weight else NEWTON_TOLERANCE, iterations)
     if rough is None or sample is not study.pilot:
         return variable_projection(on_all, on_all.settle(directions), stopping, near=rough is not None)
-    rest = _continued(on_all, rough.point, replace(stopping, iterations=iterations + 1 - len(rough.errors)))
+    stopping = replace(stopping, iterations=iterations + 1 - len(rough.errors))
+    rest = variable_projection(on_all, rough.point, stopping, near=True)
     return replace(rest, errors=rough.errors + rest.errors[1:])
-
-
-def _continued(objective: Objective, point: Point, stopping: Stopping) -> Solution:
-    return variable_projection(objective, point, stopping, near=True)
 
 
 def _starts(study: Study, sample: Rows, dim: int, frame: Frame, start: str | Array) -> list[Array]:
@@ -158,8 +143,7 @@ def _starts(study: Study, sample: Rows, dim: int, frame: Frame, start: str | Arr
         return randoms[:1]
     starts = [vectors[:, :dim]]
     if study.gradients:
-        # Fast, small oscillations dominate C and mislead it; they do not mislead a fit to the values.
-        starts.append(frame_of(replace(sample, grad=None), study.input_deviation)[1][:, :dim])
+        starts.append(value_frame(study, sample)[1][:, :dim])
     # The weakest direction is the likeliest to be wrong.
-    starts += [vectors[:, [*range(dim - 1), other]] for other in range(dim, min(dim + 2, int(varying.sum())))]
+    starts += [vectors[:, [*range(dim - 1), other]] for other in range(dim, min(dim + 2, study.varying_inputs))]
     return starts + randoms

@@ -23,7 +23,10 @@ PILOT_VALUES = 5_000_000
 
 @dataclass(frozen=True)
 class Request:
-    """What is known of the rows before they are read, and what to gather from them."""
+    """What is known of the rows before they are read, and what to gather from them.
+
+    `standardised` is the scaling of undeclared inputs, where it must be the same as another output's.
+    """
 
     output: str
     rows: int
@@ -35,6 +38,7 @@ class Request:
     pilot_gradients: bool
     groups: int = 1
     rank: int = DEFAULT_RANK
+    standardised: InputSpace | None = None
 
     @property
     def is_wide(self) -> bool:
@@ -79,6 +83,10 @@ class Study:
         return len(self.deviation)
 
     @property
+    def varying_inputs(self) -> int:
+        return int(np.count_nonzero(self.deviation))
+
+    @property
     def is_in_memory(self) -> bool:
         return len(self.pilot) >= self.rows
 
@@ -120,6 +128,19 @@ class Study:
             request, self.stored, scaling, self.findings, pilot, found.gradients, deviation, trace, exact_pairs
         )
 
+    @cached_property
+    def withholding(self) -> "Study":
+        """A wide study for validation: the span is learnt from gradients, so it is found without the held-out ones."""
+        generator = np.random.default_rng(self.request.seed)
+        return self.in_leading_span(withhold=100 * generator.standard_normal(len(self.request.inputs)))
+
+    def check_enough_values(self) -> None:
+        if self.rows < self.varying_inputs + 2:
+            raise DistridgeError(
+                f"Too few rows: without gradients, {self.varying_inputs} inputs need at least "
+                f"{self.varying_inputs + 2} runs, and there are {self.rows} usable ones. Add runs or gradients."
+            )
+
     def notes(self) -> list[str]:
         """What a user should know about the rows."""
         inputs, notes = self.scaling.inputs, []
@@ -152,7 +173,7 @@ def survey(stored: Reduce, request: Request) -> Study:
         # Most rows were unusable, as in a campaign that has just begun, so the pilot came out too small.
         found = stored(replace(first, pilot=wanted))
     _check(found, request)
-    inputs = request.inputs.standardised(found.x.mean, found.x.deviation)
+    inputs = request.standardised or request.inputs.standardised(found.x.mean, found.x.deviation)
     scaling = Scaling(
         inputs, request.physical_gradients, found.x.mean, float(found.f.mean[0]), float(found.f.deviation[0])
     )

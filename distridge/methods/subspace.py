@@ -9,6 +9,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.methods import bootstrap
+from distridge.methods.frames import Frame
 from distridge.methods.from_values import (
     Estimate,
     Estimator,
@@ -18,7 +19,7 @@ from distridge.methods.from_values import (
     quadratic_fit,
 )
 from distridge.methods.objective import Point
-from distridge.methods.ridge import TRIAL, Frame, Settings, objective_on
+from distridge.methods.ridge import TRIAL, Settings, objective_on
 from distridge.methods.sampling import shuffled_ranks, subsample
 from distridge.methods.solvers import variable_projection
 from distridge.methods.study import Study, signed_eigenpairs
@@ -88,7 +89,7 @@ def from_gradients(study: Study) -> Evidence:
 
 def from_values(study: Study, method: str) -> Evidence:
     """`method` is "linear", "quadratic", "local", or "auto" for the first of those that is good enough."""
-    check_enough_values(study)
+    study.check_enough_values()
     seed = study.request.seed
     if method == "local":
         sums = local_gradients(study.pilot, seed).reduce(OuterProducts(bootstrap.group_count(study.inputs), seed))
@@ -117,14 +118,6 @@ def from_ridge(study: Study, settings: Settings, point: Point) -> Evidence:
         return estimate(start if settings.dim == study.inputs else variable_projection(objective, start, TRIAL).point)
 
     return _refitted(study, "ridge", estimate(point), refit)
-
-
-def check_enough_values(study: Study) -> None:
-    if study.rows < (needed := int(np.count_nonzero(study.deviation)) + 2):
-        raise DistridgeError(
-            f"Too few rows: without gradients, {needed - 2} inputs need at least {needed} runs, and there are "
-            f"{study.rows} usable ones. Add runs, or provide gradients."
-        )
 
 
 def _refitted(study: Study, method: str, estimate: Estimate, estimator: Estimator) -> Evidence:

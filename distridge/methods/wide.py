@@ -31,7 +31,7 @@ def leading_span(reduce: Reduce, inputs: int, rank: int, seed: int) -> tuple[Arr
         values, vectors = eigenpairs(projected[:size, :size])
         image -= projected[first:size, :size] @ basis[:size]
         leading = vectors[:, :rank]
-        residuals = np.sqrt(np.abs(np.vecdot(leading[first:], (image @ image.T) @ leading[first:], axis=0)))
+        residuals = np.sqrt(np.abs((leading[first:] * ((image @ image.T) @ leading[first:])).sum(axis=0)))
         converged = int(np.cumprod(residuals <= TOLERANCE * values[0]).sum())
         if converged == rank:
             break

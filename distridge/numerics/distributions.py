@@ -266,9 +266,9 @@ def as_distribution(value: Any, name: str) -> Distribution:
 def _from_scipy(frozen: Any) -> Distribution:
     from scipy import stats
 
-    family: Any = getattr(frozen, "dist", frozen)
-    if family is frozen or type(getattr(stats, family.name, None)) is not type(family):
+    if not hasattr(frozen, "dist") or type(frozen.dist) is not type(getattr(stats, frozen.dist.name, None)):
         return Tabulated(frozen.ppf(special.ndtr(Tabulated.SCORES)))
+    family = frozen.dist
     shape_names = family.shapes.replace(" ", "").split(",") if family.shapes else []
     given = dict(zip([*shape_names, "loc", "scale"], frozen.args, strict=False)) | frozen.kwds
     shapes = tuple(float(given[shape]) for shape in shape_names)

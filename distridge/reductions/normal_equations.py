@@ -5,6 +5,7 @@ derivatives of V act on the coefficients, so a tile's largest array has one valu
 """
 
 import functools
+import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -86,7 +87,7 @@ class NormalEquations:
         return functools.reduce(self.merge, map(self._tile, rows.tiles(width)))
 
     def merge(self, first: Blocks, second: Blocks) -> Blocks:
-        return Blocks(*(a + b for a, b in zip(first, second, strict=True)))
+        return Blocks._make(map(operator.add, first, second))
 
     def _tile(self, rows: Rows) -> Blocks:
         gamma, weight = self.gradient_weight, rows.weight

@@ -1,5 +1,6 @@
 """Sums of the gradients' outer products, C = Σ w ∇f ∇fᵀ, whole or in random groups for the bootstrap."""
 
+import operator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -65,7 +66,7 @@ class OuterProducts:
         return GradientSums(count, np.bincount(group, weights, self.groups), outer, total)
 
     def merge(self, first: GradientSums, second: GradientSums) -> GradientSums:
-        return GradientSums(*(a + b for a, b in zip(first, second, strict=True)))  # type: ignore[operator]
+        return GradientSums._make(map(operator.add, first, second))
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,7 +72,7 @@ class Survey:
             outside,
             x,
             Moments.of(rows.f[:, None], rows.weight),
-            self.outer_products and self.outer_products.summarise(rows),
+            self.outer_products.summarise(rows) if self.outer_products else None,
             self.pilot.summarise(rows) if self.pilot else [],
         )
 

@@ -70,7 +70,7 @@ def verdict(candidates: tuple[Candidate, ...], inputs: int, output_std: float) -
         return []
     best = min(low, key=lambda candidate: candidate.validation_rmse)
     low_error = best.validation_rmse / output_std
-    detail = f"{best.dim} direction{'s' * (best.dim > 1)} would miss held-out runs by {low_error:.1%} of the output's deviation"
-    if (low_error > POOR_ERROR / 2 and chosen.dim > inputs / 2) or low_error > POOR_ERROR:
-        return [f"No low-dimensional ridge fits: {detail}, so this model keeps {chosen.dim} of {inputs}."]
-    return [f"For a simpler picture, fit with dim={best.dim}: {detail}."]
+    detail = f"with dim={best.dim}, held-out runs are missed by {low_error:.1%} of the output's deviation"
+    if low_error > (POOR_ERROR / 2 if chosen.dim > inputs / 2 else POOR_ERROR):
+        return [f"No low-dimensional ridge fits: {detail}, so this model keeps {chosen.dim} of {inputs} directions."]
+    return [f"Fewer directions give a simpler picture: {detail}."]

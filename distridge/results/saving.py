@@ -11,6 +11,7 @@ from distridge.data.model_store import read_model, write_model
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.basis import Basis
+from distridge.numerics.process import ProcessProfile
 from distridge.numerics.profiles import PolynomialProfile
 from distridge.numerics.space import InputSpace
 from distridge.numerics.surrogate import Coverage, HeldOut
@@ -21,6 +22,7 @@ from distridge.results.subspace import ActiveSubspace
 PARTS: dict[str, Any] = {
     "model": RidgeModel,
     "polynomial": PolynomialProfile,
+    "process": ProcessProfile,
     "basis": Basis,
     "coverage": Coverage,
     "held_out": HeldOut,
