@@ -46,8 +46,8 @@ def compare_starts(runs: dr.Samples) -> Figure:
             row += f"{median[0]:.4f} → {median[-1]:.4f}".ljust(22)
         print(row.rstrip())
         ax.set_title(f"dimension {dim}, degree {degree}", fontsize="medium")
-        ax.set(yscale="log", ylim=(0.05, 0.7))
-        ax.set_yticks([0.05, 0.1, 0.2, 0.4], ["0.05", "0.1", "0.2", "0.4"])
+        ax.set(yscale="log", xlabel="Alternating iteration")
+        ax.set_yticks([0.1, 0.2, 0.4], ["0.1", "0.2", "0.4"])
         ax.minorticks_off()
         ax.label_outer()
     lines = {line.get_label(): line for line in ax.lines}

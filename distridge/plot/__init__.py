@@ -1,6 +1,7 @@
 """Plots of results, on matplotlib. Each draws on `ax`, or on a new pyplot figure, and returns the Axes."""
 
 from distridge.plot.directions import components, eigenvalues, sensitivities, subspace_error
+from distridge.plot.failed_runs import failures
 from distridge.plot.quality import candidates, convergence, held_out
 from distridge.plot.shadows import project, shadow, shadow2d
 
@@ -9,6 +10,7 @@ __all__ = [
     "components",
     "convergence",
     "eigenvalues",
+    "failures",
     "held_out",
     "project",
     "sensitivities",

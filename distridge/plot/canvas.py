@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#666666"
 # For any text that holds a user's name, in which `$`, `_` and `\` are just characters.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-LONGEST_NAME = 32
+LONGEST_NAME = 26
 
 
 def axes(ax: "Axes | None") -> "Axes":
@@ -42,19 +42,27 @@ def name_rows(ax: "Axes", names: Iterable[str]) -> None:
     labels = [short(name) for name in names]
     ax.set_yticks(range(len(labels)), labels, fontsize="small", **LITERAL)
     ax.set_ylim(len(labels) - 0.4, -0.6)
-    ax.tick_params(axis="y", length=0)
+    ax.tick_params(axis="y", which="both", length=0)
 
 
 def count_along_x(ax: "Axes") -> None:
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
 
 
-def legend_above(ax: "Axes") -> None:
-    """Above the Axes, where it hides no data."""
-    ax.legend(
-        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize="small", borderaxespad=0.2,
-        columnspacing=1.2, handlelength=1.5, handletextpad=0.5,
-    )  # fmt: skip
+def legend(ax: "Axes", loc: Any = "best", **layout: Any) -> None:
+    key = ax.legend(loc=loc, fontsize="small", framealpha=0.9, edgecolor="none", handlelength=1.4, **layout)
+    # The dots of a crowded scatter are too faint to serve as their own key.
+    for handle in key.legend_handles:
+        if handle is not None and hasattr(handle, "set_sizes"):
+            handle.set(sizes=[16], alpha=1)
+
+
+def legend_in_headroom(ax: "Axes") -> None:
+    """In one row, in room made above data that may fill the Axes."""
+    scale = ax.yaxis.get_transform()
+    low, high = scale.transform(np.array(ax.get_ylim()))
+    ax.set_ylim(*scale.inverted().transform(np.array([low, high + 0.1 * (high - low)])))
+    legend(ax, "upper center", ncols=3, columnspacing=0.9, handletextpad=0.4, borderaxespad=0.2)
 
 
 def dots(count: int) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def eigenvalues(subspace: Any, *, ax: "Axes | None" = None, most: int = 20) -> "
     ax.axvline(subspace.dim + 0.5, color=canvas.GREY, linestyle="--", linewidth=1, label="suggested cut")
     canvas.label(ax, "Eigenvalue number", "Eigenvalue")
     canvas.count_along_x(ax)
-    canvas.legend_above(ax)
+    canvas.legend(ax)
     return ax
 
 
@@ -49,7 +49,7 @@ def subspace_error(subspace: Any, *, ax: "Axes | None" = None, most: int = 20) -
         raise DistridgeError("This subspace has no bootstrap. Pass the result of active_subspace with bootstrap > 0.")
     errors = subspace.subspace_error[: _shown(subspace, most)]
     ax = canvas.axes(ax)
-    ax.plot(np.arange(1, len(errors) + 1), errors, "o-", color=canvas.BLUE, markersize=4, linewidth=0.8, label="mean")
+    ax.plot(np.arange(1, len(errors) + 1), errors, "o-", color=canvas.BLUE, markersize=4, linewidth=0.8)
     ax.set_ylim(bottom=0)
     canvas.label(ax, "Dimension of the subspace", "Subspace error")
     canvas.count_along_x(ax)
@@ -72,7 +72,7 @@ def components(result: Any, *, ax: "Axes | None" = None, dim: int | None = None,
     if (intervals := getattr(result, "eigenvector_intervals", None)) is not None:
         low, high = intervals[rows, :dim].T
         ax.hlines(places[: len(low)].ravel(), low.ravel(), high.ravel(), "black", linewidth=1, label="95% interval")
-    canvas.legend_above(ax)
+    canvas.legend(ax)
     return ax
 
 
@@ -86,7 +86,7 @@ def sensitivities(model: Any, *, ax: "Axes | None" = None, most: int = 20) -> "A
     series = {"with interactions (total)": found.total, "alone (first order)": found.first_order}
     _bars(ax, found.names, _largest(found.total, most), series, "Share of the variance")
     ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
-    canvas.legend_above(ax)
+    canvas.legend(ax)
     return ax
 
 
@@ -112,8 +112,8 @@ def _bars(ax: "Axes", names: tuple[str, ...], rows: Array, series: dict[str, Arr
     places = np.arange(len(rows)) + height * (np.arange(len(series))[:, None] + 0.5) - 0.4
     for (name, values), place, colour in zip(series.items(), places, COLOURS, strict=False):
         ax.barh(place, values[rows], height, color=colour, label=name)
-    for row in range(0, len(rows), 2):
-        ax.axhspan(row - 0.5, row + 0.5, color=canvas.GREY, alpha=0.08, linewidth=0, zorder=0)
+    ax.set_yticks(np.arange(len(rows) + 1) - 0.5, minor=True)
+    ax.grid(axis="y", which="minor", color=canvas.GREY, alpha=0.2, linewidth=0.5)
     ax.axvline(0, color=canvas.GREY, linewidth=0.8)
     canvas.name_rows(ax, (names[row] for row in rows))
     ax.set_xlabel(quantity + (f" ({len(rows)} largest of {len(names):,} inputs)" if len(rows) < len(names) else ""))

@@ -20,13 +20,13 @@ def held_out(model: Any, *, ax: "Axes | None" = None) -> "Axes":
         raise DistridgeError(NOT_VALIDATED)
     ax, name = canvas.axes(ax), canvas.short(model.output)
     count = len(runs.actual)
-    ax.scatter(runs.actual, runs.predicted, color=canvas.BLUE, label=f"{count:,} held-out runs", **canvas.dots(count))
+    key = f"{count:,} held-out runs, RMS error {runs.rmse:.3g}"
+    ax.scatter(runs.actual, runs.predicted, color=canvas.BLUE, label=key, **canvas.dots(count))
     ends = [runs.actual.min(), runs.actual.max()]
     ax.plot(ends, ends, color=canvas.ORANGE, linewidth=1, label="exact")
-    ax.text(0.03, 0.97, f"RMS error {runs.rmse:.3g}", transform=ax.transAxes, va="top", fontsize="small")
     ax.locator_params(nbins=6)
     canvas.label(ax, f"Simulated {name}", f"Predicted {name}")
-    canvas.legend_above(ax)
+    canvas.legend(ax)
     return ax
 
 
@@ -34,7 +34,7 @@ def convergence(model: Any, *, ax: "Axes | None" = None, **line: Any) -> "Axes":
     """The relative residual at the start and after each iteration. Other keywords go to `Axes.plot`."""
     history = np.array(canvas.one_model(model).report.history)
     ax = canvas.axes(ax)
-    ax.plot(history, **{"marker": "o", "markersize": 3} | line)
+    ax.plot(history, **{"marker": "o", "markersize": 3, **line})
     if history.max() > 10 * history.min() > 0:
         ax.set_yscale("log")
     canvas.label(ax, "Iteration", "Residual ‖f − g‖ / ‖f‖")

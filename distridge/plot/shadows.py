@@ -1,6 +1,7 @@
 """Shadow plots: the runs, seen along the leading directions."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 CURVE_POINTS = 120
 CONTOUR_POINTS = 36
-AVERAGED_RUNS = 64
 # The domain's edge widens the view only if that leaves the runs this share of it.
 LEAST_VIEW = 0.3
 EDGE: dict[str, Any] = {"color": canvas.GREY, "linestyle": "--", "linewidth": 1}
@@ -34,6 +34,11 @@ class Shadow:
     result: Any
     points: Points
     cells: Cells | None
+
+    @cached_property
+    def predicted(self) -> Array:
+        """A model's values at the sampled runs."""
+        return in_tiles(self.result.profile.value, self.points.sample.x, self.result.profile.width)
 
 
 def project(result: Any, source: Any, *, scheduler: Any = None) -> Shadow:
@@ -83,20 +88,19 @@ def shadow(result: Any, source: Any, *, ax: "Axes | None" = None, scheduler: Any
         # Even a cell with a single run stays visible.
         shade = np.ma.log(seen.cells.side)
         _image(ax, shade, points, -1, cmap="Blues", vmin=shade.min() - 0.4 * (np.ma.ptp(shade) or 1))
-        ax.scatter([], [], color=canvas.BLUE, marker="s", label=f"density of {runs}")
+        ax.scatter([], [], color=canvas.BLUE, marker="s", label=runs)
     if _is_model(result):
         grid = np.linspace(points.low[0], points.high[0], CURVE_POINTS)
-        name = "model" if result.dim == 1 else "model's average"
-        ax.plot(grid, _averaged_profile(result, grid[:, None]), color=canvas.ORANGE, linewidth=2, label=name)
+        ax.plot(grid, _profile(seen, grid[:, None]), color=canvas.ORANGE, linewidth=2, label=_profile_name(result, 1))
     ends = _domain(result)
     if ends is not None:
         ends = np.array([ends[:, 0].min(), ends[:, 0].max()])
     ax.set_xlim(_view(points, 0, ends))
     ax.set_ylim(_view(points, -1, None))
     if ends is not None and _fits(points, 0, ends):
-        ax.vlines(ends, 0, 1, transform=ax.get_xaxis_transform(), label="edge of the domain", **EDGE)
+        ax.vlines(ends, 0, 0.9, transform=ax.get_xaxis_transform(), label="domain", **EDGE)
     canvas.label(ax, "Active variable 1", canvas.short(result.output))
-    canvas.legend_above(ax)
+    canvas.legend_in_headroom(ax)
     return ax
 
 
@@ -112,21 +116,21 @@ def shadow2d(result: Any, source: Any, *, ax: "Axes | None" = None, scheduler: A
     plane = points.sample.x[:, :2]
     colours: dict[str, Any] = {"cmap": "viridis", "vmin": points.low[-1], "vmax": points.high[-1]}
     if seen.cells is None:
-        marks = ax.scatter(*plane.T, c=points.sample.f, **colours, **canvas.dots(points.count) | {"alpha": 1})
+        marks = ax.scatter(plane[:, 0], plane[:, 1], c=points.sample.f, **colours, **canvas.dots(points.count))
+        marks.set_alpha(1)
     else:
         marks = _image(ax, np.ma.divide(seen.cells.top_output, seen.cells.top), points, 1, **colours)
-        runs = f"means of {runs}"
     ax.scatter([], [], color=marks.cmap(0.4), s=16, label=runs)
     ax.figure.colorbar(marks, ax=ax).set_label(canvas.short(result.output), **canvas.LITERAL)
     if _is_model(result) and np.linalg.matrix_rank(plane - plane.mean(axis=0), rtol=1e-6) == 2:
-        _contours(ax, result, plane)
+        _contours(ax, seen, plane)
     corners = _domain(result)
     if corners is not None:
-        ax.fill(*corners.T, fill=False, label="edge of the domain", **EDGE)
+        ax.fill(*corners.T, fill=False, label="domain", **EDGE)
     ax.set_xlim(_view(points, 0, None if corners is None else corners[:, 0]))
     ax.set_ylim(_view(points, 1, None if corners is None else corners[:, 1]))
     canvas.label(ax, "Active variable 1", "Active variable 2")
-    canvas.legend_above(ax)
+    canvas.legend_in_headroom(ax)
     return ax
 
 
@@ -165,28 +169,40 @@ def _image(ax: "Axes", cells: Array, points: Points, column: int, **colours: Any
     return ax.imshow(cells.T, extent=extent, origin="lower", aspect="auto", interpolation="nearest", **colours)
 
 
-def _contours(ax: "Axes", model: Any, plane: Array) -> None:
+def _contours(ax: "Axes", seen: Shadow, plane: Array) -> None:
     """Only among the runs, beyond which the profile means little."""
     grid = np.stack(np.meshgrid(*np.linspace(plane.min(axis=0), plane.max(axis=0), CONTOUR_POINTS).T), axis=-1)
     inside = Delaunay(plane).find_simplex(grid) >= 0
     heights = np.ma.masked_all(inside.shape)
-    heights[inside] = _averaged_profile(model, grid[inside])
+    heights[inside] = _profile(seen, grid[inside])
     if inside.any():
         ax.contour(grid[..., 0], grid[..., 1], heights, levels=8, colors="black", linewidths=0.7, linestyles="solid")
-        ax.plot([], [], color="black", linewidth=0.7, label="model" if model.dim == 2 else "model's average")
+        ax.plot([], [], color="black", linewidth=0.7, label=_profile_name(seen.result, 2))
 
 
-def _averaged_profile(model: Any, leading: Array) -> Array:
-    """The profile at given leading active variables (K, n), averaged over the others as they lie in the runs."""
-    runs, given = model.coverage, leading.shape[1]
-    others = np.empty((1, 0))
-    if model.dim > given:
-        rows = np.random.default_rng(0).choice(len(runs.weight), AVERAGED_RUNS, p=runs.weight / runs.weight.sum())
-        rest = runs.active[:, given:]
-        # With their mean and spread put right, a few runs average as well as many would.
-        mean = np.average(rest, axis=0, weights=runs.weight)
-        spread = np.sqrt(np.average((rest - mean) ** 2, axis=0, weights=runs.weight))
-        others = rest[rows] - rest[rows].mean(axis=0)
-        others = mean + others * spread / np.maximum(others.std(axis=0), 1e-12)
-    points = np.column_stack([np.repeat(leading, len(others), axis=0), np.tile(others, (len(leading), 1))])
-    return in_tiles(model, model.profile.value, points).reshape(len(leading), len(others)).mean(axis=1)
+def _profile_name(model: Any, drawn: int) -> str:
+    return "model" if model.dim == drawn else "model's average"
+
+
+def _profile(seen: Shadow, leading: Array) -> Array:
+    """The model at leading active variables (K, n). With further ones, its mean over the runs near each point.
+
+    Holding those at fixed values would show the model where no run can be, and miss the runs at the domain's ends.
+    """
+    model, runs, given = seen.result, seen.points.sample, leading.shape[1]
+    if model.dim == given:
+        return in_tiles(model.profile.value, leading, model.profile.width)
+    neighbours = min(len(runs), round(4 * given * len(runs) ** (2 / 3)))
+    means = np.empty(len(leading))
+    for index, point in enumerate(leading):
+        # A local quadratic fit, since a plain local mean would flatten the curve.
+        offsets = runs.x[:, :given] - point
+        distances = np.linalg.norm(offsets, axis=1)
+        near = np.argpartition(distances, neighbours - 1)[:neighbours]
+        reach = 1.001 * distances[near].max() or 1
+        linear = np.column_stack([np.ones(neighbours), offsets[near] / reach])
+        terms = np.prod(linear[:, np.triu_indices(given + 1)], axis=1)
+        roots = np.sqrt(runs.weights[near] * (1 - (distances[near] / reach) ** 3) ** 3)
+        centre = np.average(seen.predicted[near], weights=roots)
+        means[index] = centre + np.linalg.lstsq(terms * roots[:, None], (seen.predicted[near] - centre) * roots)[0][0]
+    return means

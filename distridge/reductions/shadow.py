@@ -1,4 +1,4 @@
-"""The runs as they look along the leading directions, in a size that does not depend on their number."""
+"""What plots need of the runs, in a size that does not depend on their number."""
 
 from dataclasses import dataclass
 
@@ -40,7 +40,7 @@ class Points:
 
 @dataclass(frozen=True, eq=False)
 class Scatter:
-    """Keeps the rows whose numbers hash lowest, so that the sample is the same under any chunking."""
+    """Gathers `Points`."""
 
     project: Projection
     needs_gradients = False
@@ -98,8 +98,32 @@ class Density:
         return np.clip((values - low) / (width or 1) * bins, 0, bins - 1).astype(int)
 
 
-def _thinned(rows: Rows) -> Rows:
-    if len(rows) <= MOST_POINTS:
+@dataclass(frozen=True, eq=False)
+class Attempts:
+    """How many runs were tried, how many of them have no value, and a random sample of at most `most` of them.
+
+    With `failed_rows`, other rows without a value are pending, and are left out.
+    """
+
+    most: int
+    failed_rows: Array | None
+    needs_gradients = False
+
+    def summarise(self, rows: Rows) -> tuple[int, int, Rows]:
+        assert rows.number is not None
+        tried = np.isfinite(rows.x).all(axis=1)
+        if self.failed_rows is not None:
+            tried &= np.isfinite(rows.f) | np.isin(rows.number, self.failed_rows)
+        rows = Rows(rows.x, rows.f, number=rows.number)[tried]
+        return len(rows), int(np.count_nonzero(~np.isfinite(rows.f))), _thinned(rows, self.most)
+
+    def merge(self, first: tuple[int, int, Rows], second: tuple[int, int, Rows]) -> tuple[int, int, Rows]:
+        return first[0] + second[0], first[1] + second[1], _thinned(Rows.join([first[2], second[2]]), self.most)
+
+
+def _thinned(rows: Rows, most: int = MOST_POINTS) -> Rows:
+    """The rows whose numbers hash lowest, so that the sample is the same under any chunking."""
+    if len(rows) <= most:
         return rows
     assert rows.number is not None
-    return rows[np.sort(np.argpartition(row_uniforms(rows.number, 0), MOST_POINTS)[:MOST_POINTS])]
+    return rows[np.sort(np.argpartition(row_uniforms(rows.number, 0), most)[:most])]

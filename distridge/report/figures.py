@@ -9,6 +9,7 @@ from typing import Any
 
 from distridge import plot
 from distridge.errors import import_extra
+from distridge.plot.failed_runs import Failures
 from distridge.plot.shadows import Shadow
 
 SIZE = (5.2, 3.9)
@@ -75,6 +76,15 @@ def of_model(model: Any, shadow: Shadow, sensitivities: Any) -> Iterator[Figure]
             "make it rise.",
             plot.convergence, model,
         )  # fmt: skip
+
+
+def of_failures(found: Failures) -> Figure:
+    caption = (
+        "Failures cluster in the shaded ranges, so the model knows little there."
+        if found.regions
+        else "No range of a single input stands out by more than chance would explain."
+    )
+    return drawn("Where runs failed", caption, plot.failures, found)
 
 
 def of_subspace(subspace: Any) -> Iterator[Figure]:

@@ -5,16 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distridge.results.report import POOR_ERROR, verdict
+from distridge.analysis.domain import domain
+from distridge.results.report import LOW_DIMENSION, POOR_ERROR
 from distridge.results.summaries import counted
 
 if TYPE_CHECKING:
     from distridge.results.model import RidgeModel
 
-MAIN_SHARE = 0.8
+MAIN_SHARE = 0.9
 MOST_NAMED = 6
 NEGLIGIBLE_SHARE = 0.01
 FEW_HELD_OUT = 50
+# A miss of this many times the typical one is no chance event.
+OUTLYING = 6.0
 UNSETTLED_SUBSPACE = 0.3
 # How much worse than on held-out runs a model may do on the store's before it is said not to fit them.
 MISFIT = 2.0
@@ -49,23 +52,20 @@ def is_poor(model: "RidgeModel") -> bool:
 
 
 def directions(model: "RidgeModel") -> str:
-    report = model.report
+    report, error = model.report, relative_error(model)
     text = (
-        f"The model is {profile(model)} along {counted(model.dim, 'direction')} in the space of "
-        f"{counted(len(model.inputs), 'input')}."
+        f"The model uses {counted(model.dim, 'direction')} in the space of {counted(len(model.inputs), 'input')}, "
+        f"and is {profile(model)}."
     )
-    errors = {
-        dim: min(errors)
-        for dim in range(1, min(model.dim, 4))
+    if error is None:
+        return text
+    text += f" It explains {_explained(error)} of the variance of held-out runs."
+    simpler = [
+        f"{_explained(min(errors) / report.output_std)} with {counted(dim, 'direction')}"
+        for dim in range(1, min(model.dim, LOW_DIMENSION + 1))
         if (errors := [tried.validation_rmse for tried in report.candidates if tried.dim == dim])
-    }
-    shares = [
-        f"{counted(dim, 'direction')} explain{'s' * (dim == 1)} {_explained(error / report.output_std)}"
-        for dim, error in errors.items()
     ]
-    if shares and (error := relative_error(model)) is not None:
-        text += f" Of the variance of held-out runs, {', '.join(shares)}, and this model {_explained(error)}."
-    return text
+    return f"{text} A simpler model explains {listed(simpler)}." if simpler else text
 
 
 def main_inputs(sensitivities: Any) -> list[int]:
@@ -109,9 +109,24 @@ def cautions(model: "RidgeModel") -> list[str]:
         found.append("No runs were held out, so the model may be worse than it looks. Fit it with validation.")
     elif (count := len(model.held_out.actual)) < FEW_HELD_OUT:
         found.append(f"The error was measured on only {count} runs, so it is itself rough.")
-    # Unless it says that the model is poor, the verdict is about its size, which `directions` covers.
-    covered = verdict(report.candidates, len(model.inputs), report.output_std) if report.candidates else []
-    return found + [note for note in report.notes if is_poor(model) or note not in covered]
+    elif (worst := np.abs(model.held_out.actual - model.held_out.predicted).max()) > max(
+        OUTLYING * model.held_out.rmse, NEGLIGIBLE_SHARE * report.output_std
+    ):
+        found.append(
+            f"A few runs are missed by far more than the rest, the worst by {worst / model.held_out.rmse:.0f} times "
+            "the typical error. Check any single prediction that matters with the simulator."
+        )
+    # That a simpler model would do is no cause for distrust, and `directions` says it.
+    return found + [note for note in report.notes if not note.startswith("Fewer directions")]
+
+
+def reach(model: "RidgeModel") -> str:
+    """How much of the domain the runs leave untested."""
+    possible, reached = domain(model), model.coverage.active[:, 0]
+    text = f"The runs span {reached.min():.2g} to {reached.max():.2g} in the first active variable"
+    if np.isfinite([possible.low[0], possible.high[0]]).all():
+        text += f", and the inputs' ranges allow {possible.low[0]:.2g} to {possible.high[0]:.2g}"
+    return f"{text}. Predictions beyond the runs are untested."
 
 
 def subspace_cautions(subspace: Any) -> list[str]:
@@ -125,6 +140,16 @@ def subspace_cautions(subspace: Any) -> list[str]:
             f"{np.degrees(np.arcsin(min(errors[0], 1))):.0f}°. Read little into its single weights."
         )
     return found
+
+
+def failure_cautions(found: Any) -> list[str]:
+    count = f"{found.failed:,} of the {found.tried:,} runs that were tried failed."
+    if found.regions and len(found.sample) < found.tried:
+        count += " The counts that follow may be of a sample."
+    if not found.regions:
+        return [count]
+    where = "; and where ".join(map(str, found.regions))
+    return [f"{count} Failures cluster where {where}. Do not trust the model there. The gap may bias it elsewhere."]
 
 
 def store_cautions(model: "RidgeModel", usable_runs: int, error: float) -> list[str]:

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from distridge import __version__, plot
-from distridge.analysis.moments import in_tiles
 from distridge.data.location import Location, describe
 from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
 from distridge.errors import DistridgeError, import_extra
 from distridge.fitting import fit
+from distridge.plot.failed_runs import locate
 from distridge.plot.shadows import check_match
 from distridge.preparation import chosen_outputs
 from distridge.report import figures, findings
@@ -74,7 +74,8 @@ def write_report(
     sections, refused = [], {}
     for name, given in models.items():
         try:
-            sections.append(_section(samples, given or fit(samples, output=name, scheduler=scheduler), scheduler))
+            fitted = given or fit(samples, output=name, scheduler=scheduler)
+            sections.append(_section(source, samples, fitted, scheduler))
         except DistridgeError as error:
             refused[name] = error
     if not sections:
@@ -112,13 +113,15 @@ def _models(model: Any, output: Any, samples: Samples) -> dict[str, RidgeModel |
     return {name: given.get(name) for name in names}
 
 
-def _section(samples: Samples, model: RidgeModel, scheduler: Any) -> Section:
+def _section(source: Any, samples: Samples, model: RidgeModel, scheduler: Any) -> Section:
     shadow, sensitivities = plot.project(model, samples, scheduler=scheduler), model.sensitivities()
     runs = shadow.points.sample
-    misses = runs.f - in_tiles(model, model.profile.value, runs.x)
-    error = float(np.sqrt(np.average(misses**2, weights=runs.weights)))
+    error = float(np.sqrt(np.average((runs.f - shadow.predicted) ** 2, weights=runs.weights)))
     cautions = [*findings.store_cautions(model, shadow.points.count, error), *findings.cautions(model)]
     drawn = list(figures.of_model(model, shadow, sensitivities))
+    if shadow.points.count < len(samples) and (found := locate(source, model.output, scheduler)).failed:
+        cautions = findings.failure_cautions(found) + cautions
+        drawn.append(figures.of_failures(found))
     try:
         subspace = active_subspace(samples, output=model.output, scheduler=scheduler)
     except DistridgeError as reason:

@@ -1,0 +1,101 @@
+"""Where among the inputs runs failed."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from distridge.campaign.failure_regions import Region, failure_regions
+from distridge.campaign.report import REGION_VALUES, status
+from distridge.data.location import ATTRIBUTE, Location
+from distridge.data.sources import as_samples
+from distridge.engine.tree import Passes
+from distridge.errors import DistridgeError, check_choice
+from distridge.numerics.space import InputSpace
+from distridge.plot import canvas
+from distridge.reductions.rows import Rows
+from distridge.reductions.shadow import MOST_POINTS, Attempts
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False)
+class Failures:
+    """`failed` of the `tried` runs have no value. `sample` holds some or all of those tried."""
+
+    inputs: InputSpace
+    tried: int
+    failed: int
+    sample: Rows
+    regions: list[Region]
+
+
+def locate(source: Any, output: Any, scheduler: Any) -> Failures:
+    """A campaign's store tells failed runs from pending ones. Elsewhere, a run without a value has failed."""
+    samples = as_samples(source)
+    campaign = status(source) if _is_campaign(source) else None
+    failed_rows = None if campaign is None else np.array([failure.row for failure in campaign.failures], int)
+    attempts = Attempts(int(np.clip(REGION_VALUES // len(samples.inputs), 200, MOST_POINTS)), failed_rows)
+    tried, failed, sample = Passes(samples, samples.output_index(output), scheduler)(attempts)
+    if not tried:
+        raise DistridgeError("No run has been tried yet. Evaluate the runs first.")
+    regions = campaign.regions if campaign else failure_regions(sample.x, ~np.isfinite(sample.f), samples.inputs.names)
+    return Failures(samples.inputs, tried, failed, sample, regions)
+
+
+def failures(
+    source: Any,
+    *,
+    ax: "Axes | None" = None,
+    inputs: Sequence[str] | None = None,
+    output: Any = 0,
+    scheduler: Any = None,
+) -> "Axes":
+    """The runs with and without a value of `output` in the plane of two `inputs`, in physical units.
+
+    By default these are the inputs in which failures cluster, and the ranges that `status` names are shaded.
+    Of over 10,000 runs, a random sample is drawn.
+    """
+    found = source if isinstance(source, Failures) else locate(source, output, scheduler)
+    runs, names = found.sample, found.inputs.names
+    failed = ~np.isfinite(runs.f)
+    chosen = _telling_inputs(found) if inputs is None else [check_choice("inputs", name, names) for name in inputs]
+    if len(chosen) not in (1, 2):
+        raise DistridgeError(f"inputs must name one or two inputs, got {len(chosen)}.")
+    columns = [names.index(name) for name in chosen]
+    x, y = runs.x[:, columns[0]], runs.x[:, columns[1]] if len(columns) == 2 else np.asarray(runs.number)
+    ax, dots = canvas.axes(ax), canvas.dots(len(runs))
+    ax.scatter(x[~failed], y[~failed], color=canvas.BLUE, label=f"{found.tried - found.failed:,} done", **dots)
+    crosses: dict[str, Any] = dots | {"marker": "x", "linewidths": 1.2, "alpha": 1, "s": dots["s"] + 6}
+    ax.scatter(x[failed], y[failed], color=canvas.ORANGE, label=f"{found.failed:,} failed", **crosses)
+    sides: list[Any] = [(ax.set_xscale, ax.axvspan), (ax.set_yscale, ax.axhspan)]
+    for column, (set_scale, shade) in zip(columns, sides, strict=False):
+        values = runs.x[:, column]
+        if found.inputs.logarithmic[column]:
+            set_scale("log")
+        for region in (region for region in found.regions if region.input == names[column]):
+            low = values.min() if region.low is None else region.low
+            high = values.max() if region.high is None else region.high
+            shade(low, high, color=canvas.ORANGE, alpha=0.12, linewidth=0, zorder=0)
+    canvas.label(ax, *[*map(canvas.short, chosen), "Row"][:2])
+    canvas.legend_in_headroom(ax)
+    return ax
+
+
+def _is_campaign(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return False
+    stamp: Any = Location.of(source).open_group().attrs.get(ATTRIBUTE, {})
+    return "campaign" in stamp
+
+
+def _telling_inputs(found: Failures) -> list[str]:
+    """Those in which failures cluster, then those in which failed runs lie furthest from the middle."""
+    failed = ~np.isfinite(found.sample.f)
+    ranks = found.sample.x.argsort(axis=0).argsort(axis=0)
+    lean = np.abs((failed - failed.mean()) @ ranks) * (np.ptp(found.sample.x, axis=0) > 0)
+    others = [found.inputs.names[column] for column in np.argsort(-lean, kind="stable")[:2]]
+    return list(dict.fromkeys([*(region.input for region in found.regions), *others]))[:2]

@@ -1,0 +1,196 @@
+import base64
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import distridge as dr
+from distridge.cli import main
+from distridge.report.notebook import to_html
+
+PLAIN = {"gradient_weight": 0, "smoothing": 0}
+
+
+def words(page):
+    """What a reader sees."""
+    return " ".join(html.unescape(re.sub(r"(?s)<style>.*</style>|<[^>]*>", " ", page)).split())
+
+
+def figures(page):
+    found = re.findall(r'<img src="data:image/svg\+xml;base64,([^"]*)" alt="([^"]*)"', page)
+    return {title: ElementTree.fromstring(base64.b64decode(html.unescape(image))) for image, title in found}
+
+
+def report(tmp_path, source, **options):
+    return dr.write_report(source, tmp_path / "report.html", **options).read_text(encoding="utf-8")
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory, runs, model):
+    with matplotlib.rc_context({"text.usetex": True}):
+        page = report(tmp_path_factory.mktemp("page"), runs, model=model, title="<i>Wing</i>")
+        assert matplotlib.rcParams["text.usetex"]
+    return page
+
+
+def test_the_findings_come_first_and_are_the_models(page, runs, model):
+    lead, names = words(page[: page.index("<img")]), runs.inputs.names
+    assert "2 directions in the space of 4 inputs" in lead
+    assert re.search(rf"Which inputs {re.escape(names[0])} \(62%\) and _hidden \(35%\) matter most", lead)
+    assert f"{names[3]} has under 1%" in lead
+    assert f"miss by {model.report.validation_rmse:.3g}" in lead
+    assert "allow -1.4 to 1.4" in lead
+    assert {"Eigenvalues", "Predicted against simulated", "The runs along the first two directions"} <= set(
+        figures(page)
+    )
+
+
+def test_names_stay_text(page, runs, model, subspace):
+    for markup in (page, to_html(model), to_html(subspace)):
+        assert "<script" not in markup
+        assert all(name in words(markup) for name in (*runs.inputs.names, model.output))
+    assert "<i>Wing</i>" in words(page)
+    assert {runs.inputs.names[0], runs.inputs.names[3]} <= set(figures(page)["Which inputs matter"].itertext())
+
+
+def test_the_command_reports_each_output_and_what_to_distrust(tmp_path):
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(120, 2))
+    f = np.column_stack([np.where(x[:, 1] > 0.8, np.nan, x[:, 0]), generator.normal(size=120), np.ones(120)])
+    store, target = tmp_path / "runs.zarr", tmp_path / "out" / "page.html"
+    dr.Samples(x, f, outputs=["lift", "noise", "fixed"]).to_zarr(store)
+    result = CliRunner().invoke(main, ["report", str(store), "-o", str(target)])
+    assert result.exit_code == 0, result.output
+    page = target.read_text(encoding="utf-8")
+    head, lift, noise = re.split(r"\w+: findings", words(page))
+    assert "There is no model of fixed. The output fixed is constant" in head
+    assert f"{np.sum(x[:, 1] > 0.8)} of the 120 runs that were tried failed. Failures cluster where x2 > 0.8" in lift
+    assert all(caution in lift for caution in ("undeclared", "no gradients"))
+    assert "Do not rely" in noise
+    assert "Do not rely" not in lift
+    assert "Where runs failed" in figures(page)
+    assert str(tmp_path) not in page
+
+
+def test_a_saved_model_is_used_and_held_against_the_store(tmp_path, runs):
+    dr.fit(runs, dim=1, degree=5, **PLAIN).save(tmp_path / "model.zarr")
+    changed = dr.Samples(runs.x[:200], -runs.f[:200], runs.grad[:200], inputs=runs.inputs, outputs=runs.outputs)
+    changed.to_zarr(tmp_path / "runs.zarr")
+    arguments = [tmp_path / "runs.zarr", "--model", tmp_path / "model.zarr", "-o", tmp_path / "page.html"]
+    assert CliRunner().invoke(main, ["report", *map(str, arguments)]).exit_code == 0
+    text = words((tmp_path / "page.html").read_text(encoding="utf-8"))
+    expected = ("degree 5", "error on new runs is unknown", "may be of other runs", "has 200 usable", "is not shown")
+    assert [phrase for phrase in expected if phrase not in text] == []
+
+
+def test_nothing_is_replaced_unasked_and_bad_requests_write_nothing(tmp_path, runs, model):
+    (tmp_path / "report.html").write_text("mine")
+    others = dr.Samples(runs.x[:, :3], runs.f, inputs=runs.inputs.names[:3])
+    refusals = {
+        "already exists": lambda: report(tmp_path, runs, model=model),
+        "ends in .html": lambda: dr.write_report(runs, tmp_path / "runs.csv", overwrite=True),
+        "4 inputs and they have 3": lambda: report(tmp_path, others, model=model, overwrite=True),
+        "output must be one of": lambda: report(tmp_path, runs, output="drag", overwrite=True),
+        "is constant": lambda: report(tmp_path, dr.Samples(runs.x, 0 * runs.f), overwrite=True),
+        "at most 50 outputs": lambda: report(tmp_path, dr.Samples(runs.x, np.ones((300, 51))), overwrite=True),
+    }
+    for message, call in refusals.items():
+        with pytest.raises(dr.DistridgeError, match=message):
+            call()
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"report.html": "mine"}
+
+
+def test_a_notebook_shows_every_output_and_needs_no_matplotlib():
+    script = """
+import sys
+sys.modules["matplotlib"] = None
+import numpy as np, distridge as dr
+from distridge.report.notebook import to_html
+x = np.random.default_rng(0).normal(size=(40, 3))
+runs = dr.Samples(x, x[:, :2], outputs=["lift", "drag"])
+print(to_html(dr.fit(runs, dim=1, degree=1, smoothing=0)), to_html(dr.active_subspace(runs, output=0, bootstrap=0)))
+try:
+    dr.write_report(runs, "unwritten.html")
+except dr.DistridgeError as error:
+    print(error)
+"""
+    text = words(subprocess.check_output([sys.executable, "-c", script], text=True))
+    assert re.search(r"of lift .* x1 \+1.00 .* of drag .* x2 \+1.00 .* Active subspace of lift .*\[plot\]", text)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("rows", "inputs", "scale", "settings"),
+    [
+        (60, 1, 1, {}),
+        (12, 3, 1e-9, {}),
+        (80, 4, 1e9, {"profile": "gp"}),
+        (150, 1200, 1, {"dim": 2, "degree": 2, **PLAIN}),
+        (40_000, 3, 1, {"dim": 3, "degree": 2}),
+    ],
+)
+def test_any_model_has_a_page(tmp_path, rows, inputs, scale, settings):
+    x = np.random.default_rng(0).normal(size=(rows, inputs))
+    f, grad = np.sin(x[:, 0]) + 0.2 * x[:, -1] ** 2, np.zeros_like(x)
+    grad[:, 0] = np.cos(x[:, 0])
+    grad[:, -1] += 0.4 * x[:, -1]
+    f[0] = np.nan
+    runs = dr.Samples(x, scale * f, scale * grad, inputs=dr.Normal(0, 1))
+    page = report(tmp_path, runs, model=dr.fit(runs, **settings))
+    assert ("Gaussian process" in page) == ("profile" in settings)
+    assert not re.search(r"\b(nan|inf|None)\b", words(page))
+    assert "other runs" not in page
+    assert len(figures(page)) >= 6
+
+
+@pytest.mark.slow
+def test_the_solar_cells_page_names_its_known_inputs(tmp_path, solar):
+    text = words(report(tmp_path, solar))
+    assert re.search(r"ISC \(\d+%\), n \(\d+%\) and IS \(\d+%\) matter most", text)
+    assert "98% with 1 direction" in text
+    assert "simpler picture" not in text
+
+
+PROBE = """<meta charset="utf-8"><pre></pre><script>
+function probe(frame) {
+  const page = frame.contentDocument;
+  document.querySelector("pre").textContent = JSON.stringify({
+    title: page.title,
+    text: page.body.innerText,
+    scripts: page.scripts.length,
+    drawn: [...page.images].map(image => image.naturalWidth > 0 && image.width > 250),
+    addresses: [...page.querySelectorAll("[src], [href]")].map(e => (e.getAttribute("src") || e.hash).slice(0, 5)),
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+  });
+}
+</script><iframe width="%d" onload="probe(this)" srcdoc="%s"></iframe>"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [360, 1200])
+def test_the_page_in_chromium(tmp_path, page, runs, width):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium and "CI" not in os.environ:
+        pytest.skip("Chromium is not on the PATH")
+    assert chromium, "CI must have Chromium on the PATH"
+    probe = tmp_path / "probe.html"
+    probe.write_text(PROBE % (width, html.escape(page)), encoding="utf-8")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    dom = subprocess.check_output([chromium, *flags, "--dump-dom", probe.as_uri()], encoding="utf-8", timeout=300)
+    seen = json.loads(html.unescape(re.search(r"<pre>(.*?)</pre>", dom)[1]))
+    assert (seen["title"], seen["scripts"], seen["overflow"]) == ("<i>Wing</i>", 0, 0)
+    assert all(name in seen["text"] for name in runs.inputs.names)
+    assert seen["drawn"] == [True] * len(figures(page))
+    assert set(seen["addresses"]) == {"data:"}
