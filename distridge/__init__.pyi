@@ -7,6 +7,7 @@ from .data.samples import Samples as Samples
 from .data.sources import open_zarr as open_zarr
 from .engine.clusters import local_cluster as local_cluster
 from .errors import DistridgeError as DistridgeError
+from .estimator import RidgeRegressor as RidgeRegressor
 from .fitting import fit as fit
 from .numerics.distributions import LogNormal as LogNormal
 from .numerics.distributions import LogUniform as LogUniform
