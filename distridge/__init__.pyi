@@ -23,5 +23,6 @@ from .simulators.command import Command as Command
 from .simulators.umbridge import UMBridge as UMBridge
 from .subspaces import active_subspace as active_subspace
 from .tables.read import read_table as read_table
+from .theory import conditional_average as conditional_average
 
 __version__: str
