@@ -24,5 +24,6 @@ from .simulators.umbridge import UMBridge as UMBridge
 from .subspaces import active_subspace as active_subspace
 from .tables.read import read_table as read_table
 from .theory import conditional_average as conditional_average
+from .theory import ridge_error as ridge_error
 
 __version__: str
