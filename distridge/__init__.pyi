@@ -24,6 +24,7 @@ from .simulators.umbridge import UMBridge as UMBridge
 from .subspaces import active_subspace as active_subspace
 from .tables.read import read_table as read_table
 from .theory import conditional_average as conditional_average
+from .theory import poincare_bound as poincare_bound
 from .theory import ridge_error as ridge_error
 
 __version__: str
