@@ -26,5 +26,6 @@ from .tables.read import read_table as read_table
 from .theory import conditional_average as conditional_average
 from .theory import poincare_bound as poincare_bound
 from .theory import ridge_error as ridge_error
+from .theory import stationarity_bound as stationarity_bound
 
 __version__: str
