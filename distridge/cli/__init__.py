@@ -10,6 +10,7 @@ from distridge.errors import DistridgeError
 
 # Verb → module of this package that holds it as `command`, in the order of a study.
 VERBS = {
+    "optimize": "optimize",
     "analyze": "analyze",
     "sample": "sample",
     "run": "run",
