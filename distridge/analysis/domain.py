@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from distridge.numerics.arrays import Array
-from distridge.numerics.surrogate import Surrogate
+from distridge.numerics.space import InputSpace
+from distridge.numerics.surrogate import Coverage, Surrogate
 
 # A direction's component below this is rounding error, which must not make the domain unbounded.
 NEGLIGIBLE = 1e-12
@@ -26,16 +27,18 @@ class Domain:
     outline: Array | None
 
 
-def input_box(model: Surrogate) -> tuple[Array, Array]:
+def input_box(inputs: InputSpace, runs: Coverage | None) -> tuple[Array, Array]:
     """Each input's physical range: its distribution's support, or that of the runs if it is undeclared."""
-    inputs, runs = model.inputs, model.coverage
+    if runs is None:
+        return inputs.low, inputs.high
     return np.where(inputs.declared, inputs.low, runs.low), np.where(inputs.declared, inputs.high, runs.high)
 
 
 def domain(model: Surrogate) -> Domain:
     involved = np.abs(model.directions) > NEGLIGIBLE
     # What each input adds to each active variable at the two ends of its range: (2, m, dim).
-    ends = np.where(involved, model.inputs.normalize(np.array(input_box(model)))[:, :, None], 0) * model.directions
+    box = model.inputs.normalize(np.array(input_box(model.inputs, model.coverage)))
+    ends = np.where(involved, box[:, :, None], 0) * model.directions
     low, high = ends.min(axis=0).sum(axis=0), ends.max(axis=0).sum(axis=0)
     if not np.isfinite([low[:2], high[:2]]).all():
         return Domain(low, high, None)

@@ -45,7 +45,7 @@ class OutputDistribution:
 
 def output_distribution(model: Surrogate, samples: int = SAMPLES, seed: int = 0) -> OutputDistribution:
     active, weight = active_sample(model, samples, seed)
-    return OutputDistribution(in_tiles(model, model.profile.value, active), weight, relies_on_runs(model))
+    return OutputDistribution(in_tiles(model.profile.value, active, model.profile.width), weight, relies_on_runs(model))
 
 
 def relies_on_runs(model: Surrogate) -> bool:
@@ -62,7 +62,7 @@ def active_sample(model: Surrogate, samples: int, seed: int) -> tuple[Array, Arr
     return active, np.ones(len(active))
 
 
-def in_tiles(model: Surrogate, function: Callable[[Array], Array], active: Array) -> Array:
-    """One of the profile's methods at many points, in bounded memory."""
-    height = max(64, TILE_VALUES // model.profile.width)
+def in_tiles(function: Callable[[Array], Array], active: Array, width: int) -> Array:
+    """A method of a profile of this width at many points, in bounded memory."""
+    height = max(64, TILE_VALUES // width)
     return np.concatenate([function(active[top : top + height]) for top in range(0, len(active), height)])

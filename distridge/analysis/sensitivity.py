@@ -7,7 +7,7 @@ import numpy as np
 
 from distridge.analysis.marginals import ActiveSampler, Marginals, normal_scores
 from distridge.analysis.moments import active_sample, in_tiles, relies_on_runs
-from distridge.errors import DistridgeError, check_count
+from distridge.errors import DistridgeError, check_count, import_extra
 from distridge.numerics.arrays import Array
 from distridge.numerics.surrogate import Surrogate
 from distridge.numerics.symmetric import eigenpairs
@@ -54,6 +54,10 @@ class Sensitivities:
             lines.append(f"  and {hidden:,} more, whose totals sum to {np.delete(self.total, shown).sum():.3f}")
         return "\n".join(lines + [f"  Note: {note}" for note in self.notes])
 
+    def to_xarray(self) -> Any:
+        measures = {measure: ("input", getattr(self, measure)) for measure in MEASURES}
+        return import_extra("xarray", "xarray").Dataset(measures, {"input": list(self.names)}, {"output": self.output})
+
     def to_dict(self) -> dict[str, Any]:
         measures = {measure: getattr(self, measure).tolist() for measure in MEASURES}
         return {"output": self.output, "names": list(self.names), **measures, "dim": self.dim, "notes": self.notes}
@@ -65,7 +69,7 @@ def sensitivities(model: Surrogate, dim: int, samples: int | None = None, seed: 
     if samples is None:
         samples = int(np.clip(WORK // (4 * len(sampler.leading) * model.profile.width), 2**10, 2**15))
     active, weight = active_sample(model, samples, seed)
-    slopes = in_tiles(model, model.profile.gradient, active)
+    slopes = in_tiles(model.profile.gradient, active, model.profile.width)
     values, turn = eigenpairs(slopes.T * (weight / weight.sum()) @ slopes)
     vectors = model.directions @ turn
     activity, derivative = activity_scores(values, vectors, dim), activity_scores(values, vectors, model.dim)
@@ -95,7 +99,7 @@ def _partial_variances(model: Surrogate, sampler: ActiveSampler, samples: int, s
     """
 
     def value(active: Array) -> Array:
-        return in_tiles(model, model.profile.value, active)
+        return in_tiles(model.profile.value, active, model.profile.width)
 
     first_order, total = np.zeros((2, len(sampler.leading)))
     outputs = []

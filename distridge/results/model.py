@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 
 from distridge.analysis.domain import Domain, domain
+from distridge.analysis.inverse import inverse
 from distridge.analysis.moments import SAMPLES, output_distribution
+from distridge.analysis.optimum import Optimum, optimum
 from distridge.analysis.sensitivity import Sensitivities, sensitivities
+from distridge.errors import check_choice
+from distridge.numerics.arrays import Array
 from distridge.numerics.profiles import PolynomialProfile
 from distridge.numerics.space import InputSpace
 from distridge.numerics.surrogate import Surrogate
@@ -77,6 +81,42 @@ class RidgeModel(Surrogate, _Saved, Displayed):
         """The values that the active variables take over the inputs' box."""
         return domain(self)
 
+    def inverse_transform(self, y: Any, count: int = 1, *, seed: int = 0) -> Array:
+        """(count, m): valid inputs whose active variables are y (dim,), drawn from the conditional density."""
+        return inverse(self.inputs, self.coverage, self.directions, y, count, seed)
+
+    def minimize(
+        self,
+        *,
+        constraints: Any = (),
+        bounds: Any = None,
+        within_data: bool = False,
+        starts: int | None = None,
+        seed: int = 0,
+    ) -> Optimum:
+        """The least predicted value `.fun` over the inputs' box, and the inputs `.x` that give it.
+
+        Args:
+            constraints: triples such as `(lift_model, ">=", 0.3)`, with ">=", "<=" or "==".
+            bounds: a mapping of names to (low, high), a pair for each input, or one pair for all. None keeps an end.
+                By default an input has its declared range, or that of the runs. Unbounded inputs need bounds.
+            within_data: keep to where the runs lie. In many inputs, most of the box is far from every run.
+            starts: how many local searches to make. By default 32, and down to 4 with thousands of inputs.
+        """
+        return optimum(self, "minimum", {self.output: self}, constraints, bounds, within_data, starts, seed)
+
+    def maximize(
+        self,
+        *,
+        constraints: Any = (),
+        bounds: Any = None,
+        within_data: bool = False,
+        starts: int | None = None,
+        seed: int = 0,
+    ) -> Optimum:
+        """The greatest predicted value. See `minimize`."""
+        return optimum(self, "maximum", {self.output: self}, constraints, bounds, within_data, starts, seed)
+
     def __repr__(self) -> str:
         return summaries.model_text(self)
 
@@ -113,6 +153,13 @@ class RidgeModels(Mapping[str, RidgeModel], _Saved, Displayed):
     def gradient(self, x: Any) -> Any:
         """(N, k, m), or (k, m) for one row."""
         return np.stack([model.gradient(x) for model in self.values()], axis=-2)
+
+    def minimize(self, output: str, **options: Any) -> Optimum:
+        """As `RidgeModel.minimize`, and constraints may name the other outputs: `constraints=["Lift>=0.3"]`."""
+        return optimum(self[check_choice("output", output, self)], "minimum", self, **options)
+
+    def maximize(self, output: str, **options: Any) -> Optimum:
+        return optimum(self[check_choice("output", output, self)], "maximum", self, **options)
 
     def to_dict(self) -> dict[str, Any]:
         return {output: model.to_dict() for output, model in self.items()}

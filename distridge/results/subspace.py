@@ -11,6 +11,12 @@ from distridge.results import summaries
 class Displayed:
     """The other forms that a result takes."""
 
+    def to_xarray(self) -> Any:
+        """A Dataset, labelled by input, direction and, for several models, output."""
+        from distridge.results.labelled import to_dataset
+
+        return to_dataset(self)
+
     def _repr_html_(self) -> str:
         from distridge.report.notebook import to_html
 

@@ -1,0 +1,43 @@
+"""From active variables back to physical inputs."""
+
+from typing import Any
+
+import numpy as np
+
+from distridge.analysis.conditional import conditional_inputs
+from distridge.analysis.domain import input_box
+from distridge.analysis.marginals import Marginals
+from distridge.errors import DistridgeError, check_count
+from distridge.numerics.arrays import Array, real_array
+from distridge.numerics.space import InputSpace
+from distridge.numerics.surrogate import Coverage
+
+MOST_VALUES = 2**27
+
+
+def inverse(inputs: InputSpace, coverage: Coverage | None, directions: Array, y: Any, count: int, seed: int) -> Array:
+    """Valid inputs (count, m) whose active variables are y, drawn from the conditional density."""
+    active, dim = np.atleast_1d(real_array("y", y)).astype(float), directions.shape[1]
+    if active.shape != (dim,) or not np.isfinite(active).all():
+        raise DistridgeError(f"y must hold one finite value for each of the {dim} active variables, got {y!r}.")
+    check_size("count", count, len(inputs))
+    generator = np.random.default_rng(check_count("seed", seed, 0))
+    z = conditional_inputs(Marginals.of(inputs, coverage), directions, active, count, generator)
+    x = inputs.denormalize(z).clip(*input_box(inputs, coverage))
+    reached = np.abs(inputs.normalize(x) @ directions - active).max(axis=1) <= 1e-7 * (1 + np.abs(active).max())
+    if not reached.any():
+        raise DistridgeError(
+            f"No valid inputs have the active variables {active.tolist()}: they lie outside the domain. "
+            "model.domain() gives its extent."
+        )
+    # On the domain's very edge a chain can fail to land, and there is next to no freedom left.
+    x[~reached] = x[generator.choice(np.flatnonzero(reached), np.count_nonzero(~reached))]
+    return x
+
+
+def check_size(name: str, rows: int, inputs: int) -> None:
+    if check_count(name, rows) * inputs > MOST_VALUES:
+        raise DistridgeError(
+            f"{name} must be at most {MOST_VALUES // inputs:,} for {inputs:,} inputs, got {rows:,}. "
+            "Call again with another seed for more."
+        )

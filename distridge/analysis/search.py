@@ -1,0 +1,140 @@
+"""The global minimum of a ridge function over the cube [−1, 1]ᵐ, under constraints on other ridge functions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distridge.analysis.moments import in_tiles
+from distridge.numerics.arrays import Array
+from distridge.numerics.profiles import Profile
+
+# Sequential quadratic programming costs m³ a step. With more inputs, an augmented Lagrangian costs m.
+MOST_DENSE_INPUTS = 100
+# Constraints are tightened by this share of their output's deviation, so that rounding does not break them.
+MARGIN = 1e-6
+POOL = 4096
+
+
+class Ellipsoid:
+    """The squared Mahalanobis distance from the centre of some points, in the place of a profile."""
+
+    def __init__(self, points: Array) -> None:
+        self.centre, self.width = points.mean(axis=0), points.shape[1]
+        self.precision = np.linalg.pinv(np.atleast_2d(np.cov(points.T)))
+
+    def value(self, y: Array) -> Array:
+        return ((y - self.centre) * self.gradient(y)).sum(axis=-1) / 2
+
+    def gradient(self, y: Array) -> Array:
+        return 2 * (y - self.centre) @ self.precision
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """(profile(origin + t @ loadings) − level) / unit, at points t of the cube."""
+
+    profile: Profile | Ellipsoid
+    origin: Array
+    loadings: Array
+    level: float
+    unit: float
+
+    def values(self, t: Array) -> Array:
+        return (
+            in_tiles(self.profile.value, self.origin + t @ self.loadings, self.profile.width) - self.level
+        ) / self.unit
+
+    def value(self, t: Array) -> float:
+        return float(self.profile.value(self.origin + t @ self.loadings) - self.level) / self.unit
+
+    def gradient(self, t: Array) -> Array:
+        return self.loadings @ (self.profile.gradient(self.origin + t @ self.loadings) / self.unit)
+
+
+def lowest_point(objective: Term, limits: Sequence[Term], starts: int, seed: int) -> tuple[Array, bool]:
+    """The best point at which no limit is positive, and True; or the point that comes nearest to that, and False."""
+    descend = _quadratic_steps if limits and len(objective.loadings) <= MOST_DENSE_INPUTS else _lagrangian_steps
+
+    def rank(t: Array) -> tuple[float, float]:
+        # Equally good points keep their order, so rounding does not choose among them.
+        return max([0.0, *(limit.value(t) for limit in limits)]), round(objective.value(t), 7)
+
+    best = min((descend(objective, limits, t).clip(-1, 1) for t in _starts(objective, limits, starts, seed)), key=rank)
+    return best, rank(best)[0] == 0
+
+
+def _starts(objective: Term, limits: Sequence[Term], count: int, seed: int) -> list[Array]:
+    """The centre, the best of a pool that lie well apart, and others of the pool at random.
+
+    The pool's points are clip(span @ θ). Each is the most central one that has its active variables, and together they
+    fill the domain out to its vertices, which uniform points never come near.
+    """
+    generator = np.random.default_rng(seed)
+    loadings = np.hstack([term.loadings for term in (objective, *limits)])
+    span = loadings / np.maximum(np.linalg.norm(loadings, axis=0), 1e-300)
+    inputs, size = len(span), int(np.clip(2**26 // len(span), 4 * count, max(POOL, 4 * count)))
+    theta = generator.standard_normal((size, span.shape[1])) / np.sqrt(span.shape[1])
+    theta *= np.exp(generator.uniform(np.log(0.5), np.log(8 * np.sqrt(inputs)), (size, 1)))
+    merits, places = [], []
+    for block in np.array_split(theta, min(size, 1 + size * inputs // 2**21)):
+        t = (block @ span.T).clip(-1, 1)
+        merits.append(objective.values(t) + 10 * sum(limit.values(t).clip(0) for limit in limits))
+        places.append(t @ span)
+    merit, place = np.concatenate(merits), np.concatenate(places) / np.maximum(np.abs(span).sum(axis=0), 1e-300)
+    chosen: list[int] = []
+    while len(chosen) < count // 2 and np.isfinite(merit).any():
+        chosen.append(int(merit.argmin()))
+        merit[np.linalg.norm(place - place[chosen[-1]], axis=1) < 0.05 * span.shape[1]] = np.inf
+    chosen += range(count - 1 - len(chosen))
+    return [np.zeros(inputs), *((span @ theta[index]).clip(-1, 1) for index in chosen)]
+
+
+def _quadratic_steps(objective: Term, limits: Sequence[Term], start: Array) -> Array:
+    from scipy import optimize
+
+    # The solver wants slopes of order one, and a polynomial can be far steeper at the corners than near its data.
+    scale = max(1.0, float(np.linalg.norm(objective.gradient(start))))
+    return optimize.minimize(
+        lambda t: (objective.value(t) / scale, objective.gradient(t) / scale),
+        start,
+        jac=True,
+        method="SLSQP",
+        bounds=optimize.Bounds(-1, 1),
+        constraints={
+            "type": "ineq",
+            "fun": lambda t: [-limit.value(t) - MARGIN for limit in limits],
+            "jac": lambda t: [-limit.gradient(t) for limit in limits],
+        },
+        options={"maxiter": 300, "ftol": 1e-11},
+    ).x
+
+
+def _lagrangian_steps(objective: Term, limits: Sequence[Term], start: Array) -> Array:
+    t, multipliers, penalty, gap = start, np.zeros(len(limits)), 10.0, np.inf
+
+    def pressures(t: Array) -> Array:
+        return (multipliers + penalty * (np.array([limit.value(t) for limit in limits]) + MARGIN)).clip(0)
+
+    def lagrangian(t: Array) -> tuple[float, Array]:
+        pressure = pressures(t)
+        pushes = sum(push * limit.gradient(t) for push, limit in zip(pressure, limits, strict=True))
+        return objective.value(t) + pressure @ pressure / (2 * penalty), objective.gradient(t) + pushes
+
+    while penalty < 1e10:
+        t = _box_minimum(lagrangian, t)
+        updated = pressures(t)
+        previous, gap = gap, np.abs(updated - multipliers).max(initial=0) / penalty
+        if gap < MARGIN / 2:
+            break
+        multipliers, penalty = updated, penalty * (10 if gap > previous / 10 else 1)
+    return t
+
+
+def _box_minimum(function: Callable[[Array], tuple[float, Array]], start: Array) -> Array:
+    from scipy import optimize
+
+    options = {"maxiter": 500, "ftol": 1e-13, "gtol": 1e-10}
+    return optimize.minimize(
+        function, start, jac=True, method="L-BFGS-B", bounds=optimize.Bounds(-1, 1), options=options
+    ).x

@@ -1,0 +1,127 @@
+"""`fit` as a scikit-learn estimator."""
+
+import warnings
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from distridge.data.samples import Samples
+from distridge.errors import DistridgeError, import_extra
+from distridge.fitting import fit
+from distridge.numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from sklearn import base
+    from sklearn.utils import validation
+else:
+    base, validation = import_extra("sklearn.base", "sklearn"), import_extra("sklearn.utils.validation", "sklearn")
+
+
+class UnfitDataError(DistridgeError, ValueError):
+    """scikit-learn's tools expect a ValueError for data or settings that cannot be fitted."""
+
+
+class _Plane:
+    """The least-squares plane with the least slope in standardised inputs. Active variables after the first are 0."""
+
+    def __init__(self, x: Array, f: Array, weight: Array, dim: int) -> None:
+        x, f, weight = x[weight > 0], f[weight > 0], weight[weight > 0]
+        self.dim, self.centre = dim, np.average(x, axis=0, weights=weight)
+        self.level = f[0] + np.average(f - f[0], weights=weight)
+        offsets, root = x - self.centre, np.sqrt(weight / weight.sum())
+        deviation = np.where(np.ptp(x, axis=0) > 0, np.linalg.norm(offsets * root[:, None], axis=0), np.inf)
+        slope = np.linalg.lstsq(offsets / deviation * root[:, None], (f - self.level) * root, rcond=1e-10)[0]
+        self.gradient, self.steepness = slope / deviation, np.linalg.norm(slope) or 1.0
+
+    def predict(self, x: Array) -> Array:
+        return self.level + (x - self.centre) @ self.gradient
+
+    def transform(self, x: Array) -> Array:
+        return np.outer((x - self.centre) @ self.gradient / self.steepness, np.eye(self.dim)[0])
+
+
+class RidgeRegressor(
+    base.ClassNamePrefixFeaturesOutMixin, base.RegressorMixin, base.TransformerMixin, base.BaseEstimator
+):
+    """A ridge surrogate f(x) ≈ g(Uᵀx). It is not ridge regression. `transform` gives the active variables.
+
+    `inputs` is that of `Samples`, and the other parameters are those of `fit`.
+
+    Attributes:
+        model_: the `RidgeModel`. None if y is constant, or if there are too few rows for anything but a linear
+            function, which is then fitted with a warning. `fit` refuses both, but small folds bring them here.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal(size=(100, 5))
+        >>> RidgeRegressor(dim=1, degree=3).fit(x, x.sum(axis=1) ** 3).transform(x).shape
+        (100, 1)
+    """
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        degree: int | None = None,
+        *,
+        inputs: Any = None,
+        profile: str = "polynomial",
+        method: str = "varpro",
+        start: Any = "auto",
+        refine: bool | None = None,
+        gradient_weight: float | str = "auto",
+        smoothing: float | str = "auto",
+        validate: bool = False,
+        check_gradients: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.dim = dim
+        self.degree = degree
+        self.inputs = inputs
+        self.profile = profile
+        self.method = method
+        self.start = start
+        self.refine = refine
+        self.gradient_weight = gradient_weight
+        self.smoothing = smoothing
+        self.validate = validate
+        self.check_gradients = check_gradients
+        self.seed = seed
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, grad: Any = None) -> Self:
+        """`grad` (N, m) is the gradient with respect to X as it arrives here, after any earlier step of a pipeline."""
+        X, y = validation.validate_data(self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2)
+        try:
+            self._fitted = self._fit(Samples(X, y, grad, sample_weight, self.inputs))
+        except DistridgeError as error:
+            raise UnfitDataError(str(error)) from error
+        self.model_ = None if isinstance(self._fitted, _Plane) else self._fitted
+        self._n_features_out = self._fitted.dim
+        return self
+
+    def _fit(self, runs: Samples) -> Any:
+        x, f = runs.x, runs.f.astype(float)
+        weight = np.ones(len(runs)) if runs.weight is None else np.asarray(runs.weight)
+        if not (np.isfinite(weight).all() and weight.min() >= 0 and weight.any()):
+            raise DistridgeError("sample_weight must be finite, not negative, and not all zero.")
+        if not np.ptp(f[weight > 0]):
+            return _Plane(x, f, weight, self.dim or 1)
+        try:
+            return fit(runs, **{name: value for name, value in self.get_params().items() if name != "inputs"})
+        except DistridgeError as error:
+            # A plane stands in only where it is one of the models that the parameters allow.
+            allowed = {self.dim, self.degree} <= {None, 1} and self.profile == "polynomial" and runs.grad is None
+            if not (allowed and str(error).startswith("Too few rows")):
+                raise
+            warnings.warn(f"{error} A linear function was fitted instead.", stacklevel=3)
+            return _Plane(x, f, weight, 1)
+
+    def predict(self, X: Any) -> Array:
+        X = self._checked(X)
+        return self._fitted.predict(X)
+
+    def transform(self, X: Any) -> Array:
+        X = self._checked(X)
+        return self._fitted.transform(X)
+
+    def _checked(self, X: Any) -> Array:
+        validation.check_is_fitted(self, "model_")
+        return validation.validate_data(self, X, reset=False, dtype=np.float64)
