@@ -32,16 +32,16 @@ COMPACT_TIME_SHARE = 0.05
 
 
 class Dispatcher:
-    """Runs `rows` in order. If the first `trial` of them fail and none succeeds, it raises."""
+    """Runs `rows` in order. If the first `trial` of them fail and none succeeds, it raises; 0 is no trial."""
 
-    def __init__(self, store: CampaignStore, job: Job, rows: Array, points: list[Record], trial: int | None) -> None:
+    def __init__(self, store: CampaignStore, job: Job, rows: Array, points: list[Record], trial: int) -> None:
         self.store, self.job, self.rows = store, job, rows
         self.points: dict[int, list[Record]] = {}
         for point in points:
             for row in point.rows.tolist():
                 self.points.setdefault(row, []).append(point)
-        self.trial = trial if trial and trial < len(rows) else None
-        self.on_trial = set(rows[: self.trial or 0].tolist())
+        self.trial = trial
+        self.on_trial = set(rows[:trial].tolist())
         self.total = Tally()
         self.handed_out = 0
         self.started = self.compacted_at = time.monotonic()
@@ -52,12 +52,14 @@ class Dispatcher:
         try:
             with progress_bar("Running", len(self.rows), " runs") as bar:
                 # Runs end in bursts and differ in length, so the time left comes from the average of them all.
-                bar.smoothing, bar.miniters = 0, 0
+                bar.smoothing, bar.miniters, bar.dynamic_miniters = 0, 0, False
                 while self.handed_out < len(self.rows) or len(tasks):
                     self._hand_out(tasks)
                     before = self.total.done + self.total.failed
                     for batch, tally in tasks.ended(timeout=0.2):
                         self._note(tasks, batch, tally)
+                    if self.handed_out == len(self.rows) and self.total.done + self.total.failed > before:
+                        tasks.even_out()
                     if self.total.failed:
                         bar.set_postfix_str(f"{self.total.failed:,} failed", refresh=False)
                     bar.update(self.total.done + self.total.failed - before)
@@ -108,10 +110,7 @@ class Dispatcher:
             setattr(self.total, name, getattr(self.total, name) + getattr(tally, name))
         self.total.failure = self.total.failure or tally.failure
         reached, left = np.split(batch.rows, [len(batch.rows) - tally.left])
-        if not len(reached):
-            # Its worker was closing.
-            tasks.submit([batch], urgent=True)
-        elif len(left):
+        if len(left):
             size = max(1, min(len(reached) // 2, len(left) // (2 * max(1, tasks.threads()))))
             tasks.submit([self._batch(left[i : i + size]) for i in range(0, len(left), size)], urgent=True)
         if self.trial and not self.total.done:

@@ -59,7 +59,7 @@ def evaluate(
         timeout: the seconds that one call of the simulator may take.
         retries: how many more times a failing run is tried before its row counts as failed.
         retry_failed: also run the rows that failed in earlier calls.
-        give_up_after: raise if a new simulator fails on this many first rows, and has succeeded on none.
+        give_up_after: raise if the simulator fails on this many first rows of the call, and succeeds on none.
         on_change: what to do with the results of a different simulator: "error", "keep" them or "rerun" them.
         threads: the cores that one run uses. The default is the Command's own, or 1.
         isolate: False calls the function inside the worker, where a crash or a hang is not contained.
@@ -80,7 +80,7 @@ def evaluate(
         raise DistridgeError(f"timeout must be above 0 seconds, or None for no limit, got {timeout!r}.")
     check_count("retries", retries, least=0)
     check_choice("on_change", on_change, ("error", "keep", "rerun"))
-    trial = give_up_after if give_up_after is None else check_count("give_up_after", give_up_after)
+    trial = 0 if give_up_after is None else check_count("give_up_after", give_up_after)
     cores = model.threads if threads is None else check_count("threads", threads)
     names = outputs if outputs is not None else model.outputs
     named = None if names is None else check_names("outputs", [names] if isinstance(names, str) else names)
@@ -98,19 +98,20 @@ def evaluate(
         ledger = store.ledger
         request = Request(ledger.inputs.names, named, bool(gradient) and not method, bool(vectorized))
         model.check(request)
+        workspace = model.workspace(_default_workspace(location))
         stencil = _stencil(ledger, method, step) if method else None
         fingerprint = Fingerprint(model.identity())
         packed = Parcel.of(model, fingerprint) if isolate or engine.client else model
-        proven = _adopt(store, fingerprint, request, on_change)
+        _adopt(store, fingerprint, request, on_change)
         store.update(differences=bool(method))
-        rows = _rows_to_run(ledger, retry_failed or not ledger.stored.any())
-        if (gradient and "grad" not in ledger.arrays and ledger.stored.any()) and not (
-            method and not ledger.state.mixed
-        ):
-            logger.warning(
-                "The rows that are done keep their results, and get no gradient. on_change='rerun' runs all."
-            )
-        beside = Path(location.address if location.is_local else Path.cwd() / str(location).rstrip("/").split("/")[-1])
+        untried, failed = _unfinished_rows(ledger)
+        # With no result at all, the failures were probably not the rows' own. Untried rows come first, so that a
+        # campaign that stopped early gets further next time.
+        rows = np.concatenate([untried, failed]) if retry_failed or not ledger.stored.any() else untried
+        if trial >= len(untried if ledger.stored.any() else rows):
+            trial = 0
+        if gradient and ledger.state.mixed and (ledger.stored & ~ledger.stored_grad).any():
+            logger.warning("The rows that were kept get no gradient. on_change='rerun' would run them again.")
         job = Job(
             token=uuid.uuid4().hex,
             store_identity=ledger.stamp["id"],
@@ -122,14 +123,13 @@ def evaluate(
             threads=cores,
             timeout=timeout,
             retries=retries,
-            workspace=model.workspace(beside.with_name(f"{beside.name}.work")),
+            workspace=workspace,
             keeps_successes=model.keeps_successes,
+            normalized=ledger.inputs if ledger.stamp["grad_units"] == "normalized" else None,
         )
         try:
             if len(rows):
-                Dispatcher(store, job, rows, _saved_points(ledger) if method else [], None if proven else trial).run(
-                    engine
-                )
+                Dispatcher(store, job, rows, _saved_points(ledger) if method else [], trial).run(engine)
         except BaseException:
             # What stopped the campaign may stop this too, and the journal is safe either way.
             with contextlib.suppress(DistridgeError):
@@ -172,8 +172,8 @@ def _stencil(ledger: Ledger, method: str, step: float | Mapping[str, float] | No
     return Stencil(method == "central", steps * space.spread, space.low, space.high, space.logarithmic)
 
 
-def _adopt(store: CampaignStore, fingerprint: Fingerprint, request: Request, on_change: str) -> bool:
-    """Record the simulator in the store. Says whether it is known to have given a result there."""
+def _adopt(store: CampaignStore, fingerprint: Fingerprint, request: Request, on_change: str) -> None:
+    """Record the simulator in the store, and deal with the results of another."""
     ledger, state = store.ledger, store.ledger.state
     digests = fingerprint.digests | ({"gradient=True": ["yes"]} if request.gradient else {})
     changed = changes(state.simulator or {}, digests)
@@ -184,7 +184,7 @@ def _adopt(store: CampaignStore, fingerprint: Fingerprint, request: Request, on_
         raise DistridgeError(
             f"The {results:,} results in {store.objects.name} came from a different simulator. What changed: "
             f"{', '.join(changed[:8])}{', …' * (len(changed) > 8)}. Pass on_change='keep' if the two agree, or "
-            "on_change='rerun' to replace the old results."
+            "on_change='rerun' to replace the old results (--on-change on the command line)."
         )
     if other_outputs and on_change != "rerun":
         raise DistridgeError(
@@ -193,9 +193,7 @@ def _adopt(store: CampaignStore, fingerprint: Fingerprint, request: Request, on_
         )
     if changed or other_outputs or (on_change == "rerun" and state.mixed):
         store.new_epoch(keep_results=on_change != "rerun", simulator=digests)
-        return False
     store.update(simulator=digests)
-    return results > 0
 
 
 def _expected_outputs(ledger: Ledger, named: tuple[str, ...] | None) -> tuple[str, ...] | None:
@@ -204,13 +202,16 @@ def _expected_outputs(ledger: Ledger, named: tuple[str, ...] | None) -> tuple[st
     return named or tuple(ledger.state.declared_outputs or ()) or None
 
 
-def _rows_to_run(ledger: Ledger, retry_failed: bool) -> Array:
-    """Rows that were never tried come first, so that a campaign that stopped early gets further next time."""
-    untried = ~ledger.done()
-    failed = np.zeros_like(untried)
-    for record in ledger.unfinished("failure"):
-        failed[record.rows] = True
-    return np.concatenate([np.flatnonzero(untried & ~failed), np.flatnonzero(failed & retry_failed)])
+def _unfinished_rows(ledger: Ledger) -> tuple[Array, Array]:
+    """Those that were never tried, and those that failed."""
+    failed = ledger.failed()
+    return np.flatnonzero(~ledger.done() & ~failed), np.flatnonzero(failed)
+
+
+def _default_workspace(location: Location) -> Path:
+    """Beside a local store, and otherwise in the current folder."""
+    store = Path(location.address) if location.is_local else Path.cwd() / Path(str(location)).name
+    return store.with_name(f"{store.name}.work")
 
 
 def _saved_points(ledger: Ledger) -> list[Record]:

@@ -51,7 +51,7 @@ def failure_regions(x: Array, failed: Array, names: Sequence[str]) -> list[Regio
         inside = (x[:, column] > low) & (x[:, column] < high)
         outside = left & ~inside
         counts = (int(count.sum()) for count in (failed[inside], inside, failed[outside], outside))
-        regions.append(Region(names[column], *(v if math.isfinite(v) else None for v in (low, high)), *counts))  # type: ignore[call-arg,arg-type]
+        regions.append(Region(names[column], *(v if math.isfinite(v) else None for v in (low, high)), *counts))  # type: ignore[arg-type]
         left = outside
     return regions
 

@@ -13,6 +13,7 @@ from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
 from distridge.data.location import Location
 from distridge.data.objects import Objects
+from distridge.numerics.arrays import Array
 
 SHOWN_REASONS = 5
 # Failures are located on a random part of the runs, when these have more input values.
@@ -99,19 +100,16 @@ def status(path: Any, *, storage_options: Mapping[str, Any] | None = None) -> St
 
 
 def status_of(ledger: Ledger) -> Status:
-    done, failures = ledger.done(), ledger.unfinished("failure")
-    failed = np.zeros_like(done)
-    for record in failures:
-        failed[record.rows] = True
+    done, failed = ledger.done(), ledger.failed()
     notes = [
         f"The results of rows {span.start}:{span.stop} are damaged. They count as pending, and evaluate reruns them."
         for span in map(ledger.span, sorted(ledger.damaged))
     ]
     if ledger.state.mixed:
-        notes.append("Some results were kept from before the present simulator.")
+        notes.append("Some results were kept from before the present simulator first ran.")
     counts = int(done.sum()), int(failed.sum()), int((~done & ~failed).sum())
     times, regions = _run_times(ledger), _regions(ledger, done, failed)
-    return Status(ledger.objects.name, *counts, ledger.outputs, times, regions, notes, failures)
+    return Status(ledger.objects.name, *counts, ledger.outputs, times, regions, notes, ledger.unfinished("failure"))
 
 
 def _run_times(ledger: Ledger) -> dict[str, float]:
@@ -125,7 +123,7 @@ def _run_times(ledger: Ledger) -> dict[str, float]:
     return {name: float(measure(seconds)) for name, measure in measures.items() if len(seconds)}  # type: ignore[operator]
 
 
-def _regions(ledger: Ledger, done: np.ndarray, failed: np.ndarray) -> list[Region]:
+def _regions(ledger: Ledger, done: Array, failed: Array) -> list[Region]:
     if not (done.any() and failed.any()):
         return []
     names = ledger.inputs.names

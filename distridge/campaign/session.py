@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from distridge.simulators.child import POLL_SECONDS, Child, Stopped
 from distridge.simulators.differences import Stencil
 from distridge.simulators.parcel import Parcel
 from distridge.simulators.results import Outcome, call
+
+if TYPE_CHECKING:
+    from distridge.numerics.space import InputSpace
 
 # A child whose driver was killed hears nothing of it, so it is ended once it has idled this long.
 IDLE_SECONDS = 3.0
@@ -43,6 +47,8 @@ class Job:
     retries: int
     workspace: Path | None
     keeps_successes: bool
+    # The inputs, if the store holds its gradients in normalised units.
+    normalized: "InputSpace | None"
 
     @property
     def objects(self) -> Objects:

@@ -12,7 +12,8 @@ import numpy as np
 
 from distridge.campaign.session import Caller, Job, Session
 from distridge.data.journal import Record, Recorder, read_journal
-from distridge.engine.task_map import abandonment
+from distridge.engine.task_map import Lost, abandonment
+from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.simulators.child import Stopped, tail
 from distridge.simulators.command import LOGS
@@ -45,26 +46,27 @@ class Tally:
     failure: Record | None = None
 
 
-def run_batch(job: Job, batch: Batch) -> Tally:
+def run_batch(job: Job, batch: Batch) -> Tally | Lost:
     abandoned = abandonment()
-    tally = Tally(left=len(batch.rows))
-    with contextlib.suppress(Stopped), Session.entered(job) as session:
+    try:
+        with Session.entered(job) as session:
 
-        def stopped() -> bool:
-            return session.ending.is_set() or abandoned()
+            def stopped() -> bool:
+                return session.ending.is_set() or abandoned()
 
-        x = session.inputs(batch.rows)
-        with session.caller(stopped) as caller:
-            _Task(job, batch, caller, stopped, tally).run(x)
-    return tally
+            x = session.inputs(batch.rows)
+            with session.caller(stopped) as caller:
+                return _Task(job, batch, caller, stopped).run(x)
+    except Stopped:
+        return Lost()
 
 
 class _Task:
-    def __init__(self, job: Job, batch: Batch, caller: Caller, stopped: Callable[[], bool], tally: Tally) -> None:
-        self.job, self.batch, self.caller, self.stopped, self.tally = job, batch, caller, stopped, tally
+    def __init__(self, job: Job, batch: Batch, caller: Caller, stopped: Callable[[], bool]) -> None:
+        self.job, self.batch, self.caller, self.stopped = job, batch, caller, stopped
+        self.tally = Tally(left=len(batch.rows))
         self.request = job.request
         self.recorder = Recorder(job.objects, batch.folder)
-        self.directories: list[Path] = []
         # Dask runs a task again when its worker dies, and what the first run saved is in the folder.
         self.earlier = [record for records in read_journal(job.objects, batch.folder).values() for record in records]
         self.points: dict[int, list[Record]] = {}
@@ -72,7 +74,7 @@ class _Task:
             if record.kind == "point":
                 self.points.setdefault(record.column, []).append(record)
 
-    def run(self, x: Array) -> None:
+    def run(self, x: Array) -> Tally:
         rows, start = self.batch.rows, time.monotonic()
         wanted = np.ones(len(rows), bool)
         for record in sorted(self.earlier, key=lambda record: record.kind != "result"):
@@ -84,12 +86,13 @@ class _Task:
             for first in range(0, len(rows), size):
                 part = slice(first, first + size)
                 if wanted[part].any():
-                    if first and not self.earlier and time.monotonic() - start > SLICE_SECONDS:
+                    if first and time.monotonic() - start > SLICE_SECONDS:
                         break
                     self._run_rows(*_chosen(wanted[part], rows[part], x[part]))
                 self.tally.left -= size
         finally:
             self.recorder.flush()
+        return self.tally
 
     def _run_rows(self, rows: Array, x: Array) -> None:
         if self.job.stencil:
@@ -105,17 +108,23 @@ class _Task:
         def values_at(column: int, at: Array) -> Array:
             found: list[Record] = []
             missing = alive.copy()
+
+            def keep(point: Record) -> None:
+                # The other points of the stencil must give the same outputs.
+                self.request = replace(self.request, outputs=point.outputs)
+                found.append(point)
+
             for point in self.points.get(column, ()):
                 place = np.searchsorted(rows, point.rows).clip(max=len(rows) - 1)
                 same = (rows[place] == point.rows) & (at[place] == point.at) & missing[place]
                 if same.any() and self.request.outputs in (None, point.outputs):
-                    found.append(point[same])
+                    keep(point[same])
                     missing[place[same]] = False
 
             def save(record: Record) -> None:
                 if record.kind == "result":
                     record = replace(record, kind="point", column=column, at=at[np.searchsorted(rows, record.rows)])
-                    found.append(record)
+                    keep(record)
                 elif column >= 0:
                     record = replace(record, reason=f"{record.reason} (at a step in {request.inputs[column]})")
                 self._save(record)
@@ -125,8 +134,6 @@ class _Task:
                 if column >= 0:
                     moved[:, column] = at
                 self._solve(*_chosen(missing, rows, moved), save, self.job.retries)
-            if found:
-                self.request = replace(self.request, outputs=found[0].outputs)
             values = np.full((len(rows), len(self.request.outputs or "f")), np.nan)
             for record in found:
                 place = np.searchsorted(rows, record.rows)
@@ -141,7 +148,8 @@ class _Task:
             moves = stencil.moves(x, column)
             grad[:, :, column] = derivative(x[:, column], values, moves, [values_at(column, at) for at in moves])
         if alive.any():
-            self._save(Record("result", rows, seconds, self.request.outputs or (), values, grad)[alive])
+            result = Record("result", rows, seconds, self.request.outputs or (), values, self._in_store_units(grad, x))
+            self._save(result if alive.all() else result[alive])
         self.request = request
 
     def _solve(self, rows: Array, x: Array, save: Callable[[Record], None], retries: int) -> None:
@@ -150,6 +158,8 @@ class _Task:
             raise Stopped
         directory = self.job.workspace and self.job.workspace / f"row-{rows[0]:06d}-{uuid.uuid4().hex[:8]}"
         outcome = self.caller(x, self.request, directory)
+        if outcome.unavailable:
+            raise DistridgeError(f"{outcome.reason} The campaign has stopped. Call evaluate again to resume.")
         seconds = np.full(len(rows), outcome.seconds / len(rows))
         if outcome.reason and len(rows) > 1:
             # Halving finds the rows that make a vectorised call fail.
@@ -158,7 +168,8 @@ class _Task:
             return
         good, reason = _usable(outcome, len(rows))
         if good.any():
-            result = Record("result", rows, seconds, outcome.outputs, outcome.values, _whole(outcome.grad))
+            grad = None if outcome.grad is None else self._in_store_units(_whole(outcome.grad), x)
+            result = Record("result", rows, seconds, outcome.outputs, outcome.values, grad)
             save(result if good.all() else result[good])
             if directory and not self.job.keeps_successes:
                 shutil.rmtree(directory, ignore_errors=True)
@@ -168,6 +179,9 @@ class _Task:
             self._solve(*_chosen(~good, rows, x), save, retries - 1)
         else:
             save(Record("failure", rows, seconds, reason=reason, log=_logs(directory) + outcome.log)[~good])
+
+    def _in_store_units(self, grad: Array, x: Array) -> Array:
+        return grad if self.job.normalized is None else grad * self.job.normalized.stretch(x)[:, None]
 
     def _save(self, record: Record) -> None:
         ends_task = record.kind != "point" and record.rows[-1] == self.batch.rows[-1]
@@ -201,14 +215,14 @@ def _usable(outcome: Outcome, rows: int) -> tuple[Array, str]:
         reason = f"The simulator returned {kind} for {', '.join(names)}"
     else:
         reason = "The simulator returned NaN or inf in the gradient"
-    if outcome.grad is not None:
+    if outcome.grad is not None and not np.isfinite(outcome.grad).all():
         good &= np.isfinite(outcome.grad).all(axis=2).any(axis=1)
     return good, reason
 
 
-def _whole(grad: Array | None) -> Array | None:
+def _whole(grad: Array) -> Array:
     """An output's gradient that is not finite throughout counts as absent."""
-    if grad is None or (finite := np.isfinite(grad)).all():
+    if (finite := np.isfinite(grad)).all():
         return grad
     return np.where(finite.all(axis=2, keepdims=True), grad, np.nan)
 

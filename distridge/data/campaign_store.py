@@ -12,7 +12,7 @@ import numpy as np
 from distridge.data import journal, run_store
 from distridge.data.chunk_file import ChunkedArray, write_document
 from distridge.data.lease import sole_writer
-from distridge.data.ledger import Ledger, by_chunk
+from distridge.data.ledger import Ledger, by_chunk, has_gradient
 from distridge.data.location import Location, read_stamp
 from distridge.data.objects import Objects
 from distridge.errors import DistridgeError
@@ -52,6 +52,11 @@ def writing(location: Location) -> Iterator["CampaignStore"]:
         Ledger.read(objects)
     with sole_writer(objects) as guarded:
         store = CampaignStore(Ledger.read(guarded, check_gradients=True))
+        if store.ledger.foreign:
+            raise DistridgeError(
+                f"{', '.join(store.ledger.foreign)} in {location} was written by another program. Make a store "
+                "that can hold a campaign with open_zarr(path).to_zarr(new_path)."
+            )
         store.recover()
         yield store
 
@@ -71,8 +76,11 @@ class CampaignStore:
     def recover(self) -> None:
         ledger = self.ledger
         if "campaign" not in ledger.stamp:
-            write_document(self.objects, "campaign/zarr.json", GROUP)
-            self.objects.flush()
+            # Results are worth nothing without their x, which Zarr wrote without flushing unless sample made it.
+            made_by_sample = self.objects.get("campaign/zarr.json") is not None
+            self.objects.flush(contents=not made_by_sample)
+            if not made_by_sample:
+                write_document(self.objects, "campaign/zarr.json", GROUP)
             named = ledger.outputs not in (("f",), default_names("f", len(ledger.outputs)))
             self.update(mixed=bool(ledger.stored.any()), declared_outputs=list(ledger.outputs) if named else None)
         for name, array in ledger.arrays.items():
@@ -90,6 +98,7 @@ class CampaignStore:
         ledger = self.ledger
         stale = not keep_results and bool(ledger.stored.any())
         ledger.stored &= keep_results
+        ledger.stored_grad &= keep_results
         self.update(epoch=uuid.uuid4().hex[:8], stale=stale, mixed=bool(ledger.stored.any()), complete=None, **changes)
         self.compact()
 
@@ -134,33 +143,44 @@ class CampaignStore:
         outputs = (len(ledger.outputs),) if len(ledger.outputs) > 1 else ()
         # f comes last: a row that has its value has everything.
         shapes = {"grad": (rows, *outputs, inputs), "seconds": (rows,), "f": (rows, *outputs)}
-        parts = by_chunk(results.rows, height) if results else {}
         for name, shape in shapes.items():
-            fresh = results and getattr(results, "values" if name == "f" else name)
-            if fresh is None:
-                if stale and name != "f" and ledger.arrays.pop(name, None):
-                    self.objects.delete([f"{name}/zarr.json", *self.objects.keys(name)])
-                if not (stale and name == "f"):
-                    continue
-            rebuild = stale or name not in ledger.arrays
-            array = _new_array(self.objects, name, shape, height) if rebuild else ledger.arrays[name]
-            for chunk in array.chunks if rebuild else parts:
-                block = self._chunk_to_change(array, chunk, rebuild)
-                if results and fresh is not None and chunk in parts:
-                    self._place(name, block, results.rows[parts[chunk]], fresh[parts[chunk]])
-                array.write(chunk, block)
-                # The journal is about to go, so only what reads back counts as written.
-                array.require(chunk)
-            if rebuild:
-                array.publish()
-                ledger.arrays[name] = array
-                wanted = {f"{name}/zarr.json", *map(array.key, array.chunks)}
-                self.objects.delete([key for key in self.objects.keys(name) if key not in wanted])
+            fresh = getattr(results, "values" if name == "f" else name, None)
+            if fresh is not None or (stale and name == "f"):
+                rebuild = stale or name not in ledger.arrays
+                array = _new_array(self.objects, name, shape, height) if rebuild else ledger.arrays[name]
+                self._write_array(array, results.rows if results else np.empty(0, int), fresh, rebuild)
+            elif stale and name in ledger.arrays:
+                del ledger.arrays[name]
+                self.objects.delete([f"{name}/zarr.json"])
+                self.objects.delete(self.objects.keys(name))
         self.update(stale=False)
         if results:
             ledger.stored[results.rows] = True
-            if results.grad is not None:
-                ledger.stored_grad[results.rows] |= np.isfinite(results.grad[:, :, 0]).any(axis=1)
+            ledger.stored_grad[results.rows] |= has_gradient(results)
+
+    def _write_array(self, array: ChunkedArray, rows: Array, values: Any, rebuild: bool) -> None:
+        """A rebuilt array gets all its chunks first, and then its metadata."""
+        parts = by_chunk(rows, array.height)
+        chunks = array.chunks if rebuild else parts
+
+        def changed(chunk: int) -> Array:
+            block = self._chunk_to_change(array, chunk, rebuild)
+            if chunk in parts:
+                self._place(array.name, block, rows[parts[chunk]], values[parts[chunk]])
+            return block
+
+        array.write((chunk, changed(chunk)) for chunk in chunks)
+        # The journal is about to go, so only what reads back counts as written.
+        if any(array.read(chunk) is None for chunk in chunks):
+            raise DistridgeError(
+                f"What was written to {array.name} in {self.objects.name} does not read back. The journal is kept: "
+                "check the disk, then call evaluate again."
+            )
+        if rebuild:
+            array.publish()
+            self.ledger.arrays[array.name] = array
+            wanted = {f"{array.name}/zarr.json", *map(array.key, array.chunks)}
+            self.objects.delete([key for key in self.objects.keys(array.name) if key not in wanted])
 
     def _chunk_to_change(self, array: ChunkedArray, chunk: int, rebuild: bool) -> Array:
         if rebuild or not self.ledger.stored[self.ledger.span(chunk)].any():
@@ -180,7 +200,10 @@ class CampaignStore:
         settled = ledger.stored[rows] if name == "f" else ledger.stored[rows] & ledger.stored_grad[rows]
         if settled.any():
             rows, values = rows[~settled], values[~settled]
-        block[rows % len(block)] = values
+        if len(rows) == len(block):
+            block[:] = values
+        else:
+            block[rows % len(block)] = values
 
     def _set_aside(self, chunk: int) -> None:
         """Blank a chunk's results, of which some do not read back. Their bytes are kept."""
@@ -193,7 +216,7 @@ class CampaignStore:
         for array in (ledger.arrays[name] for name in ("f", "grad") if name in ledger.arrays):
             if content := self.objects.get(array.key(chunk)):
                 self.objects.put(f"campaign/damaged/{array.name}-{chunk}-{uuid.uuid4().hex[:8]}", content)
-            array.write(chunk, array.blank())
+            array.write([(chunk, array.blank())])
         ledger.stored_grad[span] = False
 
     def for_workers(self) -> Objects:
@@ -212,6 +235,10 @@ def _constant(array: ChunkedArray, start: int, value: float) -> Iterator[Array]:
 
 def _fill(array: ChunkedArray, start: int, blocks: Iterable[Array]) -> None:
     """Write consecutive blocks of any height from row `start` to the end."""
+    array.write(_as_chunks(array, start, blocks))
+
+
+def _as_chunks(array: ChunkedArray, start: int, blocks: Iterable[Array]) -> Iterator[tuple[int, Array]]:
     chunk, filled = divmod(start, array.height)
     held = array.require(chunk).copy() if filled else array.blank()
     for block in blocks:
@@ -220,8 +247,8 @@ def _fill(array: ChunkedArray, start: int, blocks: Iterable[Array]) -> None:
             held[filled : filled + count], block = block[:count], block[count:]
             filled += count
             if filled == array.height:
-                array.write(chunk, held)
+                yield chunk, held
                 chunk, filled = chunk + 1, 0
     if filled:
         held[filled:] = np.nan
-        array.write(chunk, held)
+        yield chunk, held

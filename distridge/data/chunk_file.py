@@ -1,6 +1,7 @@
 """The arrays of a run store, a chunk at a time, through durable writes."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -52,14 +53,13 @@ class ChunkedArray:
     @classmethod
     def open(cls, objects: Objects, name: str) -> Self | None:
         metadata = read_document(objects, f"{name}/zarr.json")
-        if metadata is None:
-            return None
-        if [codec["name"] for codec in metadata["codecs"]] != CODECS or metadata["data_type"] != "float64":
-            raise DistridgeError(
-                f"{name} in {objects.name} was rewritten by another program. Make a store that can hold a "
-                "campaign with open_zarr(path).to_zarr(new_path)."
-            )
-        return cls(objects, name, metadata)
+        return None if metadata is None else cls(objects, name, metadata)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it really has that layout."""
+        codecs = [codec["name"] for codec in self.metadata["codecs"]]
+        return codecs == CODECS and self.metadata["data_type"] == "float64" and self.chunk_shape[1:] == self.shape[1:]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -100,9 +100,10 @@ class ChunkedArray:
             )
         return values
 
-    def write(self, chunk: int, values: Array) -> None:
-        body = np.ascontiguousarray(values, "<f8").data.cast("B")
-        self.objects.put(self.key(chunk), body, checksum(body))
+    def write(self, chunks: Iterable[tuple[int, Array]]) -> None:
+        """Write whole chunks by their numbers, one at a time."""
+        bodies = ((chunk, np.ascontiguousarray(values, "<f8").data.cast("B")) for chunk, values in chunks)
+        self.objects.put_many((self.key(chunk), (body, checksum(body))) for chunk, body in bodies)
 
     def resized(self, rows: int, **attributes: Any) -> Self:
         """This array with another length, which readers see after `publish`."""

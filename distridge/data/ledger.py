@@ -37,12 +37,14 @@ class Ledger:
     """One reading of a run store. It changes nothing, and is consistent even while a campaign runs.
 
     `stored` marks the rows whose result is in the arrays, and `stored_grad` those with a gradient there.
-    `results` holds the newer ones from the journal, one for each row, in order.
+    `results` holds the newer ones from the journal, one for each row, in order. `foreign` names the arrays that
+    another program added in a layout of its own.
     """
 
     objects: Objects
     root: dict[str, Any]
     arrays: dict[str, ChunkedArray]
+    foreign: list[str]
     stored: Array = field(init=False)
     stored_grad: Array = field(init=False)
     damaged: set[int] = field(default_factory=set)
@@ -62,10 +64,15 @@ class Ledger:
                     f"{objects.name} was not written by distridge, so it cannot hold a campaign. Plan one with "
                     "sample, or copy these runs with open_zarr(path).to_zarr(new_path)."
                 )
-            arrays = {name: array for name in NAMES if (array := ChunkedArray.open(objects, name))}
+            found = {name: array for name in NAMES if (array := ChunkedArray.open(objects, name))}
+            arrays = {
+                name: array
+                for name, array in found.items()
+                if array.is_plain and array.height == found.get("x", array).height
+            }
             if not {"x", "f"} <= set(arrays):
-                raise DistridgeError(f"{objects.name} has lost its x or its f. Restore it from a copy.")
-            ledger = cls(objects, root, arrays)
+                raise DistridgeError(f"x or f in {objects.name} was removed or rewritten. Restore it from a copy.")
+            ledger = cls(objects, root, arrays, sorted(set(found) - set(arrays)))
             ledger._scan(check_gradients or ledger.state.differences)
             if read_document(objects, "zarr.json") == root:
                 ledger._take(entries)
@@ -112,8 +119,15 @@ class Ledger:
         needs_gradient = self.state.differences and not self.state.mixed
         done = self.stored & self.stored_grad if needs_gradient else self.stored.copy()
         if self.results:
-            done[self.results.rows[_has_gradient(self.results)] if needs_gradient else self.results.rows] = True
+            done[self.results.rows[has_gradient(self.results)] if needs_gradient else self.results.rows] = True
         return done
+
+    def failed(self) -> Array:
+        failed = np.zeros(len(self), bool)
+        for record in self.others:
+            if record.kind == "failure":
+                failed[record.rows] = True
+        return failed & ~self.done()
 
     def unfinished(self, kind: str) -> list[Record]:
         """The points, or the latest failures, of the rows that are not done."""
@@ -183,10 +197,10 @@ def by_chunk(rows: Array, height: int) -> dict[int, slice]:
 
 
 def _any_finite(block: Array) -> Array:
-    return np.isfinite(block).reshape(len(block), -1).any(axis=1)
+    return np.asarray(np.isfinite(block).reshape(len(block), -1).any(axis=1))
 
 
-def _has_gradient(record: Record) -> Array:
+def has_gradient(record: Record) -> Array:
     # A result's gradient is whole or absent for each output.
     return np.zeros(len(record.rows), bool) if record.grad is None else _any_finite(record.grad[:, :, 0])
 
@@ -206,5 +220,5 @@ def _joined(records: list[Record], outputs: tuple[str, ...]) -> Record:
     joined = Record("result", rows, seconds, outputs, np.concatenate(values), np.concatenate(grads) if grads else None)
     if (np.diff(rows) > 0).all():
         return joined
-    ranked = np.lexsort((~_has_gradient(joined), rows))
+    ranked = np.lexsort((~has_gradient(joined), rows))
     return joined[ranked[np.unique(rows[ranked], return_index=True)[1]]]

@@ -11,6 +11,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from distridge.errors import DistridgeError
@@ -61,7 +62,16 @@ class Objects:
 
     def put(self, key: str, *parts: Any, durable: bool = True) -> None:
         """Write the buffers as one object. Even without `durable` it survives the death of this process."""
-        self._trying("written", lambda: self._write_file(key, parts, durable) if self.root else self._send(key, parts))
+        self.put_many([(key, parts)], durable=durable)
+
+    def put_many(self, items: Iterable[tuple[str, Sequence[Any]]], *, durable: bool = True) -> None:
+        folders = set()
+        for key, parts in items:
+            write = partial(self._write_file, key, parts, durable) if self.root else partial(self._send, key, parts)
+            self._trying("written", write)
+            folders.add(os.path.dirname(key))
+        for folder in folders if durable and self.root else ():
+            _flush_path(f"{self.root}/{folder}")
 
     def delete(self, keys: Sequence[str]) -> None:
         self._check_guard()
@@ -70,10 +80,10 @@ class Objects:
         else:
             self._trying("written", lambda: _together(lambda key: (self.remote / key).delete(), keys))
 
-    def flush(self) -> None:
-        """Make durable what others have written here."""
+    def flush(self, *, contents: bool) -> None:
+        """Make the store's own name durable, and with `contents` all that others have written in it."""
         if self.root:
-            for folder, _, names in os.walk(self.root):
+            for folder, _, names in os.walk(self.root) if contents else ():
                 for path in [*(f"{folder}/{name}" for name in names), folder]:
                     _flush_path(path)
             _flush_path(os.path.dirname(self.root))
@@ -118,22 +128,19 @@ class Objects:
         _together((self.remote / key).set, [Buffer.from_bytes(b"".join(parts))])
 
     def _write_file(self, key: str, parts: Iterable[Any], durable: bool) -> None:
-        path, partial = f"{self.root}/{key}", f"{self.root}/{SCRATCH}/{uuid.uuid4().hex}"
+        path, draft = f"{self.root}/{key}", f"{self.root}/{SCRATCH}/{uuid.uuid4().hex}"
         try:
-            with self._in_folder(SCRATCH, lambda: open(partial, "xb")) as file:
+            with self._in_folder(SCRATCH, lambda: open(draft, "xb")) as file:
                 file.writelines(parts)
                 file.flush()
                 if durable:
                     os.fsync(file.fileno())
             self._check_guard()
-            self._in_folder(os.path.dirname(key), lambda: os.replace(partial, path))
+            self._in_folder(os.path.dirname(key), lambda: os.replace(draft, path))
         except BaseException:
             with contextlib.suppress(OSError):
-                os.unlink(partial)
+                os.unlink(draft)
             raise
-        while durable and key:
-            key = os.path.dirname(key)
-            _flush_path(f"{self.root}/{key}")
 
     def _in_folder(self, folder: str, action: Callable[[], T]) -> T:
         """Makes the folder if `action` misses it, but never the store's own: that was deleted on purpose."""
@@ -145,6 +152,7 @@ class Objects:
                 path = f"{path}/{part}"
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(path)
+                    _flush_path(os.path.dirname(path))
             return action()
 
     def _delete_files(self, keys: Sequence[str]) -> None:

@@ -47,8 +47,8 @@ def snapshots(ledger: Ledger, arrays: dict[str, Any]) -> dict[str, Snapshot]:
         stored[ledger.span(chunk)] = True
     outputs = (len(ledger.outputs),) if len(ledger.outputs) > 1 else ()
     sources = {
-        "f": (outputs, results and results.values),
-        "grad": ((*outputs, x.shape[1]), results and results.grad),
+        "f": (outputs, results.values if results else None),
+        "grad": ((*outputs, x.shape[1]), results.grad if results else None),
         "weight": ((), None),
     }
     views = {}

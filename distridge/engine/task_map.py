@@ -15,6 +15,7 @@ from typing import Any
 import dask
 
 from distridge.engine.scheduler import IDLE_WARNING_SECONDS, Scheduler
+from distridge.errors import DistridgeError
 
 logger = logging.getLogger("distridge")
 
@@ -22,7 +23,7 @@ CLOSE_SECONDS = 15
 
 
 class Lost:
-    """In place of a result: the workers that took the task died, which says nothing about the task itself."""
+    """In place of a result: the workers that took the task died or closed, which says nothing about the task itself."""
 
 
 class TaskMap:
@@ -38,14 +39,10 @@ class TaskMap:
         self._threads, self._counted_at = scheduler.threads(), time.monotonic()
         self._idle_since, self._patience = time.monotonic(), IDLE_WARNING_SECONDS
         self._function, self._shared = function, shared
+        self._sent: Any = None
         if self._client is None:
             self._threads = max(1, self._threads // cores)
             self._pool = concurrent.futures.ThreadPoolExecutor(self._threads, "distridge-run")
-        else:
-            # As a task, not scattered data, so that the cluster can make it again after losing a worker.
-            name = f"distridge-job-{uuid.uuid4().hex}"
-            with _large_graphs():
-                self._shared = self._client.compute(dask.delayed(_Sealed(shared).open, name=name)())
 
     def __len__(self) -> int:
         return len(self._items)
@@ -58,7 +55,8 @@ class TaskMap:
         """How many tasks can run at once, as of the last second. Says so when there are none for long."""
         now = time.monotonic()
         if self._client is not None and now - self._counted_at > 1:
-            self._threads, self._counted_at = self._scheduler.threads(), now
+            with _on_cluster():
+                self._threads, self._counted_at = self._scheduler.threads(), now
             if self._threads:
                 self._idle_since = now
             elif now - self._idle_since > self._patience:
@@ -73,17 +71,24 @@ class TaskMap:
         if self._client is None:
             futures = [self._pool.submit(self._function, self._shared, item) for item in items]
         else:
-            run = dask.delayed(_run, name=self._name)
-            tasks = [
-                run(self._shared, _Sealed((self._function, item)), dask_key_name=(self._name, self._submitted + index))
-                for index, item in enumerate(items)
-            ]
-            with _large_graphs():
-                futures = self._client.compute(tasks, optimize_graph=False, priority=0 if urgent else -self._submitted)
+            with _on_cluster():
+                futures = self._compute(items, 0 if urgent else -self._submitted)
         self._submitted += len(items)
         for future, item in zip(futures, items, strict=True):
             self._items[future] = item
             future.add_done_callback(self._ended.put)
+
+    def _compute(self, items: list[Any], priority: int) -> list[Any]:
+        if self._sent is None or self._sent.status == "error":
+            # As a task, not scattered data, so that the cluster can make it again after losing a worker.
+            key = f"distridge-job-{uuid.uuid4().hex}"
+            self._sent = self._client.compute(dask.delayed(_Sealed.open)(_Sealed(self._shared), dask_key_name=key))
+        run = dask.delayed(_run, name=self._name)
+        tasks = [
+            run(self._sent, _Sealed((self._function, item)), dask_key_name=(self._name, self._submitted + index))
+            for index, item in enumerate(items)
+        ]
+        return list(self._client.compute(tasks, optimize_graph=False, priority=priority))
 
     def ended(self, timeout: float) -> Iterator[tuple[Any, Any]]:
         """Items with their results, waiting at most `timeout` for the first. A task's exception is raised."""
@@ -93,13 +98,16 @@ class TaskMap:
             while True:
                 futures.append(self._ended.get_nowait())
         for future in futures:
-            try:
-                result = future.result()
-            except Exception as error:
-                if type(error).__name__ != "KilledWorker":
-                    raise
-                result = Lost()
+            with _on_cluster() if self._client else contextlib.nullcontext():
+                killed = type(future.exception()).__name__ == "KilledWorker"
+                result = Lost() if killed else future.result()
             yield self._items.pop(future), result
+
+    def even_out(self) -> None:
+        """Move tasks that wait behind a long one to idle workers. Dask would, but up to a second later."""
+        if self._client is not None and 1 < len(self._items) < 2 * self._threads:
+            with contextlib.suppress(Exception):
+                self._client.run_on_scheduler(_steal)
 
     def close(self, stop: Callable[..., None], *args: Any) -> None:
         """Drop the tasks that wait, and call `stop(*args)` in every process where one may be running."""
@@ -112,6 +120,11 @@ class TaskMap:
             if self._items:
                 self._client.cancel(list(self._items))
             self._client.sync(_stop_workers, self._client, stop, args, callback_timeout=CLOSE_SECONDS)
+
+
+def _steal(dask_scheduler: Any) -> None:
+    if stealing := dask_scheduler.extensions.get("stealing"):
+        stealing.balance()
 
 
 async def _stop_workers(client: Any, stop: Callable[..., None], args: tuple[Any, ...]) -> None:
@@ -138,10 +151,18 @@ def _run(shared: Any, sealed: _Sealed) -> Any:
 
 
 @contextlib.contextmanager
-def _large_graphs() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        yield
+def _on_cluster() -> Iterator[None]:
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            yield
+    except (concurrent.futures.CancelledError, ClosedClientError, CommClosedError) as error:
+        raise DistridgeError(
+            f"The Dask cluster has gone ({type(error).__name__}). What was saved is kept: connect again to resume."
+        ) from error
 
 
 def _worker() -> Any:

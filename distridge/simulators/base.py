@@ -15,6 +15,10 @@ class RunFailed(Exception):
     """A run gave no result. The message is the whole reason, so no traceback is kept."""
 
 
+class Unavailable(RunFailed):
+    """No row can run as things stand, so the campaign stops, and this row has not failed."""
+
+
 @dataclass(frozen=True)
 class Request:
     """What a campaign asks of its simulator. `outputs` is None until they are known."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.numerics.arrays import Array
-from distridge.simulators.base import Request, RunFailed, Simulator, ending
+from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable, ending
 from distridge.simulators.fingerprint import compiled
 
 SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".jl", ".R", ".r", ".m", ".pl", ".rb", ".js", ".lua", ".tcl"}
@@ -76,16 +76,18 @@ class Command(Simulator):
         self.workdir = None if workdir is None else home / Path(workdir).expanduser()
         self.keeps_successes = check_choice("keep", keep, ("all", "failed")) == "all"
         self._home = str(home)
-        if self.result in self.files:
-            raise DistridgeError(
-                f"{self.result} is the result, so a copy in files would be taken for it. Leave it out."
-            )
 
     def __repr__(self) -> str:
         return f"Command({'; '.join(map(shlex.join, self.steps))})"
 
     def workspace(self, default: Path) -> Path:
-        return self.workdir or default
+        workspace = self.workdir or default
+        for path in self.files.values():
+            if workspace.resolve().is_relative_to(path.resolve()):
+                raise DistridgeError(
+                    f"files has {path}, which holds the runs' own directories. Set workdir= elsewhere."
+                )
+        return workspace
 
     def check(self, request: Request) -> None:
         super().check(request)
@@ -102,27 +104,41 @@ class Command(Simulator):
     def run(self, x: Array, request: Request, directory: Path | None) -> Any:
         assert directory is not None
         values = dict(zip(request.inputs, x.tolist(), strict=True))
-        directory.mkdir(parents=True)
-        (directory / INPUTS).write_text(json.dumps(values, indent=2))
-        for name in (*self.files, *self.templates):
-            (directory / name).parent.mkdir(parents=True, exist_ok=True)
-        for name, path in self.files.items():
-            (shutil.copytree if path.is_dir() else shutil.copy)(path, directory / name)
-        for name, text in self.templates.items():
-            (directory / name).write_bytes(_filled(text, values, name).encode(errors="surrogateescape"))
-            if text.startswith("#!"):
-                (directory / name).chmod(0o755)
+        try:
+            self._furnish(directory, values)
+        except OSError as error:
+            raise Unavailable(f"The directory of a run could not be made: {error}. Check workdir=.") from error
+        environment = os.environ | {"PWD": str(directory)} | self.env
         with open(directory / LOGS[0], "ab") as out, open(directory / LOGS[1], "ab") as err:
             for step in self.steps:
                 args = [_filled(argument, values, "the command") for argument in step]
-                environment = os.environ | {"PWD": str(directory)} | self.env
                 try:
                     code = subprocess.call(args, cwd=directory, env=environment, stdout=out, stderr=err)
                 except OSError as error:
-                    raise RunFailed(f"{args[0]} could not be started: {error.strerror}") from error
+                    # A later program may be one that an earlier one should have made.
+                    kind = RunFailed if step is not self.steps[0] and "/" in args[0] else Unavailable
+                    raise kind(
+                        f"{args[0]} could not be started: {error.strerror}. It must be executable, and on the "
+                        "workers' PATH or named by its path."
+                    ) from error
                 if code:
                     raise RunFailed(f"{os.path.basename(args[0])} {ending(code)}")
         return self.result(directory) if callable(self.result) else self._read(directory, request)
+
+    def _furnish(self, directory: Path, values: Mapping[str, float]) -> None:
+        directory.mkdir(parents=True)
+        (directory / INPUTS).write_text(json.dumps(values, indent=2))
+        for name, path in self.files.items():
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, directory / name)
+        if isinstance(self.result, str):
+            # One that came with the files would be taken for the result of a run that wrote none.
+            (directory / self.result).unlink(missing_ok=True)
+        for name, text in self.templates.items():
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            (directory / name).write_bytes(_filled(text, values, name).encode(errors="surrogateescape"))
+            if text.startswith("#!"):
+                (directory / name).chmod(0o755)
 
     def _read(self, directory: Path, request: Request) -> Any:
         name = str(self.result or LOGS[0])
@@ -200,10 +216,14 @@ def _filled(text: str, values: Mapping[str, float], where: str) -> str:
 
 def _steps(args: Any) -> list[list[str]]:
     if isinstance(args, str):
+        # A placeholder stays whole, whatever is in its name.
+        pieces = re.split(r"(\{\{.*?\}\})", args)
         try:
-            args = shlex.split(args)
+            words = shlex.split("\0".join(pieces[::2]))
         except ValueError as error:
             raise DistridgeError(f"The command {args!r} cannot be split into words: {error}.") from error
+        placeholders = iter(pieces[1::2])
+        args = [re.sub("\0", lambda _: next(placeholders), word) for word in words]
         if operators := SHELL_OPERATORS & set(args):
             raise DistridgeError(
                 f"The command is not run by a shell, so {min(operators)!r} would be an argument. Give several "

@@ -9,14 +9,12 @@ import dis
 import functools
 import hashlib
 import importlib.util
-import io
-import logging
 import os
-import random
 import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -29,11 +27,11 @@ INSTALLED = tuple(
         *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
         *site.getsitepackages(),
         site.getusersitepackages(),
-        Path(__file__).parents[1],
+        str(Path(__file__).parents[1]),
     ]
 )
 # Their state differs from one session to the next without the model changing.
-STATEFUL = (np.random.Generator, np.random.RandomState, random.Random, logging.Logger, io.IOBase)
+STATEFUL = {"Generator", "RandomState", "Random", "Logger", "TextIOWrapper"}
 # These vary with layout, and with whether a module was imported in the same notebook cell.
 INCIDENTAL = {"NOP", "PUSH_NULL", "EXTENDED_ARG", "RESUME", "PRECALL"}
 LABELS = {"__doc__", "__firstlineno__", "__module__", "__qualname__", "__slotnames__", "__static_attributes__"}
@@ -71,7 +69,7 @@ class _Walk:
         self.parts: dict[str, str] = {}
         self.modules: set[str] = set()
         self._relative = relative
-        self._home = ""
+        self._home = _home(vars(sys.modules["__main__"]))
         self._seen: dict[int, tuple[Any, str]] = {}
         for name, value in identity.items():
             self._part(name, value)
@@ -89,7 +87,9 @@ class _Walk:
     def _digest(self, value: Any) -> str:
         if isinstance(value, str | os.PathLike):
             text = str(value)
-            return _hash(text.replace(self._home, "\0") if self._relative and len(self._home) > 1 else text)
+            for folder in self._home if self._relative else ():
+                text = text.replace(folder, "\0")
+            return _hash(text)
         if value is None or isinstance(value, int | float | complex | np.number):
             return repr(value)
         if id(value) not in self._seen:
@@ -128,11 +128,12 @@ class _Walk:
                 return [digest(value.fget)]
             case functools.cached_property():
                 return [digest(value.func)]
-        if isinstance(value, STATEFUL):
-            return [type(value).__name__]
-        with contextlib.suppress(Exception):
-            # Compiled and cached functions, and static methods.
-            return [digest(value.__wrapped__)]
+        if not self._is_own(type(value).__module__):
+            if type(value).__name__ in STATEFUL:
+                return [type(value).__name__]
+            with contextlib.suppress(Exception):
+                # Compiled and cached functions, and static methods.
+                return [digest(value.__wrapped__)]
         try:
             recipe = value.__reduce_ex__(4)
         except Exception:
@@ -151,18 +152,16 @@ class _Walk:
         if _is_installed(code.co_filename) or code.co_filename.startswith("<frozen"):
             return [f"{function.__module__}.{function.__qualname__}", self._digest(closure)]
         self._is_own(function.__module__)
-        file = namespace.get("__file__")
-        outer, self._home = self._home, os.path.dirname(os.path.realpath(file)) if file else os.getcwd()
+        outer, self._home = self._home, _home(namespace)
         steps = list(_all_instructions(code))
         names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
-        used = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-        for name in sorted(used & set(namespace) - {"__file__", "__name__"}):
-            self._part(name, namespace[name], names)
-        for name, value in closure.items():
-            self._part(name, value, names)
+        used = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")} - {"__file__", "__name__"}
+        variables = {name: namespace[name] for name in used if name in namespace} | closure
+        for name in sorted(set(variables) - _kept_by(steps, variables)):
+            self._part(name, variables[name], names)
         for name in sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"}):
             self._imported(name)
-        contents = [self._digest(code), self._digest(function.__defaults__), self._digest(function.__kwdefaults__)]
+        contents = [*map(self._digest, (code, function.__defaults__, function.__kwdefaults__, vars(function)))]
         self._home = outer
         return contents
 
@@ -188,7 +187,8 @@ class _Walk:
 
     def _code(self, code: CodeType) -> list[str]:
         every = list(dis.get_instructions(code))
-        steps, place = [], {}
+        steps: list[dis.Instruction] = []
+        place = {}
         for step, following in zip(every, [*every[1:], every[-1]], strict=True):
             place[step.offset] = len(steps)
             is_label = following.opname == "STORE_NAME" and following.argval in LABELS
@@ -211,6 +211,24 @@ class _Walk:
             return False
         self.modules.add(name)
         return True
+
+
+def _home(namespace: Mapping[str, Any]) -> list[str]:
+    """The ways to write the folder of a module, or the current one for a notebook. The longest comes first."""
+    folder = os.path.dirname(os.path.abspath(namespace.get("__file__") or "notebook"))
+    return sorted({folder, os.path.realpath(folder)} - {"/"}, key=len, reverse=True)
+
+
+def _kept_by(steps: list[dis.Instruction], variables: Mapping[str, Any]) -> set[str]:
+    """The variables that are a function's memory and not its settings: counters, lazy handles, lists of its calls."""
+    assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    return assigned | {
+        step.argval
+        for step, following in pairwise(steps)
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")
+        and following.argval in ("append", "add")
+        and isinstance(variables.get(step.argval), list | set)
+    }
 
 
 def _all_instructions(code: CodeType) -> Iterable[dis.Instruction]:

@@ -1,12 +1,18 @@
 """A simulator packed for the journey to a child process on any worker."""
 
+import ast
 import contextlib
+import io
+import marshal
 import os
 import pickle
 import sys
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Self
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any, Self
 
 import cloudpickle
 
@@ -19,45 +25,82 @@ _registry = threading.Lock()
 
 @dataclass(frozen=True)
 class Parcel:
-    """The user's own modules travel `by_value`, as they are in the driver's memory, so workers need not see their
-    files. Those that cannot be pickled are imported `by_name`, and must then match the driver's `digests`.
+    """Pickles of a simulator to try in turn, each with whether it imports the user's own modules by name.
+
+    By value, those modules travel as they are in the driver's memory, so workers need not see their files and an
+    edit cannot reach a running campaign. What is imported by name must match the driver's `digests`.
     """
 
-    by_value: bytes | None
-    by_name: bytes | None
+    pickles: list[tuple[bytes, bool]]
     digests: dict[str, list[str]]
     search_path: list[str]
     directory: str
 
     @classmethod
     def of(cls, simulator: Simulator, fingerprint: Fingerprint) -> Self:
-        by_value = by_name = None
-        with _registry, contextlib.ExitStack() as registered, contextlib.suppress(Exception):
-            for name in fingerprint.modules - cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(sys.modules[name])
-                registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-            by_value = cloudpickle.dumps(simulator)
-        try:
-            if fingerprint.modules or not by_value:
-                by_name = cloudpickle.dumps(simulator)
-        except Exception as error:
+        modules = [sys.modules[name] for name in fingerprint.modules]
+        ways = [True, False] if any(map(_wants_importing, modules)) else [False, True] if modules else [False]
+        pickles, problem = [], ""
+        for by_name in ways:
+            try:
+                pickles.append((_pickled(simulator, () if by_name else modules), by_name))
+            except Exception as error:
+                problem = f"{type(error).__name__}: {error}"
+        if not pickles:
             raise DistridgeError(
-                f"The simulator cannot be sent to another process ({type(error).__name__}: {error}). Create what "
-                "cannot be pickled inside the function, or pass isolate=False to run it in this process."
-            ) from error
-        return cls(by_value, by_name, fingerprint.digests, [os.path.abspath(p) for p in sys.path], os.getcwd())
+                f"The simulator cannot be sent to another process ({problem}). Create what cannot be pickled "
+                "inside the function, or pass isolate=False to run it in this process."
+            )
+        return cls(pickles, fingerprint.digests, [os.path.abspath(path) for path in sys.path], os.getcwd())
 
     def load(self) -> Simulator:
-        try:
-            if self.by_value:
-                return pickle.loads(self.by_value)
-        except Exception:
-            if not self.by_name:
-                raise
-        simulator = pickle.loads(self.by_name or b"")
-        if changed := changes(self.digests, Fingerprint(simulator.identity()).digests):
+        for way in self.pickles[:-1]:
+            with contextlib.suppress(Exception):
+                return self._load(*way)
+        return self._load(*self.pickles[-1])
+
+    def _load(self, content: bytes, by_name: bool) -> Simulator:
+        simulator = pickle.loads(content)
+        if by_name and (changed := changes(self.digests, Fingerprint(simulator.identity()).digests)):
             raise DistridgeError(
                 f"Imported here, the simulator differs from the one given to evaluate in: {', '.join(changed)}. "
                 "Restart Python if its module was edited, and pass settings as arguments, not by changing the module."
             )
         return simulator
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # cloudpickle drops the file name of code, and tracebacks need it.
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
+def _pickled(simulator: Simulator, by_value: Collection[ModuleType]) -> bytes:
+    with _registry, contextlib.ExitStack() as registered, io.BytesIO() as file:
+        for module in by_value:
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        _Pickler(file).dump(simulator)
+        return file.getvalue()
+
+
+def _wants_importing(module: ModuleType) -> bool:
+    """Whether a copy would miss something: set-up that the module does on import, or a pool that finds it by name."""
+    if getattr(module.__spec__, "_initializing", False):
+        # The campaign itself is part of what this module does on import.
+        return False
+    try:
+        tree = ast.parse(Path(module.__file__ or "").read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return False
+    calls = any(isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) for node in tree.body)
+    targets = (target for node in tree.body if isinstance(node, ast.Assign) for target in node.targets)
+    imports = (ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
+    return (
+        calls
+        or any(isinstance(target, ast.Attribute | ast.Subscript) for target in targets)
+        or any("multiprocessing" in line or "concurrent" in line for line in imports)
+    )

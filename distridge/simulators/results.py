@@ -11,7 +11,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, real_array
-from distridge.simulators.base import Request, RunFailed, Simulator
+from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable
 
 LOG_CHARACTERS = 8000
 REASON_CHARACTERS = 400
@@ -27,6 +27,7 @@ class Outcome:
     grad: Any = None
     reason: str = ""
     log: str = ""
+    unavailable: bool = False
 
 
 def call(simulator: Simulator, x: Array, request: Request, directory: Path | None) -> Outcome:
@@ -38,7 +39,7 @@ def call(simulator: Simulator, x: Array, request: Request, directory: Path | Non
             # With these sizes, a result that runs along the wrong axis has the right shape. With one row it has not.
             _outcome(simulator.run(x[:1], request, directory), 1, request)
     except RunFailed as error:
-        outcome = Outcome(reason=str(error))
+        outcome = Outcome(reason=str(error), unavailable=isinstance(error, Unavailable))
     except (Exception, SystemExit) as error:
         trace = traceback.TracebackException.from_exception(error)
         trace.stack[:] = [frame for frame in trace.stack if Path(frame.filename).parent != Path(__file__).parent]

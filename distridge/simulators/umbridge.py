@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError, import_extra
 from distridge.numerics.arrays import Array
-from distridge.simulators.base import Request, RunFailed, Simulator
+from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable
 
 # For reaching the server. A run itself is limited by the campaign's timeout.
 CONNECT_SECONDS = 30.0
@@ -59,7 +60,7 @@ class UMBridge(Simulator):
             self._input_sizes = self._ask("InputSizes", name=self.model, config=self.config)["inputSizes"]
             self._output_sizes = self._ask("OutputSizes", name=self.model, config=self.config)["outputSizes"]
         except (RunFailed, KeyError, TypeError) as error:
-            raise DistridgeError(f"{error}. Check that a UM-Bridge server is running at that address.") from None
+            raise DistridgeError(f"{error} Check that a UM-Bridge server is running at that address.") from None
         if sum(self._input_sizes) != len(request.inputs):
             raise DistridgeError(
                 f"Model {self.model!r} takes {sum(self._input_sizes)} inputs, but the study has {len(request.inputs)}."
@@ -68,6 +69,24 @@ class UMBridge(Simulator):
             raise DistridgeError(f"Model {self.model!r} has no gradient. Use gradient='forward' or 'central'.")
 
     def run(self, x: Array, request: Request, directory: Path | None) -> Any:
+        try:
+            return self._evaluate(x, request)
+        except Unavailable as error:
+            # Once the server is back, this counts as one failed attempt. Without it, no row can run.
+            deadline = time.monotonic() + CONNECT_SECONDS
+            while not self._is_up():
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
+            raise RunFailed(str(error)) from None
+
+    def _is_up(self) -> bool:
+        try:
+            return bool(self._ask("Info"))
+        except RunFailed:
+            return False
+
+    def _evaluate(self, x: Array, request: Request) -> Any:
         vectors = [part.tolist() for part in np.split(x, np.cumsum(self._input_sizes)[:-1])]
         common = {"name": self.model, "input": vectors, "config": self.config}
         values = np.concatenate(self._ask("Evaluate", **common)["output"])
@@ -91,7 +110,7 @@ class UMBridge(Simulator):
             )
         except requests.RequestException as error:
             host = self.url.partition("://")[2].partition("/")[0].rpartition("@")[2]
-            raise RunFailed(f"The server at {host} did not answer {endpoint} ({type(error).__name__})") from None
+            raise Unavailable(f"The server at {host} did not answer {endpoint} ({type(error).__name__}).") from None
         try:
             # The reference server prints Python's nan and inf, which are not JSON.
             answer = json.loads(re.sub(r"\b(nan|inf)\b", "NaN", response.text) if "input" in message else response.text)
