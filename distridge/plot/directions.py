@@ -31,7 +31,7 @@ def eigenvalues(subspace: Any, *, ax: "Axes | None" = None, most: int = 20) -> "
     ax.plot(numbers[reliable], values[reliable], "o", color=canvas.BLUE, markersize=4)
     if not reliable.all():
         hollow: dict[str, Any] = {"color": canvas.BLUE, "markerfacecolor": "white", "markersize": 4}
-        ax.plot(numbers[~reliable], values[~reliable], "o", label="too few runs", **hollow)
+        ax.plot(numbers[~reliable], values[~reliable], "o", label="unreliable", **hollow)
     if subspace.eigenvalue_intervals is not None:
         low, high = subspace.eigenvalue_intervals[: len(values)][reliable].T
         ax.vlines(numbers[reliable], low, high, color=canvas.BLUE, alpha=0.35, linewidth=7, label="95% interval")
@@ -72,7 +72,7 @@ def components(result: Any, *, ax: "Axes | None" = None, dim: int | None = None,
     if (intervals := getattr(result, "eigenvector_intervals", None)) is not None:
         low, high = intervals[rows, :dim].T
         ax.hlines(places[: len(low)].ravel(), low.ravel(), high.ravel(), "black", linewidth=1, label="95% interval")
-    canvas.legend(ax)
+    canvas.legend_in_headroom(ax)
     return ax
 
 
@@ -86,7 +86,7 @@ def sensitivities(model: Any, *, ax: "Axes | None" = None, most: int = 20) -> "A
     series = {"with interactions (total)": found.total, "alone (first order)": found.first_order}
     _bars(ax, found.names, _largest(found.total, most), series, "Share of the variance")
     ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
-    canvas.legend(ax)
+    canvas.legend(ax, "lower right")
     return ax
 
 

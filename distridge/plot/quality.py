@@ -37,6 +37,9 @@ def convergence(model: Any, *, ax: "Axes | None" = None, **line: Any) -> "Axes":
     ax.plot(history, **{"marker": "o", "markersize": 3, **line})
     if history.max() > 10 * history.min() > 0:
         ax.set_yscale("log")
+    elif ax.get_yscale() == "linear":
+        # Small gains would otherwise be labelled as offsets from a number in the corner.
+        ax.yaxis.set_major_formatter("{x:.9g}")
     canvas.label(ax, "Iteration", "Residual ‖f − g‖ / ‖f‖")
     canvas.count_along_x(ax)
     return ax
