@@ -135,7 +135,7 @@ except dr.DistridgeError as error:
         (60, 1, 1, {}),
         (12, 3, 1e-9, {}),
         (80, 4, 1e9, {"profile": "gp"}),
-        (150, 1200, 1, {"dim": 2, "degree": 2, **PLAIN}),
+        (150, 1200, 1, {"dim": 2, "degree": 2}),
         (40_000, 3, 1, {"dim": 3, "degree": 2}),
     ],
 )
