@@ -26,11 +26,11 @@ def chunk_height(array: Any) -> int:
     return chunks[0] if chunks and isinstance(chunks[0], int) else 1
 
 
-def block_edges(arrays: Sequence[Any], block_bytes: int = BLOCK_BYTES) -> list[int]:
-    """Row boundaries, on those of the widest array's chunks."""
+def block_edges(arrays: Sequence[Any], scale: int = 1) -> list[int]:
+    """Row boundaries, on those of the widest array's chunks, for blocks of `scale` times the usual size."""
     widest = max(arrays, key=lambda array: (row_bytes(array), chunk_height(array)))
     height, rows = chunk_height(widest), widest.shape[0]
-    wanted = max(LEAST_BLOCK_ROWS, block_bytes // row_bytes(widest))
+    wanted = max(LEAST_BLOCK_ROWS, scale * BLOCK_BYTES // row_bytes(widest))
     return [*range(0, max(rows, 1), height * max(1, round(wanted / height))), rows]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import zarr
 
 from distridge.data import run_store
-from distridge.data.blocks import BLOCK_BYTES, block_edges, read_blocks
+from distridge.data.blocks import block_edges, read_blocks
 from distridge.data.location import Location
 from distridge.data.stored_array import StoredArray
 from distridge.errors import DistridgeError, check_choice
@@ -115,7 +115,7 @@ class Samples:
         ) as group:
             for name, array in arrays.items():
                 # Large reads, since each slice of a Dask array is a computation of its own.
-                edges = block_edges([array], 8 * BLOCK_BYTES)
+                edges = block_edges([array], scale=8)
                 run_store.write_blocks(run_store.member(group, name), read_blocks(array, edges))
 
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import dask.config
 import dask.utils
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 
 from distridge.data.blocks import Span, block_edges
 from distridge.data.samples import Samples
+from distridge.engine.preflight import check_workers, checked_task, explained
 from distridge.engine.progress import progress_bar
 from distridge.engine.scheduler import Scheduler
 from distridge.engine.threads import single_blas_thread
@@ -46,8 +47,11 @@ class Passes:
         self._keep = True
 
     def __call__(self, reduction: Reduction[Summary], /) -> Summary:
-        self.count += 1
         arrays = self.samples.arrays
+        if self.scheduler.client and not self.count:
+            shared = [array for array in arrays.values() if getattr(array, "is_shared", False)]
+            check_workers(self.scheduler.client, functools.partial(_check_identities, shared))
+        self.count += 1
         if not reduction.needs_gradients:
             arrays.pop("grad", None)
         whole = Span(arrays, self.output, block_edges(list(arrays.values())))
@@ -77,12 +81,15 @@ class Passes:
         if keep and (scheduler.client or (whole.is_stored and scheduler.in_process)):
             # As tasks, not scattered data, so that the cluster can load them again after losing a worker.
             name = f"distridge-load-{uuid.uuid4().hex}"
-            graph = {(name, i): Task((name, i), Span.loaded, span) for i, span in enumerate(spans)}
+            graph = {(name, i): self._task((name, i), span.loaded) for i, span in enumerate(spans)}
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 options = {"sync": False} if scheduler.client else {}
                 spans = self._kept[with_gradients] = list(scheduler.get(graph, list(graph), **options))
         return spans
+
+    def _task(self, key: Any, function: Callable[..., Any], *args: Any) -> Task:
+        return (checked_task if self.scheduler.client else Task)(key, function, *args)
 
     def _cache_bytes(self) -> float:
         if (setting := dask.config.get("distridge.cache", None)) is not None:
@@ -96,29 +103,33 @@ class Passes:
         name = uuid.uuid4().hex
         tick = bar.update if self.scheduler.in_process else None
         shared = f"distridge-reduction-{name}"
-        graph[shared] = DataNode(shared, reduction)
+        graph[shared] = self._task(shared, functools.partial(_same, reduction))
         leaves = [(f"distridge-summarise-{name}", index) for index in range(len(spans))]
         for key, span in zip(leaves, spans, strict=True):
-            graph[key] = Task(key, _summarise, TaskRef(shared), span, tick)
+            if isinstance(span, Span):
+                graph[key] = self._task(key, functools.partial(_summarise, blocks=span, tick=tick), TaskRef(shared))
+            else:
+                graph[key] = self._task(key, _summarise, TaskRef(shared), span, tick)
         level: list[Any] = leaves
         while len(level) > 1:
             groups = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
             level = [(f"distridge-merge-{name}", len(graph) + index) for index in range(len(groups))]
             for key, group in zip(level, groups, strict=True):
-                graph[key] = Task(key, _merge, TaskRef(shared), *map(TaskRef, group))
+                graph[key] = self._task(key, _merge, TaskRef(shared), *map(TaskRef, group))
         if self.scheduler.client is None:
             with single_blas_thread():
                 return self.scheduler.get(graph, level[0])
 
-        # Holding the leaves' own futures would keep every summary in memory.
+        # Holding the leaves' own futures would keep every summary in memory. Any small result marks their end.
         marks = [] if bar.disable else [(f"distridge-mark-{name}", index) for index in range(len(leaves))]
-        graph |= {key: Task(key, _ignore, TaskRef(leaf)) for key, leaf in zip(marks, leaves, strict=False)}
+        graph |= {key: Task(key, callable, TaskRef(leaf)) for key, leaf in zip(marks, leaves, strict=False)}
         futures = self.scheduler.get(graph, [level[0], *marks], sync=False)
         for future in self.scheduler.finished(futures):
             if future is futures[0] or future.status != "finished":
                 break
             bar.update(bar.total / len(marks))
-        return futures[0].result()
+        with explained(self.scheduler.client):
+            return futures[0].result()
 
 
 def _summarise(
@@ -138,8 +149,13 @@ def _merge(reduction: Reduction[Summary], *summaries: Summary) -> Summary:
     return functools.reduce(reduction.merge, summaries)
 
 
-def _ignore(summary: object) -> None:
-    return None
+def _same(reduction: Reduction[Summary]) -> Reduction[Summary]:
+    return reduction
+
+
+def _check_identities(arrays: Iterable[Any]) -> None:
+    for array in arrays:
+        array.check_identity()
 
 
 def _dask_spans(whole: Span, graph: dict[Any, Any]) -> list[Any]:

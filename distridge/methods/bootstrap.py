@@ -78,6 +78,9 @@ def eigenvalue_intervals(values: Array, replicates: Array) -> tuple[Array, Array
     floor = 1e-14 * values[0]
     shifts = np.log((replicates + floor) / (values + floor))
     reach = np.abs(np.quantile(shifts, TAILS, axis=0)).max(axis=0)
-    intervals = np.column_stack([values * np.exp(-reach), np.minimum(values * np.exp(reach), values.sum() * 1e3)])
+    low, high = values * np.exp(-reach), values * np.exp(reach)
+    # Neighbours whose intervals overlap may be one repeated eigenvalue that chance has split.
+    split = low[:-1] < high[1:]
+    low[:-1][split], high[1:][split] = np.minimum(low[:-1], low[1:])[split], np.maximum(high[1:], high[:-1])[split]
     biased = np.abs(shifts.mean(axis=0)) > 0.6 * shifts.std(axis=0)
-    return intervals, np.logical_and.accumulate(~biased & (values > 100 * floor))
+    return np.column_stack([low, high]), np.logical_and.accumulate(~biased & (values > 100 * floor))

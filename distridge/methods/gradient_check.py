@@ -119,7 +119,7 @@ def _corrections(study: Study, rows: Rows, pairs: Pairs) -> Iterator[tuple[str, 
     if predicted.any():
         factor = (pairs.rise @ predicted) / (predicted @ predicted)
         if not 0.55 < factor < 1.8:
-            yield f"their units look wrong by a constant factor. Multiply grad by about {factor:.3g}.", factor * grad
+            yield f"their units look wrong by a constant factor. Multiply grad by roughly {factor:.1g}.", factor * grad
 
     column = int(np.argmin((pairs.rise - predicted) @ terms + (terms**2).sum(axis=0)))
     flipped = grad * np.where(np.arange(len(inputs)) == column, -1, 1)

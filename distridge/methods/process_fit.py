@@ -55,10 +55,7 @@ def fit_process(study: Study, plan: Plan, sharing: Sequence[Study] = ()) -> Outc
     scores = [_score(folds, settings, MOST_OBSERVATIONS, with_uncertainty=True) for settings in finalists]
     choice = folds.choose(scores, lambda settings: (settings.dim, settings.gradient_weight > 0))
     settings, rows = choice.chosen.settings, study.pilot
-    if settings.gradient_weight or sharing:
-        frame = whole_frame(sharing or [study])
-    else:
-        frame = value_frame(study, rows)
+    frame = whole_frame(sharing or [study]) if settings.gradient_weight or sharing else value_frame(study, rows)
     directions = frame[1][:, : settings.dim]
     process = _conditioned(rows, frame, settings, MOST_OBSERVATIONS)
     error = float(np.average((rows.f - process.value(rows.x @ directions)) ** 2, weights=rows.weight))

@@ -79,6 +79,7 @@ def variable_projection(objective: Objective, point: Point, stopping: Stopping, 
     errors, newton, least = [mean_error(point)], near, 0
     model = None
     for _ in range(stopping.iterations):
+        newton &= objective.degree > 1  # Gauss–Newton solves the linear case as it is.
         frozen = objective.frozen_model(point.directions, point.basis, point.coefficients, newton=newton)
         model = with_free_coefficients(frozen, point)
         trial = level = None

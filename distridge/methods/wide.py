@@ -9,8 +9,8 @@ from distridge.reductions.rows import Reduce
 
 MOST_PASSES = 8
 EXTRA_COLUMNS = 10
-# An eigenpair is found when ‖Cw − λw‖ is below this share of the largest eigenvalue.
-TOLERANCE = 1e-5
+# An eigenpair is found when ‖Cw − λw‖ is below this share of λ.
+TOLERANCE = 1e-4
 
 
 def leading_span(reduce: Reduce, inputs: int, rank: int, seed: int) -> tuple[Array, float, int]:
@@ -19,7 +19,7 @@ def leading_span(reduce: Reduce, inputs: int, rank: int, seed: int) -> tuple[Arr
     block = np.random.default_rng(seed).standard_normal((rank + EXTRA_COLUMNS, inputs))
     basis = np.empty((MOST_PASSES * len(block), inputs))
     projected = np.zeros((len(basis), len(basis)))
-    block, size = _orthonormal_rows(block, 0), 0
+    block, size, converged = _orthonormal_rows(block, 0), 0, 0
     for _ in range(MOST_PASSES):
         image, trace, weight = reduce(BlockProduct(block.T))
         if not trace:
@@ -32,8 +32,10 @@ def leading_span(reduce: Reduce, inputs: int, rank: int, seed: int) -> tuple[Arr
         image -= projected[first:size, :size] @ basis[:size]
         leading = vectors[:, :rank]
         residuals = np.sqrt(np.abs((leading[first:] * ((image @ image.T) @ leading[first:])).sum(axis=0)))
-        converged = int(np.cumprod(residuals <= TOLERANCE * values[0]).sum())
-        if converged == rank:
+        before = converged
+        converged = int(np.cumprod(residuals <= TOLERANCE * values[:rank] + 1e-9 * values[0]).sum())
+        # Where the spectrum is flat, further passes would find nothing more that is worth having.
+        if converged == rank or 0 < converged == before:
             break
         block = _orthonormal_rows(image, 1e-10 * values[0])
         block = _orthonormal_rows(block - (block @ basis[:size].T) @ basis[:size], 0.5)

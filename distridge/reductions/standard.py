@@ -33,7 +33,7 @@ def usable(rows: Rows, inputs: InputSpace, physical_gradients: bool) -> Rows:
     if grad is not None and has_grad is not None and not has_grad.all():
         rows = replace(rows, x=x, grad=np.where(has_grad[:, None], grad, 0.0), has_grad=has_grad)
     else:
-        rows = Rows(x, rows.f, grad, rows.weight, rows.number)
+        rows = Rows(x, rows.f, grad, rows.weight, rows.number, rows.has_grad)
     return rows if keep.all() else rows[keep]
 
 
