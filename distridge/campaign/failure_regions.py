@@ -1,4 +1,4 @@
-"""Ranges of single inputs in which runs fail far more often than elsewhere."""
+"""Ranges of the inputs in which runs fail far more often than elsewhere."""
 
 import math
 from collections.abc import Sequence
@@ -12,47 +12,60 @@ from distridge.numerics.arrays import Array
 # The chance of naming a range when failures have nothing to do with the inputs.
 FALSE_ALARM = 0.01
 MOST_REGIONS = 4
+MOST_RANGES = 3
 BAND_EDGES = 48
 
 
 @dataclass(frozen=True)
-class Region:
-    """`failed` of the `runs` with `low` < input < `high` failed, and `failed_elsewhere` of `runs_elsewhere`."""
+class Range:
+    """`low` < input < `high`, where None is no limit."""
 
     input: str
     low: float | None
     high: float | None
+
+    def __str__(self) -> str:
+        if self.low is not None and self.high is not None:
+            return f"{self.low} < {self.input} < {self.high}"
+        return f"{self.input} > {self.low}" if self.high is None else f"{self.input} < {self.high}"
+
+
+@dataclass(frozen=True)
+class Region:
+    """`failed` of the `runs` that lie in all of `ranges` failed. Elsewhere leaves out the regions named before."""
+
+    ranges: list[Range]
     failed: int
     runs: int
     failed_elsewhere: int
     runs_elsewhere: int
 
     def __str__(self) -> str:
-        if self.low is not None and self.high is not None:
-            where = f"{self.low} < {self.input} < {self.high}"
-        else:
-            where = f"{self.input} > {self.low}" if self.high is None else f"{self.input} < {self.high}"
         return (
-            f"{where}: {self.failed:,} of {self.runs:,} runs failed, against {self.failed_elsewhere:,} of "
-            f"{self.runs_elsewhere:,} elsewhere"
+            f"{' and '.join(map(str, self.ranges))}: {self.failed:,} of {self.runs:,} runs failed, against "
+            f"{self.failed_elsewhere:,} of {self.runs_elsewhere:,} elsewhere"
         )
 
 
 def failure_regions(x: Array, failed: Array, names: Sequence[str]) -> list[Region]:
-    """The most telling range first. Each further one is sought among the runs outside those before it."""
+    """The most telling region first. Each further one is sought among the runs outside those before it."""
     regions: list[Region] = []
     left = np.ones(len(x), bool)
-    while len(regions) < MOST_REGIONS and 0 < failed[left].sum() < left.sum():
-        candidates = [_best_range(x[left, column], failed[left]) for column in range(len(names))]
-        column = int(np.argmin([chance for chance, _, _ in candidates]))
-        chance, low, high = candidates[column]
-        if chance + math.log(len(names)) > math.log(FALSE_ALARM):
+    while len(regions) < MOST_REGIONS:
+        ranges: list[Range] = []
+        inside, columns = np.ones(len(x), bool), list(range(len(names)))
+        # A range is narrowed by one of another input, for failures that lie in a corner.
+        while columns and len(ranges) < MOST_RANGES and 0 < failed[among := left & inside].sum() < among.sum():
+            chance, low, high, column = min((*_best_range(x[among, c], failed[among]), c) for c in columns)
+            if chance + math.log(len(columns)) > math.log(FALSE_ALARM):
+                break
+            ranges.append(Range(names[column], *(limit if math.isfinite(limit) else None for limit in (low, high))))
+            inside &= (x[:, column] > low) & (x[:, column] < high)
+            columns.remove(column)
+        if not ranges:
             break
-        inside = (x[:, column] > low) & (x[:, column] < high)
-        outside = left & ~inside
-        counts = (int(count.sum()) for count in (failed[inside], inside, failed[outside], outside))
-        regions.append(Region(names[column], *(v if math.isfinite(v) else None for v in (low, high)), *counts))  # type: ignore[arg-type]
-        left = outside
+        left &= ~inside
+        regions.append(Region(ranges, *(int(mask.sum()) for mask in (failed[inside], inside, failed[left], left))))
     return regions
 
 
@@ -83,8 +96,9 @@ def _best_range(values: Array, failed: Array) -> tuple[float, float, float]:
     found = [best(np.array(0), cuts, 2 * tries), best(cuts, np.array(runs), 2 * tries)]
     if len(cuts) > 1:
         edges = np.unique(cuts[np.linspace(0, len(cuts) - 1, BAND_EDGES).astype(int)])
+        lower, upper = np.triu_indices(len(edges), 1)
         band_tries = 2 * tries**2 * math.log(runs)
-        _, first, last = best(*(edges[side] for side in np.triu_indices(len(edges), 1)), 1)  # type: ignore[call-arg,arg-type]
+        _, first, last = best(edges[lower], edges[upper], 1)
         _, first, last = best(cuts[cuts < last], np.array(last), 1)
         found.append(best(np.array(first), cuts[cuts > first], band_tries))
     chance, first, last = min(found)

@@ -156,16 +156,22 @@ class _Task:
         """Pass `save` a result or a failure for every row."""
         if self.stopped():
             raise Stopped
+
+        def solve_halves() -> None:
+            for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
+                self._solve(rows[half], x[half], save, retries)
+
+        if len(rows) > 1 and len(rows) in (x.shape[1], len(self.request.outputs or ())):
+            # With these sizes, a result that runs along the wrong axis would have the right shape.
+            return solve_halves()
         directory = self.job.workspace and self.job.workspace / f"row-{rows[0]:06d}-{uuid.uuid4().hex[:8]}"
         outcome = self.caller(x, self.request, directory)
         if outcome.unavailable:
             raise DistridgeError(f"{outcome.reason} The campaign has stopped. Call evaluate again to resume.")
-        seconds = np.full(len(rows), outcome.seconds / len(rows))
         if outcome.reason and len(rows) > 1:
             # Halving finds the rows that make a vectorised call fail.
-            for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
-                self._solve(rows[half], x[half], save, retries)
-            return
+            return solve_halves()
+        seconds = np.full(len(rows), outcome.seconds / len(rows))
         good, reason = _usable(outcome, len(rows))
         if good.any():
             grad = None if outcome.grad is None else self._in_store_units(_whole(outcome.grad), x)

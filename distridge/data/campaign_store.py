@@ -12,7 +12,7 @@ import numpy as np
 from distridge.data import journal, run_store
 from distridge.data.chunk_file import ChunkedArray, write_document
 from distridge.data.lease import sole_writer
-from distridge.data.ledger import Ledger, by_chunk, has_gradient
+from distridge.data.ledger import Ledger, by_chunk, has_gradient, not_ours
 from distridge.data.location import Location, read_stamp
 from distridge.data.objects import Objects
 from distridge.errors import DistridgeError
@@ -45,11 +45,10 @@ def create_campaign(
 @contextmanager
 def writing(location: Location) -> Iterator["CampaignStore"]:
     """The store, for this process alone to change. What earlier campaigns left in the journal is compacted."""
-    group = location.open_group("r+")
-    objects = Objects.of(group, location)
-    if read_stamp(group.attrs, run_store.KIND, location) is None:
-        # Refused before anything is written to someone else's store.
-        Ledger.read(objects)
+    # Read-only first, as opening a mistyped path to write would make a folder there.
+    if read_stamp(location.open_group().attrs, run_store.KIND, location) is None:
+        raise not_ours(location)
+    objects = Objects.of(location.open_group("r+"), location)
     with sole_writer(objects) as guarded:
         store = CampaignStore(Ledger.read(guarded, check_gradients=True))
         if store.ledger.foreign:

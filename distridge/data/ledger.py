@@ -60,10 +60,7 @@ class Ledger:
             entries = journal.read_journal(objects)
             root = read_document(objects, "zarr.json")
             if root is None or read_stamp(root.get("attributes", {}), run_store.KIND, objects.name) is None:
-                raise DistridgeError(
-                    f"{objects.name} was not written by distridge, so it cannot hold a campaign. Plan one with "
-                    "sample, or copy these runs with open_zarr(path).to_zarr(new_path)."
-                )
+                raise not_ours(objects.name)
             found = {name: array for name in NAMES if (array := ChunkedArray.open(objects, name))}
             arrays = {
                 name: array
@@ -185,6 +182,13 @@ class Ledger:
             self.others.append(Record("failure", odd.rows, odd.seconds, reason=reason, time=odd.time))
         if agreeing := [record for record in results if set(record.outputs) == set(outputs)]:
             self.results = _joined(agreeing, outputs)
+
+
+def not_ours(name: object) -> DistridgeError:
+    return DistridgeError(
+        f"{name} was not written by distridge, so it cannot hold a campaign. Plan one with sample, or copy these "
+        "runs with open_zarr(path).to_zarr(new_path)."
+    )
 
 
 def by_chunk(rows: Array, height: int) -> dict[int, slice]:

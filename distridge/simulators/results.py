@@ -35,8 +35,8 @@ def call(simulator: Simulator, x: Array, request: Request, directory: Path | Non
     start = time.perf_counter()
     try:
         outcome = _outcome(simulator.run(x if request.vectorized else x[0], request, directory), len(x), request)
-        if request.vectorized and len(x) > 1 and len(x) in (len(outcome.outputs), len(request.inputs)):
-            # With these sizes, a result that runs along the wrong axis has the right shape. With one row it has not.
+        if request.outputs is None and len(outcome.outputs) == len(x) > 1:
+            # A square result has the right shape even if it is transposed. That of one row has not.
             _outcome(simulator.run(x[:1], request, directory), 1, request)
     except RunFailed as error:
         outcome = Outcome(reason=str(error), unavailable=isinstance(error, Unavailable))

@@ -1,0 +1,108 @@
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from campaign.support import is_alive, notes, plain, wait_until
+from click.testing import CliRunner
+
+import distridge as dr
+from distridge.cli import main
+
+INPUTS = """
+[inputs]
+mach = { uniform = [0.6, 0.8] }
+k = { loguniform = { low = 1e-6, high = 1e-2 } }
+z = { beta = [2, 5], count = 2 }
+
+[design]
+n = 16
+kind = "lhs"
+"""
+COMMAND = '[simulator]\ncommand = "sh solve.sh {{mach}}"\noutputs = ["lift", "drag"]\nretries = 0\n'
+
+
+def cli(*args):
+    return CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+
+
+@pytest.fixture
+def study(tmp_path):
+    (tmp_path / "solve.sh").write_text('case $1 in 0.7*) echo "no convergence" >&2; exit 3;; esac\necho $1 2\n')
+    (tmp_path / "study.toml").write_text(INPUTS + COMMAND, encoding="utf-8-sig")
+    return tmp_path / "study.toml"
+
+
+def test_a_study_is_planned_run_extended_and_inspected(study):
+    store = study.with_suffix(".zarr")
+    assert "16 pending" in cli("sample", study).output
+    assert "--extend" in cli("sample", study).output
+    assert dr.open_zarr(store).inputs.names == ("mach", "k", "z1", "z2")
+    assert "8 done, 8 failed" in cli("run", study).output
+    assert "4 pending" in cli("sample", study, "--extend", "-n", 4).output
+    report = json.loads(cli("run", study, "--json").stdout)
+    assert (report["done"], report["failed"], report["regions"][0]["ranges"][0]["input"]) == (10, 10, "mach")
+    assert "no convergence" in cli("status", store, "--log", report["failures"][0]["row"]).output
+    assert "10 × sh exited with status 3" in cli("status", study).output
+
+    (study.parent / "solve.sh").write_text("echo $1 2\n")
+    assert "--on-change" in cli("run", study).output
+    assert "20 done" in cli("run", study, "--on-change", "keep").output
+    np.testing.assert_array_equal(plain(store, "f")[:, 0], plain(store, "x")[:, 0])
+    study.write_text(INPUTS.replace("0.8", "0.9") + COMMAND)
+    assert "not those that the store was planned with" in cli("run", study).output
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("retries", "retires", "Did you mean 'retries'"),
+        ("retries = 0", "timeout = '1h'", "timeout in [simulator] cannot be the str"),
+        ("[0.6, 0.8]", "[0.8, 0.6]", "Input 'mach'"),
+        ("{ uniform = [0.6, 0.8] }", "[0.6, 0.8]", "write one distribution"),
+        ("beta = [2, 5]", "beta = [2]", "scipy.stats.beta does not take"),
+        ("beta", "poisson", "nor a continuous family"),
+        ("n = 16", "", "how many runs"),
+        ("command =", "function = 'a:b'\ncommand =", "exactly one of"),
+        ('command = "sh solve.sh {{mach}}"', "function = 'absent_module:f'", "could not be imported"),
+        ("[design]", "[design", "TOML"),
+    ],
+)
+def test_a_faulty_study_is_explained(study, old, new, message):
+    study.write_text((INPUTS + COMMAND).replace(old, new))
+    result = cli("run", study)
+    assert result.exit_code == 1
+    assert message in result.output
+    assert not study.with_suffix(".zarr").exists()
+
+
+@pytest.mark.slow
+def test_a_function_runs_on_the_cluster_of_the_study_and_stops_cleanly(study):
+    folder = study.parent
+    (folder / "model.py").write_text(
+        "import os, time\n"
+        "def solve(x):\n"
+        "    if x[0] > 0.78 and os.path.exists('hang'):\n"
+        "        with open('hung', 'a') as log: print(os.getpid(), file=log)\n"
+        "        time.sleep(600)\n"
+        "    return x[0] ** 2\n"
+    )
+    study.write_text(
+        INPUTS + '[simulator]\nfunction = "model.py:solve"\ngradient = "central"\n[cluster]\nworkers = 2\n'
+    )
+    (folder / "hang").touch()
+    command = [sys.executable, "-m", "distridge", "run", "study.toml"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_until(lambda: notes(folder / "hung"))
+        finally:
+            process.send_signal(signal.SIGTERM)
+        out, err = process.communicate(timeout=120)
+    assert (process.returncode, "0 failed" in out, "resumes" in err, "Traceback" in err) == (130, True, True, False)
+    assert not any(map(is_alive, notes(folder / "hung")))
+    (folder / "hang").unlink()
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    store = folder / "study.zarr"
+    np.testing.assert_allclose(plain(store, "grad")[:, 0], 2 * plain(store, "x")[:, 0], rtol=1e-7)

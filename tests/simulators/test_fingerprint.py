@@ -1,0 +1,132 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from distridge.simulators.fingerprint import Fingerprint, changes
+
+SCRIPT = '''
+import dataclasses, functools, logging, os, pathlib
+import numpy as np
+import helper
+
+HERE = pathlib.Path(__file__).parent
+WEIGHTS = np.array([1.0, 2.0])
+TAGS = {"a", "b", "c"}
+UNUSED = 1
+log, noise, calls, handle = logging.getLogger("model"), np.random.default_rng(), [], None
+
+@functools.cache
+def cached():
+    return 7
+
+@dataclasses.dataclass
+class Solver:
+    tolerance: float
+
+    def solve(self, x, sweeps=3):
+        """Solves it."""
+        global handle
+        import lazy
+        handle = handle or os.getpid()
+        calls.append(x)
+        class Local:
+            pass
+        if "z" in TAGS or x[0] in {"p", "q"}:
+            log.info("%s %s", HERE / "mesh", noise)
+        return sum(w * v for w, v in zip(WEIGHTS, x)) + helper.bend(x) + cached() + lazy.OFFSET
+
+def wrap(function, gain):
+    return lambda x: gain * function(x)
+
+simulator = wrap(functools.partial(Solver(1e-3).solve), 10)
+'''
+FILES = {
+    "script.py": SCRIPT,
+    "helper.py": "CURVE = 0.5\ndef bend(x):\n    return CURVE * x[0]\ndef spare():\n    return 'spare'\n",
+    "lazy.py": "OFFSET = 4\n",
+}
+ENDING = """
+from distridge.simulators.fingerprint import Fingerprint
+digests = Fingerprint({"function": simulator}).digests
+"""
+
+
+def write(folder, edits):
+    folder.mkdir()
+    for name, text in FILES.items():
+        for old, new in edits.items():
+            text = text.replace(old, new)
+        (folder / name).write_text(text)
+    return folder / "script.py"
+
+
+@pytest.fixture
+def digests(tmp_path_factory, monkeypatch):
+    def of(edits):
+        script = write(tmp_path_factory.mktemp("study") / "code", edits)
+        namespace = {"__name__": "__main__", "__file__": str(script)}
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(script.parent)
+            exec(compile(script.read_text() + ENDING, script, "exec"), namespace)
+        for name in ("helper", "lazy"):
+            sys.modules.pop(name, None)
+        return namespace["digests"]
+
+    return of
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        {},
+        {"import helper": "import helper\n\n# A comment.", "calls.append(x)": "# Why.\n        calls.append(\n x)"},
+        {"Solves it.": "Solves it well.", "OFFSET = 4": "# Another.\nOFFSET = 4"},
+        {"UNUSED = 1": "UNUSED = 2", "'spare'": "'other'"},
+        {", 10)": ", 10)\nsimulator([1, 2])"},
+    ],
+    ids=["moved", "comments", "docstring", "unused code", "called before"],
+)
+def test_this_is_no_change(digests, edits):
+    assert changes(digests({}), digests(edits)) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("w * v", "w / v"),
+        ("1.0, 2.0", "1.0, 2.5"),
+        ('"b", "c"', '"b", "z"'),
+        ("sweeps=3", "sweeps=4"),
+        ("1e-3", "1e-4"),
+        (", 10)", ", 11)"),
+        ("return 7", "return 8"),
+        ("CURVE = 0.5", "CURVE = 0.6"),
+        ("CURVE * x[0]", "CURVE * x[1]"),
+        ("OFFSET = 4", "OFFSET = 5"),
+    ],
+)
+def test_this_is_a_change(digests, old, new):
+    assert changes(digests({}), digests({old: new}))
+
+
+def test_another_python_process_agrees(tmp_path):
+    found = []
+    for seed in "12":
+        script = write(tmp_path / seed, {", 10)": ", 10)" + ENDING + "import json; print(json.dumps(digests))"})
+        printed = subprocess.check_output([sys.executable, script], env=os.environ | {"PYTHONHASHSEED": seed})
+        found.append(json.loads(printed))
+    assert changes(*found) == []
+
+
+def test_a_notebook_cell_agrees_with_a_script():
+    code = "def simulator(x):\n    return math.sin(x[0])"
+    found = []
+    for cells in (["import math", code], ["import math\n" + code]):
+        namespace = {"__name__": "__main__"}
+        for cell in cells:
+            exec(cell, namespace)
+        found.append(Fingerprint({"function": namespace["simulator"]}).digests)
+    assert changes(*found) == []
