@@ -1,7 +1,8 @@
 """`fit` as a scikit-learn estimator."""
 
 import warnings
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,12 +10,24 @@ from distridge.data.samples import Samples
 from distridge.errors import DistridgeError, import_extra
 from distridge.fitting import fit
 from distridge.numerics.arrays import Array
+from distridge.numerics.space import InputSpace
 
-if TYPE_CHECKING:
+try:
     from sklearn import base
     from sklearn.utils import validation
-else:
-    base, validation = import_extra("sklearn.base", "sklearn"), import_extra("sklearn.utils.validation", "sklearn")
+
+    class _Estimator(
+        base.ClassNamePrefixFeaturesOutMixin, base.RegressorMixin, base.TransformerMixin, base.BaseEstimator
+    ):
+        pass
+
+except ImportError:
+
+    class _Estimator:  # type: ignore[no-redef]
+        """Without scikit-learn the name still imports, as `from distridge import *` needs, and using it says why not."""
+
+        def __new__(cls, *_: Any, **__: Any) -> Any:
+            return import_extra("sklearn.base", "sklearn")
 
 
 class UnfitDataError(DistridgeError, ValueError):
@@ -40,9 +53,7 @@ class _Plane:
         return np.outer((x - self.centre) @ self.gradient / self.steepness, np.eye(self.dim)[0])
 
 
-class RidgeRegressor(
-    base.ClassNamePrefixFeaturesOutMixin, base.RegressorMixin, base.TransformerMixin, base.BaseEstimator
-):
+class RidgeRegressor(_Estimator):
     """A ridge surrogate f(x) ≈ g(Uᵀx). It is not ridge regression. `transform` gives the active variables.
 
     `inputs` is that of `Samples`, and the other parameters are those of `fit`.
@@ -90,12 +101,23 @@ class RidgeRegressor(
         """`grad` (N, m) is the gradient with respect to X as it arrives here, after any earlier step of a pipeline."""
         X, y = validation.validate_data(self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2)
         try:
-            self._fitted = self._fit(Samples(X, y, grad, sample_weight, self.inputs))
+            self._fitted = self._fit(Samples(X, y, grad, sample_weight, self._declared_inputs()))
         except DistridgeError as error:
             raise UnfitDataError(str(error)) from error
         self.model_ = None if isinstance(self._fitted, _Plane) else self._fitted
         self._n_features_out = self._fitted.dim
         return self
+
+    def _declared_inputs(self) -> Any:
+        """`inputs` under the names of X's columns, if it has any, and in their order."""
+        names = list(getattr(self, "feature_names_in_", ()))
+        if not names:
+            return self.inputs
+        if not isinstance(self.inputs, Mapping):
+            return dict(zip(names, InputSpace.of(self.inputs, len(names)).distributions, strict=True))
+        if unknown := [name for name in self.inputs if name not in names]:
+            raise DistridgeError(f"inputs names {unknown}, but the columns of X are {names[:20]}.")
+        return {name: self.inputs.get(name) for name in names}
 
     def _fit(self, runs: Samples) -> Any:
         x, f = runs.x, runs.f.astype(float)

@@ -214,7 +214,7 @@ def _run(
     simulator: Any, space: InputSpace, x: Array, output: Any, store: Any, options: dict[str, Any]
 ) -> tuple[Array, Array | None, tuple[str, ...]]:
     """One output's values and gradients at x, NaN where a run failed, and a note of any that did."""
-    access = {"storage_options": options.get("storage_options")}
+    access: dict[str, Any] = {"storage_options": options.get("storage_options")}
     with tempfile.TemporaryDirectory() if store is None else nullcontext() as folder:
         path = f"{folder}/runs.zarr" if store is None else store
         if Location.of(path, **access).is_vacant():

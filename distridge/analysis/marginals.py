@@ -43,14 +43,13 @@ class Marginals:
             low, high = inputs.normalize(coverage.low)[undeclared], inputs.normalize(coverage.high)[undeclared]
             offset[undeclared], scale[undeclared], shapes[undeclared] = low, high - low, _beta_shapes(low, high)
         kinds: dict[Any, int] = {}
-        tables, kind = [], np.empty(count, dtype=np.intp)
+        tables: list[Array] = []
+        kind = np.empty(count, dtype=np.intp)
         for column, (distribution, shape) in enumerate(zip(inputs.distributions, shapes.tolist(), strict=True)):
             key = tuple(shape) if distribution is None else _family(distribution)
             if key not in kinds:
                 kinds[key] = len(tables)
-                tables.append(
-                    _table(distribution) if distribution else special.betaincinv(*shape, special.ndtr(SCORES))
-                )
+                tables.append(_table(distribution) if distribution else _beta_table(*shape))
             kind[column] = kinds[key]
         return cls(np.array(tables), kind, offset, scale)
 
@@ -133,9 +132,22 @@ def _family(distribution: Distribution) -> Any:
 
 
 def _table(distribution: Distribution) -> Array:
-    centre, spread = distribution.scaling
-    x = distribution.quantile(special.ndtr(SCORES))
-    return ((np.log(x) if distribution.logarithmic else x) - centre) / spread
+    alone = InputSpace.of([distribution])
+    z = alone.normalize(np.append(distribution.quantile(special.ndtr(SCORES)), distribution.support)[:, None])[:, 0]
+    return _reaching(z[:-2], *z[-2:])
+
+
+def _beta_table(first: float, second: float) -> Array:
+    return _reaching(special.betaincinv(first, second, special.ndtr(SCORES)), 0.0, 1.0)
+
+
+def _reaching(table: Array, low: float, high: float) -> Array:
+    """The table, made to reach the finite ends of its support, and to be all but flat beyond them."""
+    if np.isfinite(low):
+        table[:2] = low - 1e-14, low
+    if np.isfinite(high):
+        table[-2:] = high, high + 1e-14
+    return table
 
 
 def _beta_shapes(low: Array, high: Array) -> Array:

@@ -32,7 +32,7 @@ class OutputDistribution:
         levels = real_array("probability", probability)
         if not ((levels >= 0) & (levels <= 1)).all():
             raise DistridgeError(f"probability must lie between 0 and 1, such as 0.95, got {probability!r}.")
-        return np.quantile(self.values, levels.astype(float), weights=self.weight, method="inverted_cdf")
+        return np.quantile(self.values, levels.astype(float), weights=self.weight, method="inverted_cdf")[()]
 
     def exceedance(self, threshold: Any) -> Any:
         thresholds = real_array("threshold", threshold)

@@ -198,9 +198,8 @@ def _box(model: Surrogate, bounds: Any, within_data: bool) -> Array:
             f"(--bound NAME LOW HIGH on the command line) for {_some(names[unbounded])}."
         )
     if (crossed := box[0] > box[1]).any():
-        raise DistridgeError(
-            f"bounds must have low ≤ high{' and overlap the runs' if within_data else ''}, and do not for {_some(names[crossed])}."
-        )
+        rule = "have low ≤ high and overlap the runs" if within_data else "have low ≤ high"
+        raise DistridgeError(f"bounds must {rule}, and do not for {_some(names[crossed])}.")
     return box
 
 

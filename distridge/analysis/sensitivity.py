@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distridge.analysis.marginals import ActiveSampler, Marginals, normal_scores
+from distridge.analysis.marginals import MOST_LEADING, ActiveSampler, Marginals, normal_scores
 from distridge.analysis.moments import active_sample, in_tiles, relies_on_runs
 from distridge.errors import DistridgeError, check_count, import_extra
 from distridge.numerics.arrays import Array
@@ -15,6 +15,7 @@ from distridge.numerics.symmetric import eigenpairs
 MEASURES = ("first_order", "total", "activity", "derivative")
 # By default, the samples are as many as this number of the profile's intermediate values allows.
 WORK = 2**28
+SMALL_SHARE = 1e-3
 SHOWN_INPUTS = 25
 
 
@@ -64,26 +65,16 @@ class Sensitivities:
 
 
 def sensitivities(model: Surrogate, dim: int, samples: int | None = None, seed: int = 0) -> Sensitivities:
-    marginals = Marginals.of(model.inputs, model.coverage)
-    sampler = ActiveSampler.of(marginals, model.directions)
     if samples is None:
-        samples = int(np.clip(WORK // (4 * len(sampler.leading) * model.profile.width), 2**10, 2**15))
-    active, weight = active_sample(model, samples, seed)
-    slopes = in_tiles(model.profile.gradient, active, model.profile.width)
-    values, turn = eigenpairs(slopes.T * (weight / weight.sum()) @ slopes)
+        evaluations = 4 * min(len(model.inputs), MOST_LEADING)
+        samples = int(np.clip(WORK // (evaluations * model.profile.width), 2**10, 2**15))
+    values, turn = eigenpairs(_slope_moments(model, *active_sample(model, samples, seed))[1])
     vectors = model.directions @ turn
     activity, derivative = activity_scores(values, vectors, dim), activity_scores(values, vectors, model.dim)
-
-    # An input that is not leading moves the active variables so little that the profile is linear over the move.
-    deviation = marginals.moments[1]
-    first_order = (deviation * (model.directions @ np.average(slopes, axis=0, weights=weight))) ** 2
-    total = deviation**2 * derivative
-    first_order[sampler.leading], total[sampler.leading], variance = _partial_variances(model, sampler, samples, seed)
-    shares = (np.clip(part / (variance or np.inf), 0, 1) for part in (first_order, total))
-    notes = ()
-    if relies_on_runs(model):
-        notes = ("The Sobol indices take undeclared inputs as independent, with the range and moments of the runs.",)
-    return Sensitivities(model.output, model.inputs.names, *shares, activity, derivative, dim, notes)
+    first_order, total = _sobol_indices(model, samples, seed)
+    note = "The Sobol indices take undeclared inputs as independent, with the range and moments of the runs."
+    notes = (note,) if relies_on_runs(model) else ()
+    return Sensitivities(model.output, model.inputs.names, first_order, total, activity, derivative, dim, notes)
 
 
 def activity_scores(eigenvalues: Array, eigenvectors: Array, dim: int) -> Array:
@@ -92,8 +83,14 @@ def activity_scores(eigenvalues: Array, eigenvectors: Array, dim: int) -> Array:
     return eigenvectors[:, :dim] ** 2 @ eigenvalues[:dim]
 
 
-def _partial_variances(model: Surrogate, sampler: ActiveSampler, samples: int, seed: int) -> tuple[Array, Array, float]:
-    """The leading inputs' first-order and total variances, and the whole variance.
+def _slope_moments(model: Surrogate, active: Array, weight: Array) -> tuple[Array, Array]:
+    """E[∇g] and E[∇g ∇gᵀ]."""
+    slopes, share = in_tiles(model.profile.gradient, active, model.profile.width), weight / weight.sum()
+    return share @ slopes, slopes.T * share @ slopes
+
+
+def _sobol_indices(model: Surrogate, samples: int, seed: int) -> Array:
+    """(2, m): the first-order and the total indices.
 
     Two independent draws swap one input. The changes that this makes to each share only the input's own effect.
     """
@@ -101,16 +98,22 @@ def _partial_variances(model: Surrogate, sampler: ActiveSampler, samples: int, s
     def value(active: Array) -> Array:
         return in_tiles(model.profile.value, active, model.profile.width)
 
-    first_order, total = np.zeros((2, len(sampler.leading)))
-    outputs = []
+    marginals = Marginals.of(model.inputs, model.coverage)
+    sampler, reach = ActiveSampler.of(marginals, model.directions), marginals.moments[1][:, None] * model.directions
+    squares = np.sum(reach**2, axis=1)
+    swapped = np.flatnonzero(squares[sampler.leading] > SMALL_SHARE * squares.sum() / model.dim)
+    sums, outputs, moments = np.zeros((2, len(swapped))), [], []
     for scores in normal_scores(samples, 2 * sampler.width, seed):
         (y_a, z_a), (y_b, z_b) = sampler.draw(scores[:, ::2]), sampler.draw(scores[:, 1::2])
         f_a, f_b = value(y_a), value(y_b)
         outputs += [f_a, f_b]
-        for column, loading in enumerate(sampler.loadings):
-            move = np.outer(z_b[:, column] - z_a[:, column], loading)
+        moments.append(_slope_moments(model, y_a, np.ones(len(y_a))))
+        for place, column in enumerate(swapped):
+            move = np.outer(z_b[:, column] - z_a[:, column], sampler.loadings[column])
             change_a, change_b = value(y_a + move) - f_a, f_b - value(y_b - move)
-            first_order[column] += change_a @ change_b
-            total[column] += (change_a @ change_a + change_b @ change_b) / 2
-    output = np.concatenate(outputs)
-    return first_order / len(output), total / len(output), float(output.var())
+            sums[:, place] += change_a @ change_b, (change_a @ change_a + change_b @ change_b) / 2
+    # The other inputs move the active variables so little that the profile is linear over the move.
+    mean, square = (np.mean(moment, axis=0) for moment in zip(*moments, strict=True))
+    variances, output = np.array([(reach @ mean) ** 2, np.sum(reach @ square * reach, axis=1)]), np.concatenate(outputs)
+    variances[:, sampler.leading[swapped]] = sums / len(output)
+    return np.clip(variances / (output.var() or np.inf), 0, 1)

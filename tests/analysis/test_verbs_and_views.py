@@ -1,0 +1,84 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import distridge as dr
+from distridge.cli import main
+
+INPUTS = {"a": dr.Uniform(0, 1), "b": dr.Uniform(0, 1), "c": dr.Uniform(0, 1)}
+
+
+@pytest.fixture(scope="module")
+def runs():
+    x = np.random.default_rng(0).random((100, 3))
+    slopes = np.array([[1.0, 1, 0], [1, 3, 1]])
+    return dr.Samples(x, x @ slopes.T, np.tile(slopes, (100, 1, 1)), inputs=INPUTS, outputs=["Lift", "Drag"])
+
+
+@pytest.fixture(scope="module")
+def models(runs):
+    return dr.fit(runs, dim=1, degree=1, gradient_weight=0, smoothing=0, validate=True)
+
+
+@pytest.fixture
+def shell(models, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    models.save("both.zarr")
+    return lambda line: CliRunner().invoke(main, line.split(), catch_exceptions=False)
+
+
+def test_analyze(shell):
+    found = json.loads(shell("analyze both.zarr --quantile 0.125 --exceed 1.5 --json").stdout)
+    assert (found["Lift"]["mean"], found["Drag"]["mean"]) == pytest.approx((1, 2.5), rel=1e-4)
+    assert found["Lift"]["quantiles"] == pytest.approx({"0.125": 0.5}, abs=2e-3)
+    assert found["Lift"]["exceedance"] == pytest.approx({"1.5": 0.125}, abs=1e-3)
+    assert found["Drag"]["sensitivities"]["total"] == pytest.approx([1 / 11, 9 / 11, 1 / 11], abs=1e-3)
+    text = shell("analyze both.zarr --output Drag --exceed 9").stdout
+    assert "Lift" not in text
+    assert "none of 65,536 points" in text
+    assert "'Lift', 'Drag'" in shell("analyze both.zarr --output lift").output
+
+
+def test_the_optimum_joins_a_campaign_by_input_name(shell):
+    dr.sample("runs.zarr", dict(reversed(INPUTS.items())), 4)
+    line = "optimize both.zarr --minimize Drag --constraint Lift>=1.2 --bound c 0.5 1 --add-to runs.zarr --json"
+    found = json.loads(shell(line).stdout)
+    assert [*found["x"], found["fun"]] == pytest.approx([1, 0.2, 0.5, 2.1], abs=1e-4)
+    assert found["constraints"]["Lift >= 1.2"]["fun"] >= 1.2
+    assert np.asarray(dr.open_zarr("runs.zarr").x)[found["added_row"]].tolist() == found["x"][::-1]
+
+
+def test_optimize_takes_models_saved_apart_and_refuses_what_is_unclear(shell, models):
+    for output, model in models.items():
+        model.save(f"{output}.zarr")
+    assert "Minimum of Drag: 1.6" in shell("optimize Drag.zarr --with Lift.zarr --constraint Lift>1.2").stdout
+    assert "Maximum of Lift: 2" in shell("optimize both.zarr --maximize Lift").stdout
+    dr.sample("other.zarr", {"a": dr.Uniform(0, 1)}, 4)
+    for line, message in [
+        ("both.zarr", "one of --minimize"),
+        ("both.zarr --with Lift.zarr --minimize Drag", "same name"),
+        ("Drag.zarr --add-to other.zarr", "other inputs"),
+    ]:
+        result = shell(f"optimize {line}")
+        assert result.exit_code == 1
+        assert message in result.output
+
+
+def test_results_convert_to_xarray(runs, models):
+    subspace = dr.active_subspace(runs, output="Drag")
+    labelled = subspace.to_xarray()
+    assert labelled.eigenvectors.sel(input="b", direction=1) == pytest.approx(3 / 11**0.5)
+    assert labelled.eigenvalue_intervals.sel(direction=1, bound="high") == subspace.eigenvalue_intervals[0, 1]
+    assert np.isnan(labelled.subspace_error.sel(direction=3))
+    both = models.to_xarray()
+    assert both.output.values.tolist() == ["Lift", "Drag"]
+    assert both.directions.sel(output="Lift", direction=1).values == pytest.approx([0.5**0.5, 0.5**0.5, 0])
+    assert both.validation_rmse.sel(output="Drag") == models["Drag"].report.validation_rmse
+
+
+def test_results_show_in_a_notebook(runs, models):
+    for result in (models, models["Drag"], dr.active_subspace(runs, output="Drag")):
+        assert "<table" in result._repr_html_()
+        assert "Drag" in result._repr_html_()
