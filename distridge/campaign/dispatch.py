@@ -11,6 +11,7 @@ from distridge.campaign.session import Job, end_session
 from distridge.campaign.worker import Batch, Tally, run_batch
 from distridge.data.campaign_store import CampaignStore
 from distridge.data.journal import Record, task_folder
+from distridge.data.objects import StorageError
 from distridge.engine.progress import progress_bar
 from distridge.engine.scheduler import Scheduler
 from distridge.engine.task_map import Lost, TaskMap
@@ -128,6 +129,10 @@ class Dispatcher:
         interval = max(COMPACT_SECONDS, self.compact_seconds / COMPACT_TIME_SHARE)
         unread = self.total.nbytes - self.compacted_bytes
         if len(tasks) and (unread > COMPACT_BYTES or (unread and start - self.compacted_at > interval)):
-            self.store.compact(busy={batch.folder for batch in tasks.items()})
+            try:
+                self.store.compact(busy={batch.folder for batch in tasks.items()})
+            except StorageError as error:
+                # No reason to end the runs in flight: the store may be back by the time that they are.
+                logger.warning("The runs go on, and their results stay in the journal for now. %s", error)
             self.compacted_at, self.compacted_bytes = time.monotonic(), self.total.nbytes
             self.compact_seconds = self.compacted_at - start

@@ -31,18 +31,22 @@ class Range:
 
 
 @dataclass(frozen=True)
-class Region:
-    """`failed` of the `runs` that lie in all of `ranges` failed. Elsewhere leaves out the regions named before."""
+class Region(Range):
+    """A range, which those of other inputs may narrow. `failed` of the `runs` in all of them failed.
 
-    ranges: list[Range]
+    Elsewhere leaves out the regions that were named before.
+    """
+
+    narrowed_by: list[Range]
     failed: int
     runs: int
     failed_elsewhere: int
     runs_elsewhere: int
 
     def __str__(self) -> str:
+        where = " and ".join(map(Range.__str__, [self, *self.narrowed_by]))
         return (
-            f"{' and '.join(map(str, self.ranges))}: {self.failed:,} of {self.runs:,} runs failed, against "
+            f"{where}: {self.failed:,} of {self.runs:,} runs failed, against "
             f"{self.failed_elsewhere:,} of {self.runs_elsewhere:,} elsewhere"
         )
 
@@ -65,7 +69,8 @@ def failure_regions(x: Array, failed: Array, names: Sequence[str]) -> list[Regio
         if not ranges:
             break
         left &= ~inside
-        regions.append(Region(ranges, *(int(mask.sum()) for mask in (failed[inside], inside, failed[left], left))))
+        counts = (int(mask.sum()) for mask in (failed[inside], inside, failed[left], left))
+        regions.append(Region(ranges[0].input, ranges[0].low, ranges[0].high, ranges[1:], *counts))
     return regions
 
 

@@ -31,7 +31,7 @@ IDLE_LOAD_TIMES = 5
 STOP_SECONDS = 10.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Job:
     """What all tasks of one call of `evaluate` share."""
 

@@ -24,6 +24,10 @@ OUTAGE_SECONDS = 120.0
 REQUESTS_AT_ONCE = 32
 
 
+class StorageError(DistridgeError):
+    """The disk or the server did not do what was asked. It may recover."""
+
+
 @dataclass(frozen=True)
 class Objects:
     """A local folder `root`, or else a Zarr `StorePath`.
@@ -103,7 +107,7 @@ class Objects:
                 if isinstance(error, PermissionError) or time.monotonic() + pause > deadline:
                     from distridge.data.location import describe
 
-                    raise DistridgeError(
+                    raise StorageError(
                         f"{self.name} could not be {verb} ({describe(error)}). Every run saved so far is kept: "
                         "free some space or restore access, then try again."
                     ) from error

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -34,6 +35,7 @@ INSTALLED = tuple(
 STATEFUL = {"Generator", "RandomState", "Random", "Logger", "TextIOWrapper"}
 # These vary with layout, and with whether a module was imported in the same notebook cell.
 INCIDENTAL = {"NOP", "PUSH_NULL", "EXTENDED_ARG", "RESUME", "PRECALL"}
+JUMPS = {*dis.hasjrel, *dis.hasjabs}
 LABELS = {"__doc__", "__firstlineno__", "__module__", "__qualname__", "__slotnames__", "__static_attributes__"}
 
 
@@ -187,20 +189,18 @@ class _Walk:
 
     def _code(self, code: CodeType) -> list[str]:
         every = list(dis.get_instructions(code))
-        steps: list[dis.Instruction] = []
+        steps: list[tuple[str, Any, bool]] = []
         place = {}
         for step, following in zip(every, [*every[1:], every[-1]], strict=True):
             place[step.offset] = len(steps)
-            is_label = following.opname == "STORE_NAME" and following.argval in LABELS
-            is_label |= step.opname == "STORE_NAME" and step.argval in LABELS
-            if step.opname not in INCIDENTAL and not is_label:
-                steps.append(step)
-        jumps = {*dis.hasjrel, *dis.hasjabs}
-        return [
-            step.opname.replace("METHOD", "ATTR")
-            + self._digest(place.get(step.argval) if step.opcode in jumps else step.argval)
-            for step in steps
-        ]
+            is_label = any(each.opname == "STORE_NAME" and each.argval in LABELS for each in (step, following))
+            if fused := re.findall(r"(?:LOAD|STORE)_FAST", step.opname):
+                # Python 3.13 joins two of these into one instruction if they are on the same line.
+                variables = step.argval if len(fused) > 1 else [step.argval]
+                steps += [(name, variable, False) for name, variable in zip(fused, variables, strict=True)]
+            elif step.opname not in INCIDENTAL and not is_label:
+                steps.append((step.opname.replace("METHOD", "ATTR"), step.argval, step.opcode in JUMPS))
+        return [name + self._digest(place.get(value) if jumps else value) for name, value, jumps in steps]
 
     def _is_own(self, name: str) -> bool:
         """Whether a module is the user's. If it can be imported, it is noted."""

@@ -23,7 +23,7 @@ from distridge.simulators.fingerprint import Fingerprint, changes
 _registry = threading.Lock()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Parcel:
     """Pickles of a simulator to try in turn, each with whether it imports the user's own modules by name.
 

@@ -30,7 +30,7 @@ def test_status_has_counts_times_reasons_and_the_region(tmp_path):
     assert f"{failed} × The simulator returned NaN for f" in str(report)
     assert f"x3 > 0.8: {failed} of {failed} runs failed, against 0 of {64 - failed} elsewhere" in str(report)
     assert report.seconds["min"] <= report.seconds["median"] < 0.05 <= report.seconds["max"]
-    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["regions"][0]["ranges"][0]["low"] == 0.8
+    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["regions"][0]["low"] == 0.8
 
 
 @pytest.mark.parametrize(
@@ -44,22 +44,20 @@ def test_status_has_counts_times_reasons_and_the_region(tmp_path):
 )
 def test_ranges_of_failure_are_named(rule, expected):
     x = points(600)
-    assert [
-        (r.input, r.low, r.high) for region in failure_regions(x, rule(x), NAMES) for r in region.ranges
-    ] == expected
+    assert [(r.input, r.low, r.high) for r in failure_regions(x, rule(x), NAMES)] == expected
 
 
 def test_a_range_is_found_among_random_failures():
     x = points(1000)
     chance = np.where(x[:, 6] > 0.8, 0.6, 0.05)
     (region,) = failure_regions(x, np.random.default_rng(1).random(1000) < chance, NAMES)
-    assert [(r.input, r.low) for r in region.ranges] == [("x7", pytest.approx(0.8, abs=0.02))]
+    assert (region.input, region.low, region.narrowed_by) == ("x7", pytest.approx(0.8, abs=0.02), [])
 
 
 def test_failures_in_a_corner_name_both_inputs():
     x = points(600)
     (region,) = failure_regions(x, (x[:, 0] > 0.7) & (x[:, 1] > 0.7), NAMES)
-    assert {r.input: r.low for r in region.ranges} == pytest.approx({"x1": 0.7, "x2": 0.7}, abs=0.02)
+    assert {r.input: r.low for r in [region, *region.narrowed_by]} == pytest.approx({"x1": 0.7, "x2": 0.7}, abs=0.02)
 
 
 def test_random_failures_are_seldom_blamed_on_an_input():

@@ -250,6 +250,27 @@ def test_a_full_disk_loses_nothing_that_was_saved(tmp_path, room, saved):
     np.testing.assert_array_equal(plain(path, "f"), x.sum(axis=1))
 
 
+def test_a_compaction_that_fails_midway_does_not_end_the_runs(tmp_path, monkeypatch, small_chunks, caplog):
+    monkeypatch.setattr(dispatch, "COMPACT_SECONDS", 0)
+    monkeypatch.setattr(dispatch, "COMPACT_TIME_SHARE", 1e9)
+    path, x = planned(tmp_path, 24)
+    write, refusals, last = Objects._write_file, iter([True]), x[-1, 0]
+
+    def unreliable(self, key, *args):
+        if key == "f/c.1.0" and next(refusals, False):
+            raise OSError("No space left on device")
+        write(self, key, *args)
+
+    def simulator(x):
+        wait_until(lambda: x[0] != last or caplog.records)
+        return both(x)
+
+    monkeypatch.setattr(Objects, "_write_file", unreliable)
+    assert dr.evaluate(path, simulator, isolate=False).done == 24
+    assert "The runs go on" in caplog.text
+    np.testing.assert_array_equal(plain(path, "f"), both(x))
+
+
 def test_an_outage_of_an_object_store_is_ridden_out(tmp_path, monkeypatch):
     url, log, down = f"memory://{uuid.uuid4().hex}/runs.zarr", tmp_path / "log", threading.Event()
     dr.sample(url, INPUTS, 10)

@@ -43,7 +43,7 @@ def test_a_study_is_planned_run_extended_and_inspected(study):
     assert "8 done, 8 failed" in cli("run", study).output
     assert "4 pending" in cli("sample", study, "--extend", "-n", 4).output
     report = json.loads(cli("run", study, "--json").stdout)
-    assert (report["done"], report["failed"], report["regions"][0]["ranges"][0]["input"]) == (10, 10, "mach")
+    assert (report["done"], report["failed"], report["regions"][0]["input"]) == (10, 10, "mach")
     assert "no convergence" in cli("status", store, "--log", report["failures"][0]["row"]).output
     assert "10 × sh exited with status 3" in cli("status", study).output
 

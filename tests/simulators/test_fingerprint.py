@@ -83,7 +83,7 @@ def digests(tmp_path_factory, monkeypatch):
     [
         {},
         {"import helper": "import helper\n\n# A comment.", "calls.append(x)": "# Why.\n        calls.append(\n x)"},
-        {"Solves it.": "Solves it well.", "OFFSET = 4": "# Another.\nOFFSET = 4"},
+        {"w * v": "w\n * v", "Solves it.": "Solves it well.", "OFFSET = 4": "# Another.\nOFFSET = 4"},
         {"UNUSED = 1": "UNUSED = 2", "'spare'": "'other'"},
         {", 10)": ", 10)\nsimulator([1, 2])"},
     ],
