@@ -24,7 +24,7 @@ try:
 except ImportError:
 
     class _Estimator:  # type: ignore[no-redef]
-        """Without scikit-learn the name still imports, as `from distridge import *` needs, and using it says why not."""
+        """Without scikit-learn, `from distridge import *` still works, and using the class says what to install."""
 
         def __new__(cls, *_: Any, **__: Any) -> Any:
             return import_extra("sklearn.base", "sklearn")

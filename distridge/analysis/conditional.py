@@ -5,13 +5,13 @@ wanted active variables at exactly one point, which Newton's method finds. A Met
 the directions then gives those points the conditional density. For Gaussian inputs its first draw is exact.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from distridge.analysis.marginals import Marginals
+from distridge.analysis.newton import newton
 from distridge.numerics.arrays import Array
 
 BLOCK_VALUES = 2**22
@@ -19,10 +19,6 @@ BLOCK_VALUES = 2**22
 FORGETTING = (4, 30)
 MOST_STEPS = (20, 600)
 WORK = 2**24
-NEWTON_STEPS = 80
-TOLERANCE = 1e-10
-
-Equations = Callable[[Array, Array], tuple[Array, Array]]
 
 
 def conditional_inputs(
@@ -95,7 +91,7 @@ class _Chain:
             z[rows], slope = self.marginals.at(moved)
             return z[rows] @ self.loadings - targets[rows], self.loadings.T * (slope * self.width)[:, None] @ self.shift
 
-        theta, jacobian, solved = _newton(equations, start)
+        theta, jacobian, solved = newton(equations, start)
         sign, log_volume = np.linalg.slogdet(jacobian)
         log_weight = (free**2 - scores**2).sum(axis=1) / 2 - log_volume
         return theta, z, np.where(solved & (sign > 0), log_weight, -np.inf)
@@ -117,28 +113,6 @@ def _tilted_moments(marginals: Marginals, loadings: Array, target: Array) -> tup
         mean, variance = moments(z, tilt[0])
         return (mean @ loadings - target)[None], (loadings.T * variance @ loadings)[None]
 
-    tilt = _newton(equations, np.zeros((1, len(target))))[0][0]
+    tilt = newton(equations, np.zeros((1, len(target))))[0][0]
     centre, variance = moments(nodes, tilt)
     return centre, np.sqrt(variance).clip(0.1, 1), np.sqrt(moments(z, tilt)[1])
-
-
-def _newton(equations: Equations, start: Array) -> tuple[Array, Array, Array]:
-    """The zeros of gradients of convex functions, one a row, with their Jacobians, and which were found."""
-    point, rows = start.copy(), np.arange(len(start))
-    residual, jacobian = equations(point, rows)
-    length = np.ones((len(start), 1))
-    for _ in range(NEWTON_STEPS):
-        rows = np.flatnonzero(np.abs(residual).max(axis=1) > TOLERANCE)
-        if not len(rows):
-            break
-        lift = 1e-14 * np.trace(jacobian[rows], axis1=1, axis2=2)[:, None, None] + 1e-100
-        step = -np.linalg.solve(jacobian[rows] + lift * np.eye(start.shape[1]), residual[rows, :, None])[..., 0]
-        limit = 1 + np.linalg.norm(point[rows], axis=1, keepdims=True)
-        step *= length[rows] * np.minimum(1, limit / np.linalg.norm(step, axis=1, keepdims=True))
-        new_residual, new_jacobian = equations(point[rows] + step, rows)
-        # The slope along the step tells whether it went far past the lowest point.
-        good = (new_residual * step).sum(axis=1) <= -0.5 * (residual[rows] * step).sum(axis=1)
-        length[rows, 0] = np.where(good, np.minimum(1, 4 * length[rows, 0]), length[rows, 0] / 2)
-        rows = rows[good]
-        point[rows], residual[rows], jacobian[rows] = point[rows] + step[good], new_residual[good], new_jacobian[good]
-    return point, jacobian, np.abs(residual).max(axis=1) <= TOLERANCE

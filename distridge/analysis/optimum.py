@@ -92,10 +92,8 @@ def optimum(
     seed: int = 0,
 ) -> Optimum:
     """`goal` is "minimum" or "maximum". Constraints given as text name one of `models`."""
-    single = isinstance(constraints, str | Surrogate) or (
-        isinstance(constraints, tuple) and constraints and isinstance(constraints[0], Surrogate)
-    )
-    rules = [_rule(constraint, model, models) for constraint in ([constraints] if single else constraints or ())]
+    several = isinstance(constraints, list | tuple) and not any(isinstance(one, Surrogate) for one in constraints)
+    rules = [_rule(one, model, models) for one in (constraints if several else [constraints]) if one is not None]
     box, seed = _box(model, bounds, within_data), check_count("seed", seed, 0)
     starts = int(np.clip(2**16 // len(model.inputs), 4, 32)) if starts is None else check_count("starts", starts)
     ends = model.inputs.warp(box)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distridge.analysis.moments import in_tiles
+from distridge.analysis.newton import newton
 from distridge.numerics.arrays import Array
 from distridge.numerics.profiles import Profile
 
@@ -60,18 +61,34 @@ def lowest_point(objective: Term, limits: Sequence[Term], starts: int, seed: int
         # Equally good points keep their order, so rounding does not choose among them.
         return max([0.0, *(limit.value(t) for limit in limits)]), round(objective.value(t), 7)
 
-    best = min((descend(objective, limits, t).clip(-1, 1) for t in _starts(objective, limits, starts, seed)), key=rank)
+    loadings = np.hstack([term.loadings for term in (objective, *limits)])
+    found = (descend(objective, limits, t).clip(-1, 1) for t in _starts(objective, limits, loadings, starts, seed))
+    best = min(found, key=rank)
+    best = min(_most_central(best, loadings), best, key=rank)
     return best, rank(best)[0] == 0
 
 
-def _starts(objective: Term, limits: Sequence[Term], count: int, seed: int) -> list[Array]:
+def _most_central(t: Array, loadings: Array) -> Array:
+    """Of the equally good points that share t's active variables, the one least likely to be unlike the runs."""
+    vectors, sizes, _ = np.linalg.svd(loadings, full_matrices=False)
+    span = vectors[:, sizes >= 1e-10 * sizes[0]]
+
+    def equations(theta: Array, _: Array) -> tuple[Array, Array]:
+        point = span @ theta[0]
+        free = span[np.abs(point) < 1]
+        return ((point.clip(-1, 1) - t) @ span)[None], (free.T @ free)[None]
+
+    theta, _, solved = newton(equations, np.zeros((1, span.shape[1])))
+    return (span @ theta[0]).clip(-1, 1) if solved[0] else t
+
+
+def _starts(objective: Term, limits: Sequence[Term], loadings: Array, count: int, seed: int) -> list[Array]:
     """The centre, the best of a pool that lie well apart, and others of the pool at random.
 
     The pool's points are clip(span @ θ). Each is the most central one that has its active variables, and together they
     fill the domain out to its vertices, which uniform points never come near.
     """
     generator = np.random.default_rng(seed)
-    loadings = np.hstack([term.loadings for term in (objective, *limits)])
     span = loadings / np.maximum(np.linalg.norm(loadings, axis=0), 1e-300)
     inputs, size = len(span), int(np.clip(2**26 // len(span), 4 * count, max(POOL, 4 * count)))
     theta = generator.standard_normal((size, span.shape[1])) / np.sqrt(span.shape[1])

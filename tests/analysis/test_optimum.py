@@ -50,6 +50,21 @@ def test_constraints_agree_with_a_linear_programme(fitted, count, scale):
         drag.minimize(constraints=[(lift, ">=", 2 * level / scale)], starts=2)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_of_equally_good_inputs_the_most_central_are_given(fitted, seed):
+    slopes = np.array([2, 1, 0.5, 0])
+    model = fitted(lambda x: (x @ slopes - 3) ** 2 - (x @ slopes - 3) ** 4 / 30, BOX, 1, 4, count=4)
+    found = model.minimize(constraints=(model, ">=", 0), seed=seed)
+    target = found.x @ slopes
+    nearest = optimize.minimize(
+        lambda x: x @ x,
+        np.zeros(4),
+        bounds=[(-1, 1)] * 4,
+        constraints=optimize.LinearConstraint(slopes, target, target),
+    )
+    assert found.x == pytest.approx(nearest.x, abs=1e-3)
+
+
 def test_unbounded_inputs_need_bounds_which_can_also_fix_an_input(fitted):
     model = fitted(
         lambda x: x[:, 0] + np.log(x[:, 1]) + x[:, 2], {"a": dr.Normal(), "b": dr.LogNormal(), "c": BOX}, 1, 1
