@@ -15,10 +15,13 @@ from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from distridge.errors import DistridgeError
+from distridge.errors import DistridgeError, import_extra
 
 ATTRIBUTE = "distridge"
 FORMAT_VERSION = 1
+S3_SCHEMES = ("s3://", "s3a://")
+# A password can hold slashes, but digits and a slash after the colon are a port.
+USER = r"(?:[^/\s]*@|[^/:\s]*:(?!\d*/)[^@\s]*@)"
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class Location:
         if "://" not in address:
             # A relative path would name another place on a worker.
             address = str(Path(address).expanduser().resolve())
+        if address.startswith(S3_SCHEMES) and re.search(f"://{USER}", address):
+            raise DistridgeError(
+                f"The address of {without_credentials(address)} holds keys, which S3 does not take there. "
+                "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass storage_options."
+            )
         return cls(address, dict(storage_options or {}))
 
     def __str__(self) -> str:
@@ -56,7 +64,12 @@ class Location:
             return LocalStore(self.address, read_only=not writable)
         # A cached listing hides what other writers add.
         options = {"use_listings_cache": False, **self.storage_options}
-        return FsspecStore.from_url(self.address, storage_options=options, read_only=not writable)
+        if self.address.startswith(S3_SCHEMES):
+            import_extra("s3fs", "s3")
+        try:
+            return FsspecStore.from_url(self.address, storage_options=options, read_only=not writable)
+        except (ImportError, ValueError) as error:
+            raise DistridgeError(f"{self} cannot be opened: {describe(error)}") from error
 
     def open_group(self, mode: Literal["r", "r+"] = "r") -> zarr.Group:
         """The group that is there already. Consolidated metadata is ignored, as it can be stale."""
@@ -75,15 +88,16 @@ class Location:
         if self.is_local:
             path = Path(self.address)
             return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+        store = self.store()
         try:
-            return sync(self.store().is_empty(""))
+            return sync(store.is_empty(""))
         except Exception as error:
             raise DistridgeError(f"{self} cannot be reached: {describe(error)}") from error
 
 
 def without_credentials(text: str) -> str:
     """`text` with the user, password and query of each URL in it left out."""
-    return re.sub(r"(://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1\2", text)
+    return re.sub(rf"(://){USER}?([^?\s]*)(?:\?\S*)?", r"\1\2", text)
 
 
 def describe(error: BaseException) -> str:
@@ -147,5 +161,8 @@ def creating(
             shutil.rmtree(retired, ignore_errors=True)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-    except OSError as error:
+    except Exception as error:
+        # An object store's client reports a lost connection by errors of its own.
+        if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aiohttp")):
+            raise
         raise DistridgeError(f"{location} could not be written: {describe(error)}") from error

@@ -16,8 +16,12 @@ from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
 from distridge.data.location import ATTRIBUTE, describe, without_credentials
+from distridge.data.objects import OUTAGE_SECONDS, Objects
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, check_real
+
+# A remote read that fails this often, while its server answers, has met damage.
+REMOTE_TRIES = 3
 
 
 class StoredArray:
@@ -44,6 +48,7 @@ class StoredArray:
         attributes: Any = array.attrs
         self._packing = float(attributes.get("scale_factor", 1)), float(attributes.get("add_offset", 0))
         self._plain = _is_plain(array)
+        self._is_remote = isinstance(array.store, FsspecStore)
 
     def __repr__(self) -> str:
         return f"<{self.name}, shape {self.shape}>"
@@ -72,24 +77,22 @@ class StoredArray:
         return isinstance(store, LocalStore | FsspecStore) or (isinstance(store, ZipStore) and store.read_only)
 
     def check_identity(self) -> None:
-        """Refuse to go on where this process sees no store at the address, or another one."""
+        """Refuse to go on where this process sees no store at the address, or another one.
+
+        A server that is away is waited for, as it answered when the array was opened.
+        """
         path = self.array.store_path
         if self.identity:
-            parent = StorePath(path.store, path.path.rpartition("/")[0])
-            key = parent / ("zarr.json" if self.array.metadata.zarr_format == 3 else ".zattrs")
-        else:
-            key = path / ("zarr.json" if self.array.metadata.zarr_format == 3 else ".zarray")
-        try:
-            document = sync(key.get())
-        except Exception as error:
-            raise DistridgeError(f"{self.name} cannot be reached: {describe(error)}") from error
+            path = StorePath(path.store, path.path.rpartition("/")[0])
+        key = "zarr.json" if self.array.metadata.zarr_format == 3 else ".zattrs" if self.identity else ".zarray"
+        document = Objects(self.name, None, path, OUTAGE_SECONDS if self._is_remote else 0).get(key)
         if document is None:
             raise DistridgeError(
                 f"{self.name} cannot be seen from this process. Every worker needs the store at the same "
                 "address: put it on a shared file system or an object store."
             )
         if self.identity:
-            metadata = json.loads(document.to_bytes())
+            metadata = json.loads(document)
             if metadata.get("attributes", metadata).get(ATTRIBUTE, {}).get("id") != self.identity:
                 raise DistridgeError(
                     f"{self.name} is not the store that was opened: it was replaced, or this worker has "
@@ -124,8 +127,7 @@ class StoredArray:
         try:
             raw = self._read_plain(start, stop) if self._plain and stop > start else None
             if raw is None:
-                raw = np.asarray(self.array[start:stop])
-                self._check_present(raw, start, stop)
+                raw = self._read_chunks(start, stop, REMOTE_TRIES if self._is_remote else 1)
         except (DistridgeError, MemoryError):
             raise
         except Exception as error:
@@ -142,6 +144,19 @@ class StoredArray:
             values[raw == masked] = np.nan
         scale, offset = self._packing
         return values if self._packing == (1, 0) else values * scale + offset
+
+    def _read_chunks(self, start: int, stop: int, tries: int) -> Array:
+        try:
+            raw = np.asarray(self.array[start:stop])
+            self._check_present(raw, start, stop)
+            return raw
+        except (DistridgeError, MemoryError):
+            raise
+        except Exception:
+            if tries == 1:
+                raise
+        self.check_identity()
+        return self._read_chunks(start, stop, tries - 1)
 
     def _read_plain(self, start: int, stop: int) -> Array | None:
         """Local, uncompressed chunks, read in place: Zarr's pipeline copies them, at a third of the speed."""

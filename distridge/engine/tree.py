@@ -47,11 +47,17 @@ class Passes:
         self._keep = True
 
     def __call__(self, reduction: Reduction[Summary], /) -> Summary:
-        arrays = self.samples.arrays
-        if self.scheduler.client and not self.count:
-            shared = [array for array in arrays.values() if getattr(array, "is_shared", False)]
-            check_workers(self.scheduler.client, functools.partial(_check_identities, shared))
+        if (client := self.scheduler.client) is None:
+            return self._pass(reduction)
+        with explained(client):
+            if not self.count:
+                shared = [array for array in self.samples.arrays.values() if getattr(array, "is_shared", False)]
+                check_workers(client, functools.partial(_check_identities, shared))
+            return self._pass(reduction)
+
+    def _pass(self, reduction: Reduction[Summary]) -> Summary:
         self.count += 1
+        arrays = self.samples.arrays
         if not reduction.needs_gradients:
             arrays.pop("grad", None)
         whole = Span(arrays, self.output, block_edges(list(arrays.values())))
@@ -128,8 +134,7 @@ class Passes:
             if future is futures[0] or future.status != "finished":
                 break
             bar.update(bar.total / len(marks))
-        with explained(self.scheduler.client):
-            return futures[0].result()
+        return futures[0].result()
 
 
 def _summarise(

@@ -1,0 +1,69 @@
+"""PBS and LSF do not run here, so the job scripts that their configurations give are read."""
+
+import shlex
+import tomllib
+from itertools import pairwise
+
+import pytest
+from deploy.rig import DEPLOY, need
+
+import distridge as dr
+from distridge.engine.batch import job_queue
+from distridge.engine.clusters import KINDS, connect
+from distridge.engine.keys import check_keys
+
+pytestmark = pytest.mark.deploy
+
+JOB = {"kind": "slurm", "interface": "lo", "memory": "2GiB"}
+
+
+@pytest.fixture(autouse=True)
+def _jobqueue():
+    need(modules=["dask_jobqueue", "cryptography"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "directives"),
+    [
+        ("slurm", ["#SBATCH -t 04:00:00", "#SBATCH -p normal", "#SBATCH --cpus-per-task=16"]),
+        ("pbs", ["#PBS -l walltime=04:00:00", "#PBS -q normal", "ncpus=16"]),
+        ("lsf", ["#BSUB -W 04:00", "#BSUB -q normal", "#BSUB -n 16"]),
+    ],
+)
+def test_the_shipped_configurations(kind, directives, tmp_path):
+    table = tomllib.loads((DEPLOY / "batch" / f"{kind}.toml").read_text())["cluster"] | {"interface": "lo"}
+    assert table.pop("kind") == kind
+    check_keys(kind, table, KINDS[kind])
+    del table["max_jobs"]
+    with job_queue(kind, tmp_path, 4, **table) as cluster:
+        script = cluster.job_script()
+        assert cluster.scheduler_address.startswith("tls://127.0.0.1:")
+        assert cluster.scheduler.http_server.address == "127.0.0.1"
+    assert all(directive in script for directive in directives), script
+    words = shlex.split(script.splitlines()[-1])
+    arguments = dict(pairwise(words))
+    assert (arguments["--nthreads"], arguments["--resources"]) == ("4", "cores=16")
+    latest = sum(int(arguments[name].removesuffix("s")) for name in ("--lifetime", "--lifetime-stagger"))
+    assert latest == 4 * 3600 - 300
+    assert arguments["--dashboard-address"] == "127.0.0.1:0"
+    assert arguments["--tls-key"].startswith(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"kind": "slurm", "memory": "2GiB"}, "interface must name"),
+        ({"kind": "slurm", "interface": "lo"}, "needs the memory"),
+        (JOB | {"cores": 2}, "One run needs 4 cores"),
+        (JOB | {"min_jobs": 3, "max_jobs": 2}, "max_jobs must be"),
+        (JOB | {"walltime": "2 hours"}, "walltime must be"),
+        (JOB | {"options": {"processes": 4}}, "cannot hold processes"),
+        (JOB | {"options": {"partition": "a"}}, "partition"),
+        (JOB | {"kind": "lsf"}, "bsub is not on PATH"),
+    ],
+)
+def test_mistakes_are_named_before_a_job_is_submitted(table, message, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(dr.DistridgeError, match=message), connect(table, base=tmp_path, run_cores=4):
+        pass
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,127 @@
+import json
+import sys
+import time
+
+import numpy as np
+import pytest
+from deploy.rig import ACCESS_KEY, DISTRIDGE, SECRET_KEY, Minio, calls, many_rows, signal_inside, until, write_study
+
+import distridge as dr
+
+pytestmark = pytest.mark.deploy
+
+STORE = "s3://study/runs.zarr"
+# Longer than the S3 client's own retries, which are cut down here to save time.
+OUTAGE_SECONDS = 12
+HELD_FIT = """
+import pathlib, time, dask, distridge as dr
+from distridge.data.stored_array import StoredArray
+
+read = StoredArray._read
+
+def held(array, start, stop):
+    if start:
+        pathlib.Path("reading").touch()
+        while not pathlib.Path("go").exists():
+            time.sleep(0.1)
+    return read(array, start, stop)
+
+StoredArray._read = held
+dr.fit("s3://study/runs.zarr", dim=2, degree=3).save("model.zarr")
+"""
+
+
+@pytest.fixture
+def minio(host):
+    host.environment["AWS_MAX_ATTEMPTS"] = "1"
+    return Minio(host)
+
+
+def assert_no_keys(folder):
+    """Covers all that was printed, and MinIO's objects, which it keeps as they are."""
+    for path in folder.rglob("*"):
+        if path.is_file() and ".minio.sys" not in path.parts and "__pycache__" not in path.parts:
+            assert SECRET_KEY.encode() not in path.read_bytes(), path
+            assert ACCESS_KEY.encode() not in path.read_bytes(), path
+
+
+def test_a_campaign_is_killed_resumed_through_a_restart_and_fitted(host, minio, tmp_path):
+    write_study(tmp_path, 200, store=STORE)
+    (tmp_path / "slow").touch()
+    run = host.start(*DISTRIDGE, "run", "study.toml")
+    until(lambda: len(calls(tmp_path)) >= 8, run)
+    signal_inside(run, 9)
+    run.wait()
+    saved, started = json.loads(host.run(*DISTRIDGE, "status", STORE, "--json"))["done"], len(calls(tmp_path))
+    assert 0 < saved < 200
+
+    run = host.start(*DISTRIDGE, "run", "study.toml", "--workers", 2, "--json")
+    until(lambda: len(calls(tmp_path)) >= started + 4, run)
+    minio.kill()
+    time.sleep(OUTAGE_SECONDS)
+    minio.start()
+    (tmp_path / "slow").unlink()
+    assert json.loads(run.output())["done"] == 200
+    assert len(calls(tmp_path)) - started == 200 - saved
+
+    host.run(*DISTRIDGE, "fit", STORE, "--dim", 1, "--degree", 2, "--workers", 2, "-o", "s3://study/model.zarr")
+    host.run(*DISTRIDGE, "report", STORE, "--model", "s3://study/model.zarr", "-o", "report.html")
+    prediction = host.python("print(dr.load('s3://study/model.zarr').predict(np.array([[0.5, 0.5, 0.1]]))[0])")
+    assert float(prediction) == pytest.approx(2.25)
+    assert_no_keys(tmp_path)
+
+
+def test_a_fit_rides_out_a_restart(host, minio, tmp_path):
+    x, f = many_rows()
+    dr.Samples(x, f).to_zarr(tmp_path / "runs.zarr")
+    host.python(f"dr.open_zarr('runs.zarr').to_zarr({STORE!r})")
+    fit = host.start(sys.executable, "-c", HELD_FIT)
+    until((tmp_path / "reading").exists, fit)
+    minio.kill()
+    (tmp_path / "go").touch()
+    time.sleep(OUTAGE_SECONDS)
+    minio.start()
+    fit.output()
+    expected = dr.fit(tmp_path / "runs.zarr", dim=2, degree=3).predict(x[:1000])
+    np.testing.assert_allclose(dr.load(tmp_path / "model.zarr").predict(x[:1000]), expected, atol=1e-7)
+
+
+def test_keys_in_storage_options_reach_the_workers_and_nothing_else(host, minio, tmp_path):
+    script = f"""
+import logging, os, s3fs, traceback
+logging.basicConfig(level=logging.INFO)
+options = dict(key=os.environ.pop("AWS_ACCESS_KEY_ID"), secret=os.environ.pop("AWS_SECRET_ACCESS_KEY"))
+with dr.local_cluster(1, silence_logs=logging.INFO):
+    dr.sample({STORE!r}, dict(a=dr.Uniform(0, 1), b=dr.Uniform(0, 1)), 50, storage_options=options)
+    print(dr.evaluate({STORE!r}, lambda x: x[0] + x[1], storage_options=options))
+    runs = dr.open_zarr({STORE!r}, storage_options=options)
+    model = dr.fit(runs, dim=1, degree=1)
+    model.save("s3://study/model.zarr", storage_options=options)
+    print(runs, runs.x, dr.load("s3://study/model.zarr", storage_options=options))
+    s3fs.S3FileSystem(**options).pipe("study/runs.zarr/x/c/0/0", b"damaged")
+    wrong = dict(options, secret=options["secret"] + "!")
+    for failing in (lambda: dr.fit(runs, dim=1, degree=1), lambda: dr.open_zarr({STORE!r}, storage_options=wrong)):
+        try:
+            failing()
+        except dr.DistridgeError as error:
+            print(error)
+            traceback.print_exc()
+"""
+    printed = host.python(script)
+    assert "Rows 0:50 of x in" in printed
+    assert "PermissionError" in printed
+    assert_no_keys(tmp_path)
+
+
+def test_mistakes_are_named(host, minio):
+    host.python(f"dr.Samples(np.eye(30), np.ones(30)).to_zarr({STORE!r})")
+    assert "no Zarr group" in host.run(*DISTRIDGE, "fit", "s3://study/other.zarr", code=1)
+    keyless = host.run(
+        "env", "-u", "AWS_ACCESS_KEY_ID", "-u", "AWS_SECRET_ACCESS_KEY", *DISTRIDGE, "fit", STORE, code=1
+    )
+    assert "credentials" in keyless
+    assert "Traceback" not in keyless
+    write_study(host.folder, 5, store="s3://absent/runs.zarr")
+    no_bucket = host.run(*DISTRIDGE, "run", "study.toml", code=1)
+    assert "bucket" in no_bucket
+    assert "Traceback" not in no_bucket
