@@ -5,6 +5,7 @@ by name alone.
 """
 
 import contextlib
+import copyreg
 import dis
 import functools
 import hashlib
@@ -14,7 +15,7 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -110,11 +111,11 @@ class _Walk:
                 return [value]
             case np.ndarray() if not value.dtype.hasobject:
                 return [str(value.dtype), str(value.shape), np.ascontiguousarray(value).reshape(-1).view(np.uint8)]
-            case list() | tuple():
+            case list() | tuple() if not self._is_own(type(value).__module__):
                 return [digest(item) for item in value]
             case set() | frozenset():
                 return sorted(map(digest, value))
-            case Mapping():
+            case Mapping() if not self._is_own(type(value).__module__):
                 return [] if value is os.environ else sorted(digest(key) + digest(value[key]) for key in list(value))
             case CodeType():
                 return self._code(value)
@@ -133,13 +134,19 @@ class _Walk:
         if not self._is_own(type(value).__module__):
             if type(value).__name__ in STATEFUL:
                 return [type(value).__name__]
+            if type(value).__module__.startswith("scipy.sparse") and hasattr(value, "tocsr"):
+                # Using a sparse matrix sorts it in place.
+                matrix = value.tocsr(copy=True)
+                matrix.sum_duplicates()
+                return [digest((matrix.shape, matrix.indptr, matrix.indices, matrix.data))]
             with contextlib.suppress(Exception):
                 # Compiled and cached functions, and static methods.
                 return [digest(value.__wrapped__)]
         try:
-            recipe = value.__reduce_ex__(4)
+            reducer = copyreg.dispatch_table.get(type(value))
+            recipe = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:
-            return [digest(type(value))]
+            return [digest(type(value)), digest(getattr(value, "__name__", None))]
         if isinstance(recipe, str):
             return [recipe]
         # The last two entries are iterators over a container's items.
@@ -159,7 +166,7 @@ class _Walk:
         names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
         used = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")} - {"__file__", "__name__"}
         variables = {name: namespace[name] for name in used if name in namespace} | closure
-        for name in sorted(set(variables) - _kept_by(steps, variables)):
+        for name in sorted(set(variables) - _kept_by(steps, variables, closure)):
             self._part(name, variables[name], names)
         for name in sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"}):
             self._imported(name)
@@ -219,9 +226,9 @@ def _home(namespace: Mapping[str, Any]) -> list[str]:
     return sorted({folder, os.path.realpath(folder)} - {"/"}, key=len, reverse=True)
 
 
-def _kept_by(steps: list[dis.Instruction], variables: Mapping[str, Any]) -> set[str]:
+def _kept_by(steps: list[dis.Instruction], variables: Mapping[str, Any], closure: Container[str]) -> set[str]:
     """The variables that are a function's memory and not its settings: counters, lazy handles, lists of its calls."""
-    assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    assigned = {s.argval for s in steps if s.opname == ("STORE_DEREF" if s.argval in closure else "STORE_GLOBAL")}
     return assigned | {
         step.argval
         for step, following in pairwise(steps)

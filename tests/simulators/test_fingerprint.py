@@ -2,8 +2,13 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 import pytest
+from scipy import sparse, stats
+from scipy.sparse.linalg import spsolve
 
 from distridge.simulators.fingerprint import Fingerprint, changes
 
@@ -110,6 +115,41 @@ def test_this_is_no_change(digests, edits):
 )
 def test_this_is_a_change(digests, old, new):
     assert changes(digests({}), digests({old: new}))
+
+
+class Case(NamedTuple):
+    gain: float
+
+    def __call__(self, x):
+        return self.gain * x[0]
+
+
+class OtherCase(Case):
+    def __call__(self, x):
+        return self.gain + x[0]
+
+
+def solving(diagonal):
+    matrix = sparse.csc_array(np.diag(diagonal))
+    return lambda x: spsolve(matrix, x)[0]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (np.sin, np.cos),
+        (partial(np.add, 2), partial(np.multiply, 2)),
+        (stats.norm(0, 1).pdf, stats.norm(0, 2).pdf),
+        (solving([1.0, 2.0]), solving([1.0, 3.0])),
+        (Case(1), Case(2)),
+        (Case(1), OtherCase(1)),
+    ],
+)
+def test_callable_objects_differ_and_do_not_change_by_use(one, other):
+    before = Fingerprint({"function": one}).digests
+    one(np.ones(2))
+    assert not changes(before, Fingerprint({"function": one}).digests)
+    assert changes(before, Fingerprint({"function": other}).digests)
 
 
 def test_another_python_process_agrees(tmp_path):
