@@ -25,7 +25,7 @@ INPUTS = {f"x{number}": dr.Normal(0, 1) for number in range(1, 101)}
 OUTPUT = "mean_u"
 CELLS = 40  # along each side
 CORRELATION_LENGTH = 1.0
-RUNS = 256
+RUNS = 512
 
 
 def simulator(x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -78,7 +78,7 @@ def draw(model: dr.RidgeModel, store: Path, path: Path) -> None:
 
     figure = Figure((9, 3.6), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(2, 3))
-    dr.plot.eigenvalues(dr.active_subspace(store), ax=left, most=10)
+    dr.plot.eigenvalues(model, ax=left, most=10)
     left.set_title(f"Of {len(INPUTS)} directions, one dominates")
     dr.plot.shadow(model, store, ax=right)
     right.set(title="The runs, seen along that direction", ylabel="Mean of u, right side")
