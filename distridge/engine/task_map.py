@@ -72,23 +72,23 @@ class TaskMap:
             futures = [self._pool.submit(self._function, self._shared, item) for item in items]
         else:
             with _on_cluster():
-                futures = self._compute(items, 0 if urgent else -self._submitted)
+                futures = self._compute(items, urgent)
         self._submitted += len(items)
         for future, item in zip(futures, items, strict=True):
             self._items[future] = item
             future.add_done_callback(self._ended.put)
 
-    def _compute(self, items: list[Any], priority: int) -> list[Any]:
+    def _compute(self, items: list[Any], urgent: bool) -> list[Any]:
         if self._sent is None or self._sent.status == "error":
             # As a task, not scattered data, so that the cluster can make it again after losing a worker.
             key = f"distridge-job-{uuid.uuid4().hex}"
             self._sent = self._client.compute(dask.delayed(_Sealed.open)(_Sealed(self._shared), dask_key_name=key))
         run = dask.delayed(_run, name=self._name)
-        tasks = [
-            run(self._sent, _Sealed((self._function, item)), dask_key_name=(self._name, self._submitted + index))
-            for index, item in enumerate(items)
-        ]
-        return list(self._client.compute(tasks, optimize_graph=False, priority=priority))
+        tasks = []
+        for number, item in enumerate(items, self._submitted):
+            with dask.annotate(priority=0 if urgent else -number):
+                tasks.append(run(self._sent, _Sealed((self._function, item)), dask_key_name=(self._name, number)))
+        return list(self._client.compute(tasks, optimize_graph=False))
 
     def ended(self, timeout: float) -> Iterator[tuple[Any, Any]]:
         """Items with their results, waiting at most `timeout` for the first. A task's exception is raised."""

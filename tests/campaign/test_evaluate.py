@@ -10,6 +10,8 @@ import zarr
 from campaign.support import INPUTS, is_alive, note, notes, plain, planned, slope, truth, wait_until
 
 import distridge as dr
+from distridge.engine.scheduler import Scheduler
+from distridge.engine.task_map import TaskMap
 
 
 def counts(report):
@@ -47,6 +49,15 @@ def test_a_campaign_on_a_cluster_ends_as_a_plain_store(tmp_path, client):
     assert np.isnan(dataset.grad[:, 0]).all()
     assert dr.open_zarr(path).outputs == ("lift", "drag")
     assert sum(len(names) for _, _, names in os.walk(path)) <= 10
+
+
+def test_a_cluster_takes_tasks_in_the_order_given(client):
+    tasks = TaskMap(Scheduler.of(client), lambda pause, _: time.sleep(pause) or time.time(), 0.02, cores=1)
+    tasks.submit(range(40))
+    ends = {}
+    while len(tasks):
+        ends |= dict(tasks.ended(timeout=1))
+    assert np.median([ends[item] for item in range(20)]) < np.median([ends[item] for item in range(20, 40)])
 
 
 def test_failed_rows_are_retried_a_bounded_number_of_times_and_on_request(tmp_path):

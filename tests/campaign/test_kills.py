@@ -66,6 +66,14 @@ def driver(folder, cluster):
         process.wait()
 
 
+@contextlib.contextmanager
+def empty_cluster():
+    with dr.local_cluster(1) as client:
+        client.cluster.scale(0)
+        wait_until(lambda: not client.nthreads())
+        yield client
+
+
 def calls(folder):
     """The first input, the child and the worker of each run that began."""
     return [line.split() for line in notes(folder / "log")]
@@ -153,8 +161,18 @@ def test_a_run_whose_workers_keep_dying_has_not_failed(tmp_path):
             time.sleep(600)
         return truth(x)
 
-    with dr.local_cluster(1):
-        report = dr.evaluate(path, simulator, gradient="forward", retries=0)
+    # Workers come one after another, as the jobs of a batch system do.
+    with ThreadPoolExecutor() as pool, empty_cluster() as client:
+        running = pool.submit(dr.evaluate, path, simulator, gradient="forward", retries=0, scheduler=client)
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address, "--no-nanny"]
+        command += ["--nthreads=1", "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+        for _ in range(6):
+            with subprocess.Popen([*command, f"--local-directory={tmp_path}"]) as worker:
+                try:
+                    wait_until(lambda worker=worker: running.done() or worker.poll() is not None)
+                finally:
+                    worker.kill()
+        report = running.result(120)
     assert (report.done, report.failed) == (3, 0)
     assert sorted(Counter(notes(log)).values()) == [1] * 10 + [2, 5]
 
@@ -169,7 +187,7 @@ def test_an_adaptive_cluster_grows_from_nothing(tmp_path):
         wait_until(lambda: len(set(notes(log))) > 1)
         return 1.0
 
-    with dr.local_cluster(0) as client:
+    with empty_cluster() as client:
         client.cluster.adapt(minimum=0, maximum=2, interval="200ms")
         assert dr.evaluate(path, simulator, retries=0).done == 40
 
