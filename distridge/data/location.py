@@ -66,6 +66,10 @@ class Location:
         options = {"use_listings_cache": False, **self.storage_options}
         if self.address.startswith(S3_SCHEMES):
             import_extra("s3fs", "s3")
+            from distridge.data.s3 import S3Files
+
+            files = S3Files(asynchronous=True, **options)
+            return FsspecStore(files, path=self.address.partition("://")[2].rstrip("/"), read_only=not writable)
         try:
             return FsspecStore.from_url(self.address, storage_options=options, read_only=not writable)
         except (ImportError, ValueError) as error:

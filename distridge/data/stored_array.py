@@ -76,16 +76,16 @@ class StoredArray:
         # Unpickling a writable ZipStore empties its file.
         return isinstance(store, LocalStore | FsspecStore) or (isinstance(store, ZipStore) and store.read_only)
 
-    def check_identity(self) -> None:
+    def check_identity(self, patience: float = OUTAGE_SECONDS) -> None:
         """Refuse to go on where this process sees no store at the address, or another one.
 
-        A server that is away is waited for, as it answered when the array was opened.
+        A server that is away is given `patience` seconds, as it answered when the array was opened.
         """
         path = self.array.store_path
         if self.identity:
             path = StorePath(path.store, path.path.rpartition("/")[0])
         key = "zarr.json" if self.array.metadata.zarr_format == 3 else ".zattrs" if self.identity else ".zarray"
-        document = Objects(self.name, None, path, OUTAGE_SECONDS if self._is_remote else 0).get(key)
+        document = Objects(self.name, None, path, patience if self._is_remote else 0).get(key)
         if document is None:
             raise DistridgeError(
                 f"{self.name} cannot be seen from this process. Every worker needs the store at the same "

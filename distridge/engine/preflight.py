@@ -10,6 +10,7 @@ import operator
 import pickle
 import pkgutil
 import socket
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,13 +21,15 @@ import distridge
 from distridge.errors import DistridgeError
 
 # A worker that is cut off never answers. Should it come back, its tasks make the same checks.
-ANSWER_SECONDS = 30
+ANSWER_SECONDS = 45
+# How long a worker tries for a store's server that the caller has just reached.
+REACH_SECONDS = 5.0
 REMEDY = "Install the same version of distridge there, and start it again."
 
 
-def check_workers(client: Any, check: Callable[[], object] | None = None) -> None:
+def check_workers(client: Any, check: Callable[[], object] = object) -> None:
     """Raise unless every worker has this version of distridge and passes `check`. One round trip."""
-    content = cloudpickle.dumps(check or _nothing)
+    content = cloudpickle.dumps(check)
 
     async def ask() -> dict[str, Any]:
         answers = client.run(inspect, distridge.__version__, content, on_error="return")
@@ -61,7 +64,10 @@ def explained(client: Any) -> Iterator[None]:
     from distributed.comm import CommClosedError
 
     try:
-        yield
+        with warnings.catch_warnings():
+            # Rows or a simulator that live only in this process have to travel in the graph.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            yield
     except DistridgeError:
         raise
     except (concurrent.futures.CancelledError, ClosedClientError, CommClosedError) as error:
@@ -78,8 +84,17 @@ def explained(client: Any) -> Iterator[None]:
         raise
 
 
-async def inspect(version: str, content: bytes) -> None:
-    await asyncio.to_thread(run_checked, version, content)
+async def inspect(version: str, content: bytes) -> str | None:
+    """What is wrong here. Nothing is raised, as Dask would then log `content`, which can hold a store's keys."""
+    try:
+        await asyncio.to_thread(run_checked, version, content)
+    except DistridgeError as error:
+        return str(error)
+    except ImportError as error:
+        return f"{error}. Install there what the calling process has installed, with the same extras of distridge."
+    except Exception as error:
+        return f"The store cannot be opened there ({type(error).__name__}). Put it where all workers can read it."
+    return None
 
 
 def run_checked(version: str, content: bytes, *args: Any) -> Any:
@@ -91,18 +106,13 @@ def run_checked(version: str, content: bytes, *args: Any) -> Any:
     return pickle.loads(content)(*args)
 
 
-def _problem(answer: Any) -> str | None:
+def _problem(answer: str | Exception | None) -> str | None:
     """None for a worker that has passed, or has just left."""
-    if isinstance(answer, DistridgeError):
-        return str(answer)
-    if isinstance(answer, ImportError | AttributeError):
-        return (
-            f"distridge {distridge.__version__}, or an extra that this work needs, did not import ({answer}). {REMEDY}"
-        )
-    if isinstance(answer, FileNotFoundError):
-        return f"{answer.filename} cannot be seen. Put it on a file system that all workers share."
-    return None
+    if isinstance(answer, OSError):
+        return None
+    return f"distridge did not import ({answer}). {REMEDY}" if isinstance(answer, Exception) else answer
 
 
-def _nothing() -> None:
-    return None
+def same(value: Any) -> Any:
+    """What a task runs to put a value on the cluster."""
+    return value

@@ -3,7 +3,6 @@
 import functools
 import math
 import uuid
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -14,7 +13,7 @@ from dask.task_spec import Task, TaskRef
 
 from distridge.data.blocks import Span, block_edges
 from distridge.data.samples import Samples
-from distridge.engine.preflight import check_workers, checked_task, explained
+from distridge.engine.preflight import REACH_SECONDS, check_workers, checked_task, explained, same
 from distridge.engine.progress import progress_bar
 from distridge.engine.scheduler import Scheduler
 from distridge.engine.threads import single_blas_thread
@@ -67,9 +66,7 @@ class Passes:
 
         graph: dict[Any, Any] = {}
         spans = _dask_spans(whole, graph) if lazy else self._spans(whole)
-        with progress_bar(f"Pass {self.count}", len(whole), " rows") as bar, warnings.catch_warnings():
-            # Rows that live only in this process have to travel in the graph.
-            warnings.filterwarnings("ignore", "Sending large graph")
+        with progress_bar(f"Pass {self.count}", len(whole), " rows") as bar:
             return self._run(reduction, spans, graph, bar)
 
     def _spans(self, whole: Span) -> list[Any]:
@@ -88,10 +85,8 @@ class Passes:
             # As tasks, not scattered data, so that the cluster can load them again after losing a worker.
             name = f"distridge-load-{uuid.uuid4().hex}"
             graph = {(name, i): self._task((name, i), span.loaded) for i, span in enumerate(spans)}
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                options = {"sync": False} if scheduler.client else {}
-                spans = self._kept[with_gradients] = list(scheduler.get(graph, list(graph), **options))
+            options = {"sync": False} if scheduler.client else {}
+            spans = self._kept[with_gradients] = list(scheduler.get(graph, list(graph), **options))
         return spans
 
     def _task(self, key: Any, function: Callable[..., Any], *args: Any) -> Task:
@@ -109,7 +104,7 @@ class Passes:
         name = uuid.uuid4().hex
         tick = bar.update if self.scheduler.in_process else None
         shared = f"distridge-reduction-{name}"
-        graph[shared] = self._task(shared, functools.partial(_same, reduction))
+        graph[shared] = self._task(shared, functools.partial(same, reduction))
         leaves = [(f"distridge-summarise-{name}", index) for index in range(len(spans))]
         for key, span in zip(leaves, spans, strict=True):
             if isinstance(span, Span):
@@ -154,13 +149,9 @@ def _merge(reduction: Reduction[Summary], *summaries: Summary) -> Summary:
     return functools.reduce(reduction.merge, summaries)
 
 
-def _same(reduction: Reduction[Summary]) -> Reduction[Summary]:
-    return reduction
-
-
 def _check_identities(arrays: Iterable[Any]) -> None:
     for array in arrays:
-        array.check_identity()
+        array.check_identity(REACH_SECONDS)
 
 
 def _dask_spans(whole: Span, graph: dict[Any, Any]) -> list[Any]:

@@ -62,6 +62,7 @@ def test_a_campaign_is_killed_resumed_through_a_restart_and_fitted(host, minio, 
     minio.start()
     (tmp_path / "slow").unlink()
     assert json.loads(run.output())["done"] == 200
+    assert "Unclosed" not in run.printed()
     assert len(calls(tmp_path)) - started == 200 - saved
 
     host.run(*DISTRIDGE, "fit", STORE, "--dim", 1, "--degree", 2, "--workers", 2, "-o", "s3://study/model.zarr")
@@ -98,9 +99,16 @@ with dr.local_cluster(1, silence_logs=logging.INFO):
     model = dr.fit(runs, dim=1, degree=1)
     model.save("s3://study/model.zarr", storage_options=options)
     print(runs, runs.x, dr.load("s3://study/model.zarr", storage_options=options))
-    s3fs.S3FileSystem(**options).pipe("study/runs.zarr/x/c/0/0", b"damaged")
+    s3fs.S3FileSystem(**options).pipe("study/runs.zarr/x/c.0.0", b"damaged")
     wrong = dict(options, secret=options["secret"] + "!")
-    for failing in (lambda: dr.fit(runs, dim=1, degree=1), lambda: dr.open_zarr({STORE!r}, storage_options=wrong)):
+    def fit():
+        dr.fit(runs, dim=1, degree=1)
+    def open_wrongly():
+        dr.open_zarr({STORE!r}, storage_options=wrong)
+    def fit_removed():
+        s3fs.S3FileSystem(**options).rm("study/runs.zarr/zarr.json")
+        fit()
+    for failing in (fit, open_wrongly, fit_removed):
         try:
             failing()
         except dr.DistridgeError as error:
@@ -110,6 +118,7 @@ with dr.local_cluster(1, silence_logs=logging.INFO):
     printed = host.python(script)
     assert "Rows 0:50 of x in" in printed
     assert "PermissionError" in printed
+    assert "1 of 1 workers cannot take part" in printed
     assert_no_keys(tmp_path)
 
 
