@@ -5,6 +5,7 @@ from .campaign.driver import evaluate as evaluate
 from .campaign.report import status as status
 from .data.samples import Samples as Samples
 from .data.sources import open_zarr as open_zarr
+from .engine.clusters import connect as connect
 from .engine.clusters import local_cluster as local_cluster
 from .errors import DistridgeError as DistridgeError
 from .estimator import RidgeRegressor as RidgeRegressor
