@@ -1,11 +1,10 @@
 """distridge run"""
 
 import contextlib
-import signal
 
 import click
 
-from distridge.cli.options import cluster_options, json_option, show
+from distridge.cli.options import cluster_options, json_option, show, stopping_on_sigterm, study_cluster
 from distridge.cli.sample import check_inputs, plan, study_argument
 
 
@@ -26,7 +25,6 @@ def command(study_file: str, store: str | None, retry_failed: bool, on_change: s
     from distridge import evaluate, status
     from distridge.campaign.study import Study
     from distridge.data.location import Location
-    from distridge.engine.clusters import connect
     from distridge.engine.scheduler import Scheduler
 
     study = Study.read(study_file)
@@ -35,12 +33,10 @@ def command(study_file: str, store: str | None, retry_failed: bool, on_change: s
     if Location.of(store).is_vacant():
         plan(study, store)
     check_inputs(study, store)
-    with contextlib.ExitStack() as stack:
+    with stopping_on_sigterm(), contextlib.ExitStack() as stack:
         # A cluster that the options chose comes before the study file's.
         if study.cluster is not None and Scheduler.of().client is None:
-            settings["scheduler"] = stack.enter_context(connect(study.cluster))
-        # A batch system's warning that time is up stops the campaign as cleanly as Ctrl-C.
-        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+            settings["scheduler"] = stack.enter_context(study_cluster(study))
         try:
             report = evaluate(store, simulator, retry_failed=retry_failed, on_change=on_change, **settings)
         except KeyboardInterrupt:

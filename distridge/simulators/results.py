@@ -32,9 +32,11 @@ class Outcome:
 
 def call(simulator: Simulator, x: Array, request: Request, directory: Path | None) -> Outcome:
     """Run the rows x (n, m). Unless the request is vectorised, n is 1."""
-    start = time.perf_counter()
+    start, end = time.perf_counter(), None
     try:
-        outcome = _outcome(simulator.run(x if request.vectorized else x[0], request, directory), len(x), request)
+        returned = simulator.run(x if request.vectorized else x[0], request, directory)
+        end = time.perf_counter()
+        outcome = _outcome(returned, len(x), request)
         if request.outputs is None and len(outcome.outputs) == len(x) > 1:
             # A square result has the right shape even if it is transposed. That of one row has not.
             _outcome(simulator.run(x[:1], request, directory), 1, request)
@@ -44,7 +46,7 @@ def call(simulator: Simulator, x: Array, request: Request, directory: Path | Non
         trace = traceback.TracebackException.from_exception(error)
         trace.stack[:] = [frame for frame in trace.stack if Path(frame.filename).parent != Path(__file__).parent]
         outcome = Outcome(reason=f"{type(error).__name__}: {error}", log="".join(trace.format())[-LOG_CHARACTERS:])
-    return replace(outcome, seconds=time.perf_counter() - start, reason=outcome.reason[:REASON_CHARACTERS])
+    return replace(outcome, seconds=(end or time.perf_counter()) - start, reason=outcome.reason[:REASON_CHARACTERS])
 
 
 def _outcome(returned: Any, rows: int, request: Request) -> Outcome:
