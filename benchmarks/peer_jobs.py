@@ -10,16 +10,17 @@ import sys
 import time
 import types
 import warnings
+from unittest.mock import Mock
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 
 def psdr_ridge():
-    sys.modules["satyrn"] = types.ModuleType("satyrn")
+    sys.modules["satyrn"] = Mock()
     import psdr
 
-    int = int
+    np.int = int  # noqa: NPY001
     return psdr.PolynomialRidgeApproximation
 
 
@@ -77,7 +78,8 @@ def accuracy(x, f, splits, runs, grad=None):
     def athena_errors(train, test):
         for dim in [dim for dim in (1, 2, 3, 4, 5, 6, 8) if dim <= inputs]:
             subspace = subspaces(dim=dim, n_boot=1)
-            subspace.fit(gradients=grad[train])
+            # Its path for one output permutes the eigenvectors' entries, and that for several does not.
+            subspace.fit(gradients=grad[train, None])
             kernel = 1.0 * RBF(np.ones(dim)) + WhiteKernel(1e-2, (1e-10, 1))
             process = GaussianProcessRegressor(kernel, normalize_y=True).fit(x[train] @ subspace.W1, f[train])
             yield process.predict(x[test] @ subspace.W1) - f[test]

@@ -13,10 +13,16 @@ from benchmarks.harness import Figure, best_time, duration, main, peak_memory
 from benchmarks.problems import PLAIN, ridge, threaded_read
 
 FIT = "model = dr.fit({path!r}, dim=2, degree=3, gradient_weight=0, smoothing=0)"
-TIMED = "import time, distridge as dr\nif __name__ == '__main__':\n with {context}:\n  t = time.perf_counter()\n  {work}\n  print(time.perf_counter() - t)"
+TIMED = """
+import contextlib, time, distridge as dr
+with {context}:
+    start = time.perf_counter()
+    {work}
+    print(time.perf_counter() - start)
+"""
 
 
-def _measured(work, context="open(dr.__file__)"):
+def _measured(work, context="contextlib.nullcontext()"):
     peak, printed = peak_memory(TIMED.format(context=context, work=work))
     return float(printed.split()[-1]), peak / 1e9
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import psutil
 
 from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
@@ -15,7 +16,7 @@ from distridge.errors import DistridgeError, check_choice, check_count, check_nu
 from distridge.methods import process_fit
 from distridge.methods.plan import Outcome, Plan
 from distridge.methods.polynomial_fit import fit_polynomial
-from distridge.methods.ridge import Settings, check_memory
+from distridge.methods.ridge import Settings
 from distridge.methods.solvers import SOLVERS
 from distridge.methods.study import DEFAULT_RANK, MOST_DENSE_INPUTS, Study
 from distridge.numerics.arrays import Array, real_array
@@ -29,6 +30,7 @@ Fitter = Callable[[Study, Plan, Sequence[Study]], Outcome]
 PROFILES: dict[str, Fitter] = {"polynomial": fit_polynomial, "gp": process_fit.fit_process}
 STARTS = ("auto", "active", "identity", "random")
 MOST_DEGREE = 40
+MOST_BYTES = 8 * 2**30
 
 
 def fit(
@@ -198,5 +200,16 @@ def _checked(plan: Plan, profile: str, shared: bool, inputs: int, rank: int) -> 
         plan = replace(plan, refine=True)
     if profile != "gp":
         settings = Settings(plan.dim or 1, plan.degree or 2, 0, 0, plan.refine is not False)
-        check_memory(settings, inputs if inputs <= MOST_DENSE_INPUTS else rank)
+        _check_memory(settings, inputs if inputs <= MOST_DENSE_INPUTS else rank)
     return plan
+
+
+def _check_memory(settings: Settings, inputs: int) -> None:
+    # The blocks of the normal equations are held about eight times over, while they are merged and solved.
+    needed = 8 * 8 * settings.unknowns(inputs) ** 2
+    if needed > 2**26 and needed > (allowed := min(MOST_BYTES, psutil.virtual_memory().available)):
+        raise DistridgeError(
+            f"dim={settings.dim} and degree={settings.degree} make {settings.unknowns(inputs):,} unknowns, which "
+            f"need {needed / 2**30:,.1f} GiB of memory, and {allowed / 2**30:.1f} GiB are allowed. Lower dim or "
+            "degree, or leave them out to have them chosen."
+        )

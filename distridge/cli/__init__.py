@@ -10,16 +10,16 @@ from distridge.errors import DistridgeError
 
 # Verb → module of this package that holds it as `command`, in the order of a study.
 VERBS = {
-    "optimize": "optimize",
-    "analyze": "analyze",
     "sample": "sample",
     "run": "run",
     "status": "status",
-    "report": "report",
     "import": "import_table",
-    "predict": "predict",
     "info": "info",
     "fit": "fit",
+    "report": "report",
+    "analyze": "analyze",
+    "optimize": "optimize",
+    "predict": "predict",
 }
 
 

@@ -74,7 +74,7 @@ def _search(study: Study, plan: Plan, folds: Folds) -> list[ProcessSettings]:
         for dim in plan.dims(study.varying_inputs)
         if dim not in (5, 10, 16) or dim in (plan.dim, study.varying_inputs)
     ]
-    positions = {grid: (2, 5, len(noises) * 3 // 4, len(grid) // 2) for grid in grids}
+    positions: dict[Sequence[float], Position] = {grid: (2, 5, len(noises) * 3 // 4, len(grid) // 2) for grid in grids}
     best: list[Score] = []
     for dim in plan.progress(dims):
         for weights in grids:

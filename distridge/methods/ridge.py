@@ -3,9 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import psutil
 
-from distridge.errors import DistridgeError
 from distridge.methods.frames import Frame, value_frame
 from distridge.methods.objective import Objective
 from distridge.methods.sampling import subsample
@@ -32,7 +30,6 @@ TRIAL = Stopping(tolerance=3e-4, iterations=25)
 RANDOM_STARTS = 2
 # Unless the directions are refined, a term is penalised by (λ₁/λ)^this for each degree along a direction.
 STIFFNESS_POWER = 0.3
-MOST_BYTES = 8 * 2**30
 
 
 @dataclass(frozen=True)
@@ -47,20 +44,6 @@ class Settings:
         """The coefficients, and the angles of the directions if those are fitted too."""
         angles = (self.dim if self.degree > 1 else 1) * (inputs - self.dim)
         return term_count(self.dim, self.degree) + self.refine * angles
-
-
-def check_memory(settings: Settings, inputs: int) -> None:
-    """The blocks of the normal equations are held about eight times over, while they are merged and solved."""
-    needed = 8 * 8 * settings.unknowns(inputs) ** 2
-    if needed < 2**26:
-        return
-    allowed = min(MOST_BYTES, psutil.virtual_memory().available)
-    if needed > allowed:
-        raise DistridgeError(
-            f"dim={settings.dim} and degree={settings.degree} make {settings.unknowns(inputs):,} unknowns, which "
-            f"need {needed / 2**30:,.1f} GiB of memory, and {allowed / 2**30:.1f} GiB are allowed. Lower dim or "
-            "degree, or leave them out to have them chosen."
-        )
 
 
 def stiffness(eigenvalues: Array) -> Array:

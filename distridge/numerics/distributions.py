@@ -263,10 +263,14 @@ def as_distribution(value: Any, name: str) -> Distribution:
         raise DistridgeError(f"The distribution of input {name!r} cannot be used: {error}") from error
 
 
-def _from_scipy(frozen: Any) -> Distribution:
+def _is_named(family: Any) -> bool:
     from scipy import stats
 
-    if not hasattr(frozen, "dist") or type(frozen.dist) is not type(getattr(stats, frozen.dist.name, None)):
+    return type(family) is type(getattr(stats, family.name, None))
+
+
+def _from_scipy(frozen: Any) -> Distribution:
+    if not hasattr(frozen, "dist") or not _is_named(frozen.dist):
         return Tabulated(frozen.ppf(special.ndtr(Tabulated.SCORES)))
     family = frozen.dist
     shape_names = family.shapes.replace(" ", "").split(",") if family.shapes else []

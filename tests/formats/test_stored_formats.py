@@ -1,0 +1,67 @@
+"""What earlier releases stored must open whole. The archives here are never written again.
+
+They hold runs of `simulator` at 24 points. The campaign was killed after saving 10 of them, in its journal.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import distridge as dr
+
+INPUTS = {"a": dr.Uniform(0, 2), "k": dr.LogUniform(0.1, 10), "n": dr.Normal(1, 0.5)}
+
+
+def simulator(x):
+    y = x[0] + 0.5 * np.log(x[1]) - x[2]
+    return y + y**2, (1 + 2 * y) * np.array([1, 0.5 / x[1], -1])
+
+
+def results(x):
+    return map(np.array, zip(*map(simulator, x), strict=True))
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("version-*.zip")), ids=lambda archive: archive.stem)
+def stored(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path)
+    return tmp_path
+
+
+def test_a_store_opens(stored):
+    runs = dr.open_zarr(stored / "runs.zarr")
+    assert (len(runs), runs.outputs) == (24, ("drag",))
+    assert dict(zip(runs.inputs.names, runs.inputs.distributions, strict=True)) == INPUTS
+    f, grad = results(np.asarray(runs.x))
+    np.testing.assert_allclose(np.asarray(runs.f), f)
+    np.testing.assert_allclose(np.asarray(runs.grad), grad)
+    np.testing.assert_array_equal(np.asarray(runs.weight), 1 + np.arange(24) % 2)
+
+
+def test_a_half_finished_campaign_resumes(stored):
+    path, called = stored / "campaign.zarr", []
+    assert (dr.status(path).done, dr.status(path).pending) == (10, 14)
+
+    def counting(x):
+        called.append(x)
+        return simulator(x)
+
+    assert dr.evaluate(path, counting, gradient=True, outputs="drag", isolate=False, on_change="keep").done == 24
+    assert len(called) == 14
+    runs = dr.open_zarr(path)
+    f, grad = results(np.asarray(runs.x))
+    np.testing.assert_allclose(np.asarray(runs.f), f)
+    np.testing.assert_allclose(np.asarray(runs.grad), grad)
+
+
+@pytest.mark.parametrize(("name", "degree", "within"), [("polynomial", 2, 1e-6), ("gp", None, 1e-2)])
+def test_a_model_opens(stored, name, degree, within):
+    model, x = dr.load(stored / f"{name}.zarr"), np.array([[1.0, 2.0, 0.8], [0.5, 0.5, 0.4]])
+    assert (model.output, model.dim, model.degree, model.report.rows_used) == ("drag", 1, degree, 24)
+    f, grad = results(x)
+    np.testing.assert_allclose(model.predict(x), f, atol=within)
+    np.testing.assert_allclose(model.gradient(x), grad, atol=within)
+    assert np.all(np.diff(model.predict_interval(x), axis=0) >= 0)
+    assert model.subspace.dim == 1
+    assert sum(candidate.chosen for candidate in model.report.candidates) == 1
