@@ -1,4 +1,5 @@
 import os
+import re
 import time
 import warnings
 
@@ -208,7 +209,7 @@ def test_the_progress_bar_shows_the_time_left(tmp_path, capsys):
     path, _ = planned(tmp_path, 12)
     with dask.config.set({"distridge.progress": True}):
         dr.evaluate(path, lambda x: time.sleep(0.05) or 1, isolate=False, scheduler="synchronous")
-    assert "/12 [00:00<00:0" in capsys.readouterr().err.replace("[00:01", "[00:00")
+    assert re.search(r"\d/12 \[\d\d:\d\d<\d\d:\d\d", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(

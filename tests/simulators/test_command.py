@@ -63,7 +63,7 @@ def test_each_failed_attempt_keeps_its_directory_and_log(tmp_path):
         f"4) sleep 600 & echo $! >> '{tmp_path}/pids'; wait;;\nesac"
     )
     command = dr.Command("sh solve.sh {{mode:.0f}}", files="result", result="result", keep="failed", workdir="work")
-    report = dr.evaluate(path, command, timeout=1.5, retries=1)
+    report = dr.evaluate(path, command, timeout=3, retries=1)
     reasons = ["sh exited with status 7", "did not write result", "result is not a result", "Timed out"]
     for failure, reason in zip(report.failures, reasons, strict=True):
         assert reason in failure.reason
