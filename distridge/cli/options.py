@@ -69,7 +69,7 @@ def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
             return command(*args, **kwargs)
 
     for option in reversed(CLUSTER_OPTIONS):
-        with_cluster = option(with_cluster)  # type: ignore[assignment]
+        with_cluster = option(with_cluster)
     return with_cluster
 
 

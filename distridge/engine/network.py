@@ -12,7 +12,7 @@ DASHBOARD = f"{LOOPBACK}:0"
 def check_interface(interface: str | None) -> str:
     """There is no default, as Dask's is the interface that faces the internet."""
     known = sorted(psutil.net_if_addrs())
-    if interface not in known:
+    if interface is None or interface not in known:
         raise DistridgeError(
             f"interface must name the cluster's own network, on which the scheduler and the workers will listen, "
             f"got {interface!r}. This machine has {', '.join(known)}."

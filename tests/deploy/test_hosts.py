@@ -22,9 +22,7 @@ HOLD = """
 import pathlib, time
 from distridge.data.blocks import Span
 
-rows = Span.__iter__
-
-def held(span):
+def held(span, rows=Span.__iter__):
     if not span.is_stored:
         pathlib.Path("held").touch()
         while not pathlib.Path("go").exists():
@@ -124,7 +122,7 @@ def test_a_worker_that_joins_later_fails_as_clearly(network, tmp_path, verb, kin
     assert "Traceback" not in message
 
 
-@pytest.mark.parametrize("fault", ["killed", "cut off", "none"])
+@pytest.mark.parametrize("fault", ["killed", "cut off", "joined"])
 def test_losing_and_gaining_workers_changes_nothing(network, tmp_path, fault):
     Minio(network.head, HEAD)
     x, f = many_rows()
