@@ -6,6 +6,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from distridge.data.campaign_store import CampaignStore, writing
 from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
 from distridge.data.location import Location
+from distridge.engine.preflight import REACH_SECONDS, check_workers, explained
 from distridge.engine.scheduler import Scheduler
 from distridge.errors import DistridgeError, check_choice, check_count, check_number
 from distridge.numerics.arrays import Array
@@ -72,7 +74,7 @@ def evaluate(
     if os.name != "posix":
         raise DistridgeError("Campaigns need Linux or macOS. On Windows, use WSL.")
     from distridge.campaign.dispatch import Dispatcher
-    from distridge.campaign.session import Job
+    from distridge.campaign.session import Job, check_identity
 
     model = simulator if isinstance(simulator, Simulator) else Function(simulator)
     method = _difference_method(gradient, step)
@@ -102,6 +104,10 @@ def evaluate(
         stencil = _stencil(ledger, method, step) if method else None
         fingerprint = Fingerprint(model.identity())
         packed = Parcel.of(model, fingerprint) if isolate or engine.client else model
+        if engine.client:
+            hasty = replace(store.for_workers(), patience=REACH_SECONDS)
+            with explained(engine.client):
+                check_workers(engine.client, partial(check_identity, hasty, ledger.stamp["id"]))
         _adopt(store, fingerprint, request, on_change)
         store.update(differences=bool(method))
         untried, failed = _unfinished_rows(ledger)

@@ -13,7 +13,7 @@ import numpy as np
 
 from distridge.data.chunk_file import ChunkedArray, read_document
 from distridge.data.objects import Objects
-from distridge.engine.task_map import worker_threads
+from distridge.engine.task_map import worker_cores
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.simulators.base import Request, Simulator
@@ -71,8 +71,8 @@ class Session:
         self._used_at = time.monotonic()
         self._chunk: tuple[int, Array] | None = None
         self._loaded: Simulator | None = None
-        threads = worker_threads()
-        self._cores = threading.Semaphore(max(1, threads // job.threads) if threads else 2**30)
+        cores = worker_cores()
+        self._cores = threading.Semaphore(max(1, cores // job.threads) if cores else 2**30)
 
     @classmethod
     @contextlib.contextmanager
@@ -95,7 +95,7 @@ class Session:
     def inputs(self, rows: Array) -> Array:
         array = self.job.x
         if self._chunk is None:
-            _check_identity(self.job)
+            check_identity(self.job.objects, self.job.store_identity)
         chunks, offsets = np.divmod(rows, array.height)
         cuts = [0, *(np.flatnonzero(np.diff(chunks)) + 1), len(rows)]
         x = np.empty((len(rows), array.shape[1]))
@@ -163,10 +163,10 @@ def end_session(token: str) -> None:
         session.close()
 
 
-def _check_identity(job: Job) -> None:
-    root = read_document(job.objects, "zarr.json") or {}
-    if root.get("attributes", {}).get("distridge", {}).get("id") != job.store_identity:
+def check_identity(objects: Objects, identity: str) -> None:
+    root = read_document(objects, "zarr.json") or {}
+    if root.get("attributes", {}).get("distridge", {}).get("id") != identity:
         raise DistridgeError(
-            f"A worker sees no store at {job.objects.name}, or another one. Every worker needs the store at the "
+            f"A worker sees no store at {objects.name}, or another one. Every worker needs the store at the "
             "same address: put it on a shared file system or an object store."
         )

@@ -1,14 +1,13 @@
 """The study file: the inputs, the design and the simulator of a campaign, in TOML."""
 
-import difflib
 import importlib
 import sys
 import tomllib
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from distridge.engine.keys import check_keys
 from distridge.errors import DistridgeError, check_count
 from distridge.numerics.distributions import Distribution, as_distribution, distribution_from_dict
 from distridge.simulators.command import Command
@@ -51,7 +50,7 @@ class Study:
             tables = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
         except (OSError, ValueError) as error:
             raise DistridgeError(f"{path} cannot be read as a TOML study file: {error}") from error
-        return cls(Path(path).resolve(), _checked(str(path), tables, TOP))
+        return cls(Path(path).resolve(), check_keys(str(path), tables, TOP))
 
     @property
     def store(self) -> str:
@@ -61,7 +60,7 @@ class Study:
 
     @property
     def design(self) -> dict[str, Any]:
-        return _checked("[design]", self.tables.get("design", {}), DESIGN)
+        return check_keys("[design]", self.tables.get("design", {}), DESIGN)
 
     @property
     def cluster(self) -> dict[str, Any] | None:
@@ -90,7 +89,7 @@ class Study:
         kinds = [kind for kind in KINDS if kind in table]
         if len(kinds) != 1:
             raise DistridgeError(f"[simulator] in {self.path} needs exactly one of {', '.join(KINDS)}.")
-        _checked("[simulator]", table, SETTINGS | KINDS[kinds[0]])
+        check_keys("[simulator]", table, SETTINGS | KINDS[kinds[0]])
         target = table.pop(kinds[0])
         settings = {key: table.pop(key) for key in SETTINGS if key in table}
         if settings.get("give_up_after") == 0:
@@ -144,17 +143,3 @@ def _distribution(name: str, entry: Any) -> Distribution:
         return as_distribution(maker(**given) if isinstance(given, dict) else maker(*given), name)
     except (TypeError, ValueError) as error:
         raise DistridgeError(f"scipy.stats.{family} does not take {given!r}: {error}") from error
-
-
-def _checked(where: str, table: dict[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
-    for key, value in table.items():
-        if key not in types:
-            raise DistridgeError(f"{where} has an unknown key {key!r}. {_suggestion(key, types)}")
-        if not isinstance(value, types[key]):
-            raise DistridgeError(f"{key} in {where} cannot be the {type(value).__name__} {value!r}.")
-    return table
-
-
-def _suggestion(key: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(key, known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known)}."

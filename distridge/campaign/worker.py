@@ -1,6 +1,7 @@
 """One task of a campaign: run some rows, and save each as it ends."""
 
 import contextlib
+import os
 import shutil
 import time
 import uuid
@@ -22,6 +23,7 @@ from distridge.simulators.results import Outcome
 
 # A task whose runs prove slow hands back the rest, so that no worker idles while rows wait behind a long run.
 SLICE_SECONDS = 0.6
+KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +186,8 @@ class _Task:
         if retries:
             self._solve(*_chosen(~good, rows, x), save, retries - 1)
         else:
-            save(Record("failure", rows, seconds, reason=reason, log=_logs(directory) + outcome.log)[~good])
+            reason, log = _without_keys(reason), _without_keys(_logs(directory) + outcome.log)
+            save(Record("failure", rows, seconds, reason=reason, log=log)[~good])
 
     def _in_store_units(self, grad: Array, x: Array) -> Array:
         return grad if self.job.normalized is None else grad * self.job.normalized.stretch(x)[:, None]
@@ -231,6 +234,14 @@ def _whole(grad: Array) -> Array:
     if (finite := np.isfinite(grad)).all():
         return grad
     return np.where(finite.all(axis=2, keepdims=True), grad, np.nan)
+
+
+def _without_keys(text: str) -> str:
+    """A simulator inherits the store's keys, and may print its environment as it fails."""
+    for name in KEY_VARIABLES:
+        if key := os.environ.get(name):
+            text = text.replace(key, f"<{name}>")
+    return text
 
 
 def _logs(directory: Path | None) -> str:

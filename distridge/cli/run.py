@@ -30,13 +30,13 @@ def command(study_file: str, store: str | None, retry_failed: bool, on_change: s
     study = Study.read(study_file)
     store = store or study.store
     simulator, settings = study.simulator()
-    if Location.of(store).is_vacant():
-        plan(study, store)
-    check_inputs(study, store)
-    with stopping_on_sigterm(), contextlib.ExitStack() as stack:
-        # A cluster that the options chose comes before the study file's.
-        if study.cluster is not None and Scheduler.of().client is None:
-            settings["scheduler"] = stack.enter_context(study_cluster(study))
+    # A cluster that the options chose comes before the study file's.
+    own_cluster = study.cluster is not None and Scheduler.of().client is None
+    with stopping_on_sigterm(), study_cluster(study) if own_cluster else contextlib.nullcontext():
+        # Only here, as under MPI every rank runs the lines above.
+        if Location.of(store).is_vacant():
+            plan(study, store)
+        check_inputs(study, store)
         try:
             report = evaluate(store, simulator, retry_failed=retry_failed, on_change=on_change, **settings)
         except KeyboardInterrupt:

@@ -8,14 +8,14 @@ import queue
 import sys
 import time
 import uuid
-import warnings
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import dask
 
+from distridge.engine.preflight import checked_task, explained, same
 from distridge.engine.scheduler import IDLE_WARNING_SECONDS, Scheduler
-from distridge.errors import DistridgeError
 
 logger = logging.getLogger("distridge")
 
@@ -55,7 +55,7 @@ class TaskMap:
         """How many tasks can run at once, as of the last second. Says so when there are none for long."""
         now = time.monotonic()
         if self._client is not None and now - self._counted_at > 1:
-            with _on_cluster():
+            with explained(self._client):
                 self._threads, self._counted_at = self._scheduler.threads(), now
             if self._threads:
                 self._idle_since = now
@@ -71,7 +71,7 @@ class TaskMap:
         if self._client is None:
             futures = [self._pool.submit(self._function, self._shared, item) for item in items]
         else:
-            with _on_cluster():
+            with explained(self._client):
                 futures = self._compute(items, urgent)
         self._submitted += len(items)
         for future, item in zip(futures, items, strict=True):
@@ -82,13 +82,16 @@ class TaskMap:
         if self._sent is None or self._sent.status == "error":
             # As a task, not scattered data, so that the cluster can make it again after losing a worker.
             key = f"distridge-job-{uuid.uuid4().hex}"
-            self._sent = self._client.compute(dask.delayed(_Sealed.open)(_Sealed(self._shared), dask_key_name=key))
-        run = dask.delayed(_run, name=self._name)
-        tasks = []
-        for number, item in enumerate(items, self._submitted):
-            with dask.annotate(priority=0 if urgent else -number):
-                tasks.append(run(self._sent, _Sealed((self._function, item)), dask_key_name=(self._name, number)))
-        return list(self._client.compute(tasks, optimize_graph=False))
+            task = checked_task(key, partial(same, self._shared))
+            self._sent = self._client.get({key: task}, key, sync=False)
+        keys = [(self._name, self._submitted + index) for index in range(len(items))]
+        graph = {
+            key: checked_task(key, partial(_run, self._function, item), self._sent)
+            for key, item in zip(keys, items, strict=True)
+        }
+        priorities = {key: 0 if urgent else -key[1] for key in keys}
+        with dask.annotate(priority=priorities.get):
+            return list(self._client.get(graph, keys, sync=False))
 
     def ended(self, timeout: float) -> Iterator[tuple[Any, Any]]:
         """Items with their results, waiting at most `timeout` for the first. A task's exception is raised."""
@@ -98,7 +101,7 @@ class TaskMap:
             while True:
                 futures.append(self._ended.get_nowait())
         for future in futures:
-            with _on_cluster() if self._client else contextlib.nullcontext():
+            with explained(self._client) if self._client else contextlib.nullcontext():
                 killed = type(future.exception()).__name__ == "KilledWorker"
                 result = Lost() if killed else future.result()
             yield self._items.pop(future), result
@@ -135,34 +138,8 @@ async def _off_the_event_loop(function: Callable[..., None], *args: Any) -> None
     await asyncio.to_thread(function, *args)
 
 
-class _Sealed:
-    """Keeps Dask from searching a value for tasks, or rebuilding it."""
-
-    def __init__(self, value: Any) -> None:
-        self._value = value
-
-    def open(self) -> Any:
-        return self._value
-
-
-def _run(shared: Any, sealed: _Sealed) -> Any:
-    function, item = sealed.open()
+def _run(function: Callable[[Any, Any], Any], item: Any, shared: Any) -> Any:
     return function(shared, item)
-
-
-@contextlib.contextmanager
-def _on_cluster() -> Iterator[None]:
-    from distributed.client import ClosedClientError
-    from distributed.comm import CommClosedError
-
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            yield
-    except (concurrent.futures.CancelledError, ClosedClientError, CommClosedError) as error:
-        raise DistridgeError(
-            f"The Dask cluster has gone ({type(error).__name__}). What was saved is kept: connect again to resume."
-        ) from error
 
 
 def _worker() -> Any:
@@ -173,9 +150,10 @@ def _worker() -> Any:
     return getattr(thread_state, "execution_state", {}).get("worker")
 
 
-def worker_threads() -> int | None:
-    """The threads of the cluster's worker that runs this task. None off a cluster."""
-    return worker.state.nthreads if (worker := _worker()) else None
+def worker_cores() -> int | None:
+    """Of the cluster's worker that runs this task: its resource `cores`, else its threads. None off a cluster."""
+    worker = _worker()
+    return int(worker.state.total_resources.get("cores", worker.state.nthreads)) if worker else None
 
 
 def abandonment() -> Callable[[], bool]:

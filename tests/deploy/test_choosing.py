@@ -1,6 +1,7 @@
 """Choosing a cluster, as far as that needs nothing installed. These tests belong to the everyday suite."""
 
 import json
+import os
 import sys
 
 import dask
@@ -126,3 +127,15 @@ def test_a_worker_of_another_version_is_refused_before_any_task(client, store):
     finally:
         client.run(set_version, dr.__version__)
     assert client.cluster.scheduler.n_tasks == before
+
+
+def test_keys_that_a_failing_simulator_prints_are_not_stored(tmp_path, monkeypatch):
+    def careless(x):
+        print(os.environ["AWS_SECRET_ACCESS_KEY"])
+        raise RuntimeError(os.environ["AWS_SECRET_ACCESS_KEY"])
+
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hush/hush")
+    dr.sample(tmp_path / "runs.zarr", {"a": dr.Uniform(0, 1)}, 1)
+    (failure,) = dr.evaluate(tmp_path / "runs.zarr", careless).failures
+    assert "<AWS_SECRET_ACCESS_KEY>" in failure.log
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hush" in path.read_bytes()]
