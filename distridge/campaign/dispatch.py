@@ -120,7 +120,7 @@ class Dispatcher:
             if not self.on_trial and (failure := self.total.failure):
                 raise DistridgeError(
                     f"The simulator failed on all of its first {self.trial} runs, so the campaign has stopped. "
-                    "Fix it and call evaluate again, or pass give_up_after=None to go on regardless.\n"
+                    "Fix it and run the campaign again, or pass give_up_after=None to go on regardless.\n"
                     f"Row {failure.rows[0]}: {failure.reason}\n{failure.log}".rstrip()
                 )
 

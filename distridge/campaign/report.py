@@ -67,7 +67,8 @@ class Status:
 
     def __repr__(self) -> str:
         lines = [
-            f"{self.store}: {self.total:,} runs, {self.done:,} done, {self.failed:,} failed, {self.pending:,} pending"
+            f"{self.store}: {self.total:,} run{'s' * (self.total != 1)}, "
+            f"{self.done:,} done, {self.failed:,} failed, {self.pending:,} pending"
         ]
         if self.done:
             lines.append(f"Outputs: {', '.join(self.outputs)}")

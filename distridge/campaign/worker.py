@@ -169,7 +169,7 @@ class _Task:
         directory = self.job.workspace and self.job.workspace / f"row-{rows[0]:06d}-{uuid.uuid4().hex[:8]}"
         outcome = self.caller(x, self.request, directory)
         if outcome.unavailable:
-            raise DistridgeError(f"{outcome.reason} The campaign has stopped. Call evaluate again to resume.")
+            raise DistridgeError(f"{outcome.reason} The campaign has stopped. Run it again to resume.")
         if outcome.reason and len(rows) > 1:
             # Halving finds the rows that make a vectorised call fail.
             return solve_halves()

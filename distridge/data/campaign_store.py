@@ -173,7 +173,7 @@ class CampaignStore:
         if any(array.read(chunk) is None for chunk in chunks):
             raise DistridgeError(
                 f"What was written to {array.name} in {self.objects.name} does not read back. The journal is kept: "
-                "check the disk, then call evaluate again."
+                "check the disk, then run the campaign again."
             )
         if rebuild:
             array.publish()
@@ -188,7 +188,7 @@ class CampaignStore:
         if block is None and array.name != "seconds":
             raise DistridgeError(
                 f"Chunk {array.key(chunk)} of {self.objects.name} was damaged while the campaign ran. "
-                "Call evaluate again to rerun its rows."
+                "Run the campaign again to rerun its rows."
             )
         return array.blank() if block is None else block.copy()
 

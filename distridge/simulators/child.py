@@ -117,7 +117,7 @@ class Child:
         if problem:
             raise DistridgeError(
                 f"The simulator could not be loaded on {socket.gethostname()}. Install what it imports on every "
-                f"worker, then call evaluate again.\n{problem}"
+                f"worker, then run the campaign again.\n{problem}"
             )
         self.load_seconds = time.monotonic() - start
 

@@ -2,13 +2,14 @@
 
 import ast
 import contextlib
+import functools
 import io
 import marshal
 import os
 import pickle
 import sys
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -21,6 +22,7 @@ from distridge.simulators.base import Simulator
 from distridge.simulators.fingerprint import Fingerprint, changes
 
 _registry = threading.Lock()
+_Cached = type(functools.cache(print))
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,7 +76,19 @@ class _Pickler(cloudpickle.Pickler):
         # cloudpickle drops the file name of code, and tracebacks need it.
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value),)
+        # A cached function is pickled by name, and no other process can look up a script's or a closure's.
+        if isinstance(value, _Cached) and not _is_importable(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
+
+
+def _is_importable(function: Any) -> bool:
+    by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    return function.__module__ not in by_value and "<" not in function.__qualname__
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _pickled(simulator: Simulator, by_value: Collection[ModuleType]) -> bytes:

@@ -1,4 +1,5 @@
 import ctypes
+import functools
 import os
 import signal
 import subprocess
@@ -113,3 +114,14 @@ def test_a_script_without_a_guard_uses_a_module_beside_it(tmp_path, module):
     done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, cwd="/")
     assert (done.stdout, done.stderr) == ("once\n", "")
     np.testing.assert_array_equal(plain(path, "f"), 2 * x[:, 0])
+
+
+def test_a_simulator_may_use_cached_functions_of_its_own(tmp_path):
+    path, x = planned(tmp_path, 2)
+
+    @functools.cache
+    def factorial(n):
+        return n * factorial(n - 1) if n else 1
+
+    assert dr.evaluate(path, lambda row: factorial(4) * row[0]).done == 2
+    np.testing.assert_array_equal(plain(path, "f"), 24 * x[:, 0])
