@@ -8,12 +8,12 @@ from distridge.methods.from_values import gradient_moments
 from distridge.methods.objective import Point
 from distridge.methods.study import Study
 from distridge.numerics.arrays import Array
-from distridge.numerics.profiles import PolynomialProfile, Profile
+from distridge.numerics.profiles import PolynomialProfile, Profile, Region
 from distridge.numerics.surrogate import Coverage
 from distridge.numerics.symmetric import eigenpairs, trend_signs
 
 
-def polynomial_parts(study: Study, point: Point, refined: bool) -> dict[str, Any]:
+def polynomial_parts(study: Study, point: Point, refined: bool, region: Region | None) -> dict[str, Any]:
     """Refined directions are turned within their span to the profile's own principal axes, so that they depend
     on the optimum alone and not on the way there.
     """
@@ -28,7 +28,7 @@ def polynomial_parts(study: Study, point: Point, refined: bool) -> dict[str, Any
     coefficients[0] += scaling.f_mean
     directions = point.directions @ turn
     return surrogate_parts(
-        study, directions, PolynomialProfile(point.basis, coefficients, origin(study, directions), turn.T)
+        study, directions, PolynomialProfile(point.basis, coefficients, origin(study, directions), turn.T, region)
     )
 
 

@@ -54,6 +54,11 @@ def objective_on(rows: Rows, input_deviation: float, settings: Settings) -> Obje
     return Objective(rows.reduce, rows, input_deviation, settings.degree, settings.gradient_weight, settings.smoothing)
 
 
+def pilot_objective(study: Study, settings: Settings, frame: Frame) -> Objective:
+    objective = objective_on(study.pilot, study.input_deviation, settings)
+    return objective if settings.refine else replace(objective, stiffness=stiffness(frame[0][: settings.dim]))
+
+
 def best_of(objective: Objective, starts: list[Array], stopping: Stopping = TRIAL) -> tuple[int, Solution]:
     """Which start leads lowest after a rough fit, and that fit. Ties go to the earlier start."""
     best: tuple[int, Solution] | None = None
@@ -71,13 +76,10 @@ def fit_ridge(
     study: Study, settings: Settings, frame: Frame, start: str | Array, method: str, iterations: int
 ) -> Solution:
     """The optimum over all rows."""
-    on_pilot = objective_on(study.pilot, study.input_deviation, settings)
+    on_pilot = pilot_objective(study, settings, frame)
     on_all = replace(on_pilot, reduce=study.reduce)
     if not settings.refine or settings.dim == study.inputs:
-        if isinstance(start, str) and start in ("auto", "active"):
-            on_all = on_all if settings.refine else replace(on_all, stiffness=stiffness(frame[0][: settings.dim]))
-            start = "active"
-        point = on_all.settle(_starts(study, study.pilot, settings.dim, frame, start)[0])
+        point = on_all.settle(frame[1][:, : settings.dim])
         return Solution(point, [mean_error(point)], Status.CONVERGED)
 
     solver, several = SOLVERS[method], isinstance(start, str) and start == "auto"

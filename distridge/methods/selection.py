@@ -11,7 +11,7 @@ from distridge.methods.plan import Plan
 from distridge.methods.ridge import Settings, best_of, objective_on, stiffness
 from distridge.methods.solvers import Stopping
 from distridge.methods.study import Study
-from distridge.methods.validation import EXACT, Choice, Fold, Folds, Position, Score, explore, has_levelled
+from distridge.methods.validation import NEGLIGIBLE, Choice, Fold, Folds, Position, Score, explore, has_levelled
 from distridge.numerics.arrays import Array
 from distridge.numerics.basis import Basis, term_count
 from distridge.numerics.grassmann import complement
@@ -116,7 +116,7 @@ class Search:
         return self.folds.choose(self.scores, lambda settings: (settings.dim, settings.degree, settings.refine))
 
     def _is_exact(self) -> bool:
-        return any(score.error <= EXACT for score in self.scores)
+        return any(score.error <= NEGLIGIBLE for score in self.scores)
 
     def _refining_pays(self, dim: int, refined: list[Score]) -> bool:
         if dim >= MOST_REFINED_DIM or has_levelled(refined, 0.05):

@@ -149,7 +149,9 @@ class Study:
             if inputs.logarithmic.any():
                 reasons += ", or a log-scale input that is not positive"
             notes.append(f"{skipped:,} of {self.request.rows:,} rows were left out: {reasons}.")
-        if self.request.has_gradients and (without := self.rows - (self.gradients.rows if self.gradients else 0)):
+        if self.request.has_gradients and self.gradients is None:
+            notes.append("This output has no gradients, so its values alone were used.")
+        elif self.gradients and (without := self.rows - self.gradients.rows):
             notes.append(f"{without:,} of the {self.rows:,} rows used have a value and no finite gradient.")
         if self.findings.outside:
             notes.append(f"{self.findings.outside:,} rows lie outside the declared bounds, and were kept.")

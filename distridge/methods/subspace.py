@@ -49,6 +49,7 @@ class Spectrum:
         reliable: (k,). False marks an eigenvalue that too few rows bias, so that its interval may miss.
         eigenvector_intervals: (m, j, 2), 95%, for the components of the first j ≤ 100 eigenvectors.
         subspace_error: (k − 1,). Entry n − 1 is the mean bootstrap distance ‖W₁ᵀW₂*‖₂ at dimension n.
+        subspace_error_intervals: (k − 1, 2): the middle 95% of those distances.
     """
 
     output: str
@@ -65,6 +66,7 @@ class Spectrum:
     reliable: Array | None = None
     eigenvector_intervals: Array | None = None
     subspace_error: Array | None = None
+    subspace_error_intervals: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,11 +166,13 @@ def spectrum(study: Study, evidence: Evidence, replicates: int = 0, parallel_map
     # Sorting along the last axis is far faster than np.quantile along the first.
     components = np.sort(np.ascontiguousarray(scaling.lift(resampled[:, :, :columns]).transpose(1, 2, 0)))
     tail = round(bootstrap.TAILS[0] * (replicates + 1) - 1.01) if replicates > 40 else 0
+    distances = np.sort(np.concatenate([batch.distances for batch in batches], dtype=float), axis=0)
     return fields | {
         "eigenvalue_intervals": intervals * variance,
         "reliable": reliable,
         "eigenvector_intervals": components[:, :, [tail, -1 - tail]].astype(float),
-        "subspace_error": np.concatenate([batch.distances for batch in batches]).mean(axis=0, dtype=float),
+        "subspace_error": distances.mean(axis=0),
+        "subspace_error_intervals": distances[[tail, -1 - tail]].T,
     }
 
 

@@ -18,8 +18,8 @@ from distridge.reductions.rows import Rows
 LEAST_ROWS = 5
 # More held-out rows than this hardly sharpen the choice, so further folds are not run.
 ENOUGH_HELD_OUT = 1500
-# Errors below this share of the output's variance are rounding, and tie.
-EXACT = 1e-18
+# Squared errors below this share of the output's variance are no reason for a larger model.
+NEGLIGIBLE = 1e-12
 # A cubic's squared gradient is this many times its squared value, with inputs of unit variance.
 GRADIENT_TO_VALUE = 3
 
@@ -88,7 +88,7 @@ class Folds:
 
     def score(self, settings: Any, losses: Array, uncertainty: Array | None = None) -> Score:
         error, joint = (mean if mean < np.inf else np.inf for mean in (losses[1:] @ self.share).tolist())
-        return Score(settings, losses, max(error, EXACT), max(joint, EXACT**0.5), uncertainty)
+        return Score(settings, losses, error, joint, uncertainty)
 
     def standard_error(self, values: Array) -> float:
         return float(np.linalg.norm(self.share * (values - self.share @ values)))
@@ -115,15 +115,16 @@ class Folds:
         """
         scores = list(scores)
         best = min(scores, key=lambda score: score.error)
-        widest = 2 * self.standard_error(best.losses[1])
-        near = [score for score in scores if score.error <= best.error + widest]
-        passed = [s for s in near if s.error <= best.error + 2 * self._margin(s.losses[1], best.losses[1])]
+        least, widest = best.error + NEGLIGIBLE, 2 * self.standard_error(best.losses[1])
+        near = [score for score in scores if score.error <= least + widest]
+        passed = [s for s in near if s.error <= least + 2 * self._margin(s.losses[1], best.losses[1])]
         return sorted(passed, key=lambda score: score.joint_error)
 
     def choose(self, scores: Sequence[Score], size: Callable[[Any], Any]) -> "Choice":
         """The smallest plausible candidate within a standard error of the best. `size` orders their settings."""
         best, *_ = plausible = self.plausible(scores)
-        near = [s for s in plausible if s.joint_error <= best.joint_error + self._margin(s.losses[2], best.losses[2])]
+        least = best.joint_error + NEGLIGIBLE**0.5
+        near = [s for s in plausible if s.joint_error <= least + self._margin(s.losses[2], best.losses[2])]
         chosen = min(near, key=lambda score: size(score.settings))
         table = {size(score.settings): score for score in sorted(scores, key=lambda score: -score.error)}
         table[size(chosen.settings)] = chosen

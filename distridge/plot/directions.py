@@ -49,7 +49,11 @@ def subspace_error(subspace: Any, *, ax: "Axes | None" = None, most: int = 20) -
         raise DistridgeError("This subspace has no bootstrap. Pass the result of active_subspace with bootstrap > 0.")
     errors = subspace.subspace_error[: _shown(subspace, most)]
     ax = canvas.axes(ax)
-    ax.plot(np.arange(1, len(errors) + 1), errors, "o-", color=canvas.BLUE, markersize=4, linewidth=0.8)
+    dims = np.arange(1, len(errors) + 1)
+    ax.fill_between(
+        dims, *subspace.subspace_error_intervals[: len(errors)].T, color=canvas.BLUE, alpha=0.2, linewidth=0
+    )
+    ax.plot(dims, errors, "o-", color=canvas.BLUE, markersize=4, linewidth=0.8)
     ax.set_ylim(bottom=0)
     canvas.label(ax, "Dimension of the subspace", "Subspace error")
     canvas.count_along_x(ax)

@@ -18,6 +18,8 @@ def build_model(study: Study, outcome: Outcome, passes: int, store_notes: tuple[
     if (choice := outcome.choice) is not None:
         held_out, candidates = choice.folds.held_out(choice.chosen, mean, deviation), _candidates(choice, deviation)
         notes += verdict(candidates, len(study.scaling.inputs), deviation)
+    if getattr(outcome.parts["profile"], "region", None):
+        notes.append("Beyond the runs' active variables the model is held constant, as the polynomial strays there.")
     rmse = deviation * np.sqrt(outcome.errors)
     report = FitReport(
         status=str(outcome.status),
@@ -48,7 +50,7 @@ def _candidates(choice: Choice, deviation: float) -> tuple[Candidate, ...]:
             score.settings.smoothing,
             score.settings.refine,
             validation_rmse=deviation * score.error**0.5,
-            standard_error=deviation * choice.folds.standard_error(score.losses[1]) / (2 * score.error**0.5),
+            standard_error=deviation * choice.folds.standard_error(score.losses[1]) / (2 * score.error**0.5 or 1),
             chosen=score is choice.chosen,
         )
         for score in choice.table

@@ -15,6 +15,7 @@ SUBSPACE_AXES = {
     "reliable": ("direction",),
     "eigenvector_intervals": ("input", "direction", "bound"),
     "subspace_error": ("direction",),
+    "subspace_error_intervals": ("direction", "bound"),
 }
 
 

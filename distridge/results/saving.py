@@ -12,7 +12,7 @@ from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.basis import Basis
 from distridge.numerics.process import ProcessProfile
-from distridge.numerics.profiles import PolynomialProfile
+from distridge.numerics.profiles import PolynomialProfile, Region
 from distridge.numerics.space import InputSpace
 from distridge.numerics.surrogate import Coverage, HeldOut
 from distridge.results.model import RidgeModel, RidgeModels
@@ -24,6 +24,7 @@ PARTS: dict[str, Any] = {
     "polynomial": PolynomialProfile,
     "process": ProcessProfile,
     "basis": Basis,
+    "region": Region,
     "coverage": Coverage,
     "held_out": HeldOut,
     "subspace": ActiveSubspace,

@@ -31,12 +31,12 @@ def model_text(model: "RidgeModel") -> str:
     report = model.report
     profile = "Gaussian process" if model.degree is None else f"polynomial of degree {model.degree}"
     errors = {"Held-out error": report.validation_rmse, "Training error": report.rmse}
+    iterations = counted(len(report.history) - 1, "iteration")
+    progress = f"directions refined, {report.status}, {iterations}" if report.refined else "along fixed directions"
     rows = {
         "Runs": f"{report.rows_used:,} used, {report.rows_skipped:,} skipped",
-        "Fit": f"{report.status}, {counted(len(report.history) - 1, 'iteration')}, "
-        f"{report.passes} pass{'es' * (report.passes != 1)} over the data",
-        "Settings": f"gradient weight {report.gradient_weight:.3g}, smoothing {report.smoothing:.3g}, "
-        f"directions {'refined' if report.refined else 'not refined'}",
+        "Fit": f"{progress}, {report.passes} pass{'es' * (report.passes != 1)} over the data",
+        "Settings": f"gradient weight {report.gradient_weight:.3g}, smoothing {report.smoothing:.3g}",
     }
     for label, error in errors.items():
         if error is not None:

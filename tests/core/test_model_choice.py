@@ -114,3 +114,15 @@ def test_shared_directions_serve_every_output():
     assert angle(models["a"].directions, np.eye(6, 2)) < 1e-8
     np.testing.assert_allclose(np.abs(models["a"].transform(x)), np.abs(models["b"].transform(x)), atol=1e-8)
     np.testing.assert_allclose(models.predict(x[10:]), f[10:], rtol=1e-6, atol=1e-4)
+
+
+def test_a_polynomial_that_strays_is_held_beyond_the_runs():
+    x = np.random.default_rng(0).normal(size=(3060, 6))
+    y = x.sum(axis=1)
+    samples = dr.Samples(x, np.tanh(y), np.outer(np.cosh(y) ** -2, np.ones(6)), inputs=dr.Normal())
+    model = dr.fit(changed(samples, slice(60)))
+    assert rms(model.predict(x) - samples.f) < 0.2
+    assert rms(model.predict(x[:60]) - samples.f[:60]) == pytest.approx(model.report.rmse)
+    assert "held constant" in str(model)
+    followed = dr.fit(changed(samples, slice(60)), degree=model.degree)
+    assert np.abs(model.predict(2 * x)).max() < 1.5 < 10 < np.abs(followed.predict(2 * x)).max()

@@ -11,6 +11,7 @@ from distridge.methods.objective import Objective, with_free_coefficients
 from distridge.numerics.basis import Basis
 from distridge.numerics.grassmann import complement, follow_geodesic, orthonormal
 from distridge.numerics.process import ProcessProfile
+from distridge.numerics.profiles import PolynomialProfile, Region
 from distridge.numerics.space import InputSpace
 from distridge.reductions.moments import Moments
 from distridge.reductions.rows import Rows
@@ -118,3 +119,14 @@ def test_inputs_normalise_and_survive_json():
 def test_bad_distributions_are_refused(make):
     with pytest.raises(dr.DistridgeError):
         make()
+
+
+@given(seeds)
+def test_a_held_polynomial_has_the_right_gradient(seed):
+    generator = np.random.default_rng(seed)
+    basis, region = Basis.hermite(3, 3, 1.0), Region.around(generator.normal(size=(10, 3)))
+    rotation, y = orthonormal(generator.normal(size=(3, 3))), 2 * generator.normal(size=(30, 3))
+    profile = PolynomialProfile(basis, generator.normal(size=20), np.full(3, 0.1), rotation, region)
+    differences = [(profile.value(y + h) - profile.value(y - h)) / 2e-7 for h in 1e-7 * np.eye(3)]
+    np.testing.assert_allclose(profile.gradient(y), np.transpose(differences), atol=1e-5)
+    np.testing.assert_allclose(profile.gradient(y[0]), profile.gradient(y)[0], atol=1e-10)
