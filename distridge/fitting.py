@@ -10,8 +10,8 @@ import psutil
 from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
 from distridge.engine.progress import choosing
-from distridge.engine.threads import single_blas_thread
 from distridge.engine.tree import Passes
+from distridge.engine.tuning import tuned_numerics
 from distridge.errors import DistridgeError, check_choice, check_count, check_number
 from distridge.methods import process_fit
 from distridge.methods.plan import Outcome, Plan
@@ -111,7 +111,7 @@ def fit(
         "rank": rank,
     }
     outputs = chosen_outputs(samples, output)
-    with single_blas_thread():
+    with tuned_numerics():
         if shared:
             models = _fit_shared(samples, outputs, fitter, plan, scheduler, check, wanted)
         else:

@@ -34,7 +34,7 @@ def prepare(samples: Samples, output: int, scheduler: Any, check: bool, **wanted
             f"Without gradients the limit is {MOST_DENSE_INPUTS:,} inputs, and x has {len(samples.inputs):,}. "
             "Provide grad, or check that x has one row for each run."
         )
-    passes = Passes(samples, output, scheduler)
+    passes = Passes(samples, output, scheduler, 8 * request.summary_values)
     study = survey(passes, request)
     if check:
         check_gradients(study)

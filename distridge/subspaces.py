@@ -5,7 +5,7 @@ from typing import Any
 from distridge.data.sources import as_samples
 from distridge.engine.parallel import thread_map
 from distridge.engine.progress import choosing
-from distridge.engine.threads import single_blas_thread
+from distridge.engine.tuning import tuned_numerics
 from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.methods import subspace
 from distridge.methods.bootstrap import group_count
@@ -76,7 +76,7 @@ def active_subspace(
         "rank": rank,
     }
     index = samples.output_index(output)
-    with single_blas_thread():
+    with tuned_numerics():
         study, _ = prepare(samples, index, scheduler, check_gradients and by_gradients, **wanted)
         if by_gradients and study.gradients is None and method == "auto" and not study.is_in_memory:
             study, _ = prepare(samples, index, scheduler, False, **wanted | {"pilot_rows": PILOT_ROWS})

@@ -11,12 +11,12 @@ import dask.config
 import dask.utils
 from dask.task_spec import Task, TaskRef
 
-from distridge.data.blocks import Span, block_edges
+from distridge.data.blocks import BLOCK_BYTES, Span, block_edges
 from distridge.data.samples import Samples
 from distridge.engine.preflight import REACH_SECONDS, check_workers, checked_task, explained, same
 from distridge.engine.progress import progress_bar
 from distridge.engine.scheduler import Scheduler
-from distridge.engine.threads import single_blas_thread
+from distridge.engine.tuning import tuned_numerics
 from distridge.reductions.rows import Reduction, Rows, Summary
 
 FAN_IN = 8
@@ -34,11 +34,13 @@ class Passes:
     After `expect_more()`, rows that fit in memory are kept there for the passes that follow.
     """
 
-    def __init__(self, samples: Samples, output: int, scheduler: Any = None) -> None:
+    def __init__(self, samples: Samples, output: int, scheduler: Any = None, summary_bytes: int = 0) -> None:
+        """`summary_bytes` is the size of a large summary. Blocks are at least that, or merging would be all the work."""
         self.samples = samples
         self.output = output
         self.scheduler = Scheduler.of(scheduler)
         self.count = 0
+        self._block_scale = max(1, round(summary_bytes / BLOCK_BYTES))
         self._keep = False
         self._kept: dict[bool, list[Any]] = {}
 
@@ -59,7 +61,7 @@ class Passes:
         arrays = self.samples.arrays
         if not reduction.needs_gradients:
             arrays.pop("grad", None)
-        whole = Span(arrays, self.output, block_edges(list(arrays.values())))
+        whole = Span(arrays, self.output, block_edges(list(arrays.values()), self._block_scale))
         lazy = any(dask.is_dask_collection(array) for array in arrays.values())
         if self.scheduler.is_default and len(whole.edges) == 2 and not (lazy or whole.is_stored):
             return _summarise(reduction, whole)
@@ -118,7 +120,7 @@ class Passes:
             for key, group in zip(level, groups, strict=True):
                 graph[key] = self._task(key, _merge, TaskRef(shared), *map(TaskRef, group))
         if self.scheduler.client is None:
-            with single_blas_thread():
+            with tuned_numerics():
                 return self.scheduler.get(graph, level[0])
 
         # Holding the leaves' own futures would keep every summary in memory. Any small result marks their end.
@@ -141,7 +143,7 @@ def _summarise(
             tick(len(rows))
         return result
 
-    with single_blas_thread():
+    with tuned_numerics():
         return functools.reduce(reduction.merge, map(summary, blocks))
 
 

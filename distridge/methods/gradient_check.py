@@ -24,6 +24,8 @@ LEAST_CHANGE = 0.4
 ERROR_LEFT = 0.7
 SIGNIFICANCE = 5.0
 MOST_SEARCHED_INPUTS = 300
+# Gradients that miss less of the differences' variance than this are not wholly out of order.
+DISORDER = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +131,8 @@ def _corrections(study: Study, rows: Rows, pairs: Pairs) -> Iterator[tuple[str, 
     to_standard = np.broadcast_to(inputs.stretch(inputs.denormalize(rows.x + scaling.origin)), grad.shape)
     to_standard = to_standard if scaling.physical_gradients else np.ones_like(grad)
     stored = np.divide(grad, to_standard, out=np.zeros_like(grad), where=to_standard > 0)
-    for order in _orders(pairs, stored, to_standard):
+    missed = pairs.rise - predicted
+    for order in _orders(pairs, stored, to_standard, missed @ missed > DISORDER * (pairs.rise @ pairs.rise)):
         moved = np.flatnonzero(order != np.arange(len(order)))
         if len(moved) == 2:
             one, other = (inputs.names[column] for column in moved)
@@ -140,13 +143,15 @@ def _corrections(study: Study, rows: Rows, pairs: Pairs) -> Iterator[tuple[str, 
         yield advice, stored[:, order] * to_standard
 
 
-def _orders(pairs: Pairs, stored: Array, to_standard: Array) -> Iterator[Array]:
+def _orders(pairs: Pairs, stored: Array, to_standard: Array, disordered: bool) -> Iterator[Array]:
     """Column orders worth a try: the best single swap, the usual mishaps, and a search from the values' slopes."""
     count = stored.shape[1]
     natural, alphabetical = np.arange(count), np.argsort(np.arange(1, count + 1).astype(str))
     gradient, step = pairs.mean(stored), pairs.step * pairs.mean(to_standard)
     if 1 < count <= MOST_SEARCHED_INPUTS:
         yield _after_swaps(natural, gradient, step, pairs.rise, 1)
+    if not disordered:
+        return
     yield from (natural[::-1], alphabetical, np.argsort(alphabetical))
     yield from (np.roll(natural, shift) for shift in (1, -1, count // 2))
     if 1 < count <= min(MOST_SEARCHED_INPUTS, len(step) // 4):
@@ -168,5 +173,7 @@ def _after_swaps(order: Array, gradient: Array, step: Array, rise: Array, swaps:
         square -= 2 * ((g * own).T @ step + (own * step).T @ g)
         change = 2 * linear + square
         one, other = np.unravel_index(np.argmin(change + change.T), change.shape)
+        if change[one, other] + change[other, one] > -0.05 * (residual @ residual):
+            break
         order[[one, other]] = order[[other, one]]
     return order

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from distridge.numerics.arrays import Array
 from distridge.numerics.basis import Basis
 from distridge.numerics.grassmann import complement
-from distridge.numerics.symmetric import semidefinite_cholesky, solve_factored, solve_lower
-from distridge.reductions.normal_equations import Blocks, NormalEquations, pairs
+from distridge.numerics.symmetric import semidefinite_cholesky, solve_factored
+from distridge.reductions.normal_equations import Blocks, Curvature, NormalEquations, pairs
 from distridge.reductions.rows import Reduce, Rows
 
 # Each further degree multiplies a term's penalty by this.
@@ -31,21 +32,34 @@ class Point:
     factor: Array
     blocks: Blocks
 
+    @property
+    def was_guessed_well(self) -> bool:
+        """Whether sums taken at the guessed coefficients will do for the solved ones."""
+        return self.correction @ self.blocks.gram @ self.correction < 0.05 * self.objective
+
 
 @dataclass(frozen=True, eq=False)
 class LocalModel:
     """The objective after a step s along `normal` is about objective − 2·slopeᵀs + sᵀ·hessian·s.
 
-    `cross` is the mixed block between s and the coefficients, which follow s by −response·s. `metric` is a
-    positive definite matrix on the scale of the Hessian, for damping. Steps are (n, m − n), flattened.
+    `cross` is the mixed block between s and the coefficients, which follow s by −response·s. `scale` is the
+    Hessian's typical size, for damping. Steps are (n, m − n), flattened.
     """
 
     normal: Array
+    newton: bool
     slope: Array
     hessian: Array
     cross: Array
     response: Array
-    metric: Array
+    scale: float
+
+    def at(self, point: Point, normal: Array) -> "LocalModel":
+        """This curvature with the slope at a point near by. That was summed at the guessed coefficients, and the
+        mixed block carries it to the solved ones.
+        """
+        slope = (point.blocks.slope.T @ normal).ravel() - point.correction @ self.cross
+        return LocalModel(normal, self.newton, slope, self.hessian, self.cross, self.response, self.scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +76,16 @@ class Objective:
     degree: int
     gradient_weight: float = 0.0
     smoothing: float = 0.0
+    constant_axes: Array | None = None
     stiffness: Array = field(default_factory=lambda: np.ones(1))
 
     def on(self, rows: Rows) -> "Objective":
         """The same objective over other rows in memory."""
         return replace(self, reduce=rows.reduce, sample=rows)
+
+    def normal_to(self, directions: Array) -> Array:
+        """Where the directions may turn: not toward a constant input, of which the rows say nothing."""
+        return complement(directions if self.constant_axes is None else np.hstack([directions, self.constant_axes]))
 
     def basis_for(self, directions: Array) -> Basis:
         if self.smoothing:
@@ -83,23 +102,21 @@ class Objective:
         penalty[0] = 0
         return penalty
 
-    def sums(self, directions: Array, basis: Basis, coefficients: Array, **wanted: object) -> Blocks:
-        return self.reduce(NormalEquations(directions, basis, coefficients, self.gradient_weight, **wanted))  # type: ignore[arg-type]
+    def sums(self, directions: Array, basis: Basis, coefficients: Array, **wanted: Any) -> Blocks:
+        return self.reduce(NormalEquations(directions, basis, coefficients, self.gradient_weight, **wanted))
 
     def value(self, blocks: Blocks, basis: Basis, coefficients: Array) -> float:
         value = blocks.value_error + self.gradient_weight * blocks.gradient_error
         return value + self.smoothing * self.penalty(basis) @ coefficients**2 if self.smoothing else value
 
-    def settle(
-        self, directions: Array, basis: Basis | None = None, guess: Array | None = None, *, slope: bool = False
-    ) -> Point:
+    def settle(self, directions: Array, basis: Basis | None = None, guess: Array | None = None, **wanted: Any) -> Point:
         """Solve for the coefficients, as a correction to a guess: residuals are summed directly, never by
-        subtraction, and each solve refines the last.
+        subtraction, and each solve refines the last. `wanted` asks the same pass for the slope and curvature.
         """
         basis = basis or self.basis_for(directions)
         guess = np.zeros(basis.size()) if guess is None else guess
         for _ in range(4):
-            blocks = self.sums(directions, basis, guess, slope=slope)
+            blocks = self.sums(directions, basis, guess, **wanted)
             point = self._solved(blocks, directions, basis, guess)
             before = self.value(blocks, basis, guess)
             if point.objective >= CANCELLATION * before or before <= rounding_level(before, blocks.weight):
@@ -121,39 +138,46 @@ class Objective:
             directions, basis, guess + correction, correction, max(objective, 0), max(value_error, 0), factor, blocks
         )
 
-    def frozen_model(self, directions: Array, basis: Basis, coefficients: Array, *, newton: bool = False) -> LocalModel:
-        """The local model with the coefficients held fixed: Gauss–Newton's, or with the residual's terms too."""
-        normal, gamma = complement(directions), self.gradient_weight
-        blocks = self.sums(directions, basis, coefficients, gram=False, slope=True, normal=normal, newton=newton)
+    def frozen_model(self, directions: Array, basis: Basis, coefficients: Array, curvature: Curvature) -> LocalModel:
+        """The local model with the coefficients held fixed, from a pass of its own."""
+        blocks = self.sums(directions, basis, coefficients, gram=False, slope=True, curvature=curvature)
+        return self._assembled(blocks, directions, basis, curvature)
+
+    def model_at(self, point: Point, curvature: Curvature) -> LocalModel:
+        """The local model with the coefficients free, from a pass of its own."""
+        frozen = self.frozen_model(point.directions, point.basis, point.coefficients, curvature)
+        return with_free_coefficients(frozen, point)
+
+    def model_from(self, point: Point, curvature: Curvature) -> LocalModel:
+        """The same, from the sums of a point that was settled with this curvature."""
+        frozen = self._assembled(point.blocks, point.directions, point.basis, curvature)
+        return with_free_coefficients(frozen, point).at(point, curvature.normal)
+
+    def _assembled(self, blocks: Blocks, directions: Array, basis: Basis, curvature: Curvature) -> LocalModel:
+        normal, newton, gamma = curvature.normal, curvature.newton, self.gradient_weight
         dim, free = basis.dim, normal.shape[1]
-        table, identity = pairs(dim)[2], np.eye(free)
-
-        def on_each_axis(matrix: Array) -> Array:
-            return (matrix[:, None, :, None] * identity[:, None, :]).reshape(dim * free, dim * free)
-
-        hessian = blocks.curvature[table].transpose(0, 2, 1, 3).reshape(dim * free, dim * free)
-        cross = blocks.cross.reshape(dim * free, -1).T
+        table = pairs(dim)[2]
+        curving, cross = blocks.curvature[table], blocks.cross.reshape(dim * free, -1).T
         if newton or gamma:
             # Along a geodesic the directions also shrink, to second order.
-            shrinking = blocks.slope @ directions if newton else gamma * blocks.turning
-            hessian = hessian + on_each_axis((shrinking + shrinking.T) / 2)
+            shrinking = directions.T @ blocks.slope if newton else gamma * blocks.turning
+            curving.reshape(dim, dim, -1)[:, :, :: free + 1] += (shrinking + shrinking.T)[:, :, None] / 2
             lower = np.zeros((dim, basis.size(1), dim, free))
             if gamma:
                 lower += gamma * blocks.gradient_cross[table].transpose(0, 3, 1, 2)
-            if newton:
-                lower[range(dim), :, range(dim)] -= blocks.residual_cross.T
+            for axis in range(dim * newton):
+                lower[axis, :, axis] -= blocks.residual_cross.T
             cross = cross + basis.differentiate_adjoint(lower).reshape(cross.shape)
-        metric = blocks.sensitivity * self.input_deviation**2 + gamma * blocks.turning
-        metric += np.eye(dim) * (1e-6 * metric.trace() + 1e-30 * blocks.weight)
-        slope = (blocks.slope @ normal).ravel()
-        return LocalModel(normal, slope, hessian, cross, np.zeros_like(cross), on_each_axis(metric))
+        hessian = curving.transpose(0, 2, 1, 3).reshape(dim * free, dim * free)
+        scale = blocks.sensitivity.trace() * (self.input_deviation**2 + gamma) / dim + 1e-30 * blocks.weight
+        return LocalModel(normal, newton, (blocks.slope.T @ normal).ravel(), hessian, cross, np.zeros(0), scale)
 
 
 def with_free_coefficients(model: LocalModel, point: Point) -> LocalModel:
     """Variable projection: eliminating the coefficients leaves the Schur complement."""
-    half = solve_lower(point.factor, model.cross)
-    response = solve_lower(point.factor, half, transposed=True)
-    return LocalModel(model.normal, model.slope, model.hessian - half.T @ half, model.cross, response, model.metric)
+    response = solve_factored(point.factor, model.cross)
+    hessian = model.hessian - model.cross.T @ response
+    return LocalModel(model.normal, model.newton, model.slope, hessian, model.cross, response, model.scale)
 
 
 def rounding_level(objective: float, weight: float) -> float:

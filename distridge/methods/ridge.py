@@ -14,7 +14,7 @@ from distridge.methods.solvers import (
     Stopping,
     mean_error,
     variable_projection,
-    with_borrowed_curvature,
+    with_sampled_curvature,
 )
 from distridge.methods.study import Study
 from distridge.numerics.arrays import Array
@@ -23,10 +23,10 @@ from distridge.numerics.grassmann import orthonormal
 from distridge.reductions.rows import Rows
 
 # In memory, the last Newton step is taken too, which leaves about the square of its tolerance.
-NEWTON_TOLERANCE = 1e-6
+NEWTON_TOLERANCE = 1e-5
 TOLERANCE = 1e-9
-PASS_TOLERANCE = 3e-7
-TRIAL = Stopping(tolerance=3e-4, iterations=25)
+PASS_TOLERANCE = 1e-6
+TRIAL = Stopping(tolerance=3e-4, iterations=25, rough=True)
 RANDOM_STARTS = 2
 # Unless the directions are refined, a term is penalised by (λ₁/λ)^this for each degree along a direction.
 STIFFNESS_POWER = 0.3
@@ -50,12 +50,13 @@ def stiffness(eigenvalues: Array) -> Array:
     return np.maximum(eigenvalues / max(eigenvalues[0], 1e-300), 1e-8) ** -STIFFNESS_POWER
 
 
-def objective_on(rows: Rows, input_deviation: float, settings: Settings) -> Objective:
-    return Objective(rows.reduce, rows, input_deviation, settings.degree, settings.gradient_weight, settings.smoothing)
+def objective_on(study: Study, rows: Rows, settings: Settings) -> Objective:
+    weights = settings.gradient_weight, settings.smoothing
+    return Objective(rows.reduce, rows, study.input_deviation, settings.degree, *weights, study.constant_axes)
 
 
 def pilot_objective(study: Study, settings: Settings, frame: Frame) -> Objective:
-    objective = objective_on(study.pilot, study.input_deviation, settings)
+    objective = objective_on(study, study.pilot, settings)
     return objective if settings.refine else replace(objective, stiffness=stiffness(frame[0][: settings.dim]))
 
 
@@ -63,8 +64,9 @@ def best_of(objective: Objective, starts: list[Array], stopping: Stopping = TRIA
     """Which start leads lowest after a rough fit, and that fit. Ties go to the earlier start."""
     best: tuple[int, Solution] | None = None
     for index, start in enumerate(starts):
-        trial = variable_projection(objective, objective.settle(start), stopping)
-        if best is None or trial.point.objective < (1 - stopping.tolerance) * best[1].point.objective:
+        rival = best[1].point.objective if best else np.inf
+        trial = variable_projection(objective, objective.settle(start), replace(stopping, rival=rival))
+        if trial.point.objective < (1 - stopping.tolerance) * rival or best is None:
             best = index, trial
         if mean_error(best[1].point) < 1e-20:
             break
@@ -78,7 +80,7 @@ def fit_ridge(
     """The optimum over all rows."""
     on_pilot = pilot_objective(study, settings, frame)
     on_all = replace(on_pilot, reduce=study.reduce)
-    if not settings.refine or settings.dim == study.inputs:
+    if not settings.refine or settings.dim == study.varying_inputs:
         point = on_all.settle(frame[1][:, : settings.dim])
         return Solution(point, [mean_error(point)], Status.CONVERGED)
 
@@ -100,10 +102,9 @@ def fit_ridge(
     if not study.is_in_memory:
         # The pilot's optimum is off by sampling error, so there is no use in finding it more closely than that.
         sampling_error = settings.unknowns(study.inputs) / len(study.pilot)
-        stopping = Stopping(max(TRIAL.tolerance, 0.3 * sampling_error), TRIAL.iterations)
-        near = variable_projection(on_pilot, on_pilot.settle(directions), stopping, near=True)
-        assert near.model is not None
-        return with_borrowed_curvature(on_all, near.point, near.model, Stopping(PASS_TOLERANCE, iterations))
+        stopping = replace(TRIAL, tolerance=max(TRIAL.tolerance, 30 * sampling_error))
+        near = variable_projection(on_pilot, on_pilot.settle(directions), stopping, near=True).point
+        return with_sampled_curvature(on_all, near, study.findings.f.weight, Stopping(PASS_TOLERANCE, iterations))
     stopping = Stopping(TOLERANCE if settings.gradient_weight else NEWTON_TOLERANCE, iterations)
     if rough is None or sample is not study.pilot:
         return variable_projection(on_all, on_all.settle(directions), stopping, near=rough is not None)
@@ -130,5 +131,6 @@ def _starts(study: Study, sample: Rows, dim: int, frame: Frame, start: str | Arr
     if study.gradients:
         starts.append(value_frame(study, sample)[1][:, :dim])
     # The weakest direction is the likeliest to be wrong.
-    starts += [vectors[:, [*range(dim - 1), other]] for other in range(dim, min(dim + 2, study.varying_inputs))]
+    involved = np.count_nonzero(frame[0] > 1e-12 * frame[0][0])
+    starts += [vectors[:, [*range(dim - 1), other]] for other in range(dim, min(dim + 2, involved))]
     return starts + randoms

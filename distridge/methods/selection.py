@@ -24,7 +24,7 @@ MOST_REFINED_TERMS = 130
 GRADIENT_WEIGHTS = (1e-4, 1e-3, 0.01, 0.1, 0.3, 1.0, 10.0)
 SMOOTHINGS = (0.0, 1e-11, 1e-9, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 FIRST_SMOOTHING = 0.03
-ROUGH = Stopping(tolerance=3e-3, iterations=12)
+ROUGH = Stopping(tolerance=3e-3, iterations=12, rough=True)
 
 # A fold's directions, and their eigenvalues if the penalty is to follow those.
 Axes = tuple[Array, Array | None]
@@ -36,9 +36,7 @@ class FoldSystem:
     def __init__(self, fold: Fold, axes: Axes, degree: int, gradients: bool) -> None:
         self.fold, self.directions = fold, axes[0]
         dim = self.directions.shape[1]
-        objective = objective_on(
-            fold.train, fold.study.input_deviation, Settings(dim, degree, float(gradients), 1, False)
-        )
+        objective = objective_on(fold.study, fold.train, Settings(dim, degree, float(gradients), 1, False))
         if axes[1] is not None:
             objective = replace(objective, stiffness=stiffness(axes[1]))
         self.basis = basis = objective.basis_for(self.directions)
@@ -96,7 +94,7 @@ class Search:
             dims = [dim for dim in dims if dim == 1 or term_count(dim, plan.degree) <= 2 * MOST_TERMS]
         refining, previous = plan.refine is not False, None
         for dim in plan.progress(dims):
-            whole = dim == self.study.inputs
+            whole = dim == self.study.varying_inputs
             if not plan.refine or whole:
                 frames = [fold.frame for fold in self.folds.each]
                 axes = [(vectors[:, :dim], None if plan.refine else values[:dim]) for values, vectors in frames]
@@ -175,12 +173,12 @@ class Search:
             if not found and not self.plan.degree:
                 # Directions that are still wrong favour a low degree, which cannot then correct them.
                 settings = replace(settings, degree=max(3, settings.degree))
-            if found and (settings == found[-1].settings or promising.error > 1.05 * found[-1].error):
+            if found and (settings == found[-1].settings or promising.error > 1.05 * found[-1].error + NEGLIGIBLE):
                 break
             if not self._is_determined(settings):
                 break
             points = [
-                best_of(objective_on(fold.train, fold.study.input_deviation, settings), fold_starts, ROUGH)[1].point
+                best_of(objective_on(fold.study, fold.train, settings), fold_starts, ROUGH)[1].point
                 for fold, fold_starts in zip(folds, starts, strict=True)
             ]
             losses = np.hstack([_point_losses(fold, point) for fold, point in zip(folds, points, strict=True)])

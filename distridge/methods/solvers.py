@@ -3,22 +3,26 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from distridge.methods.from_values import gradient_moments
 from distridge.methods.objective import LocalModel, Objective, Point, rounding_level, with_free_coefficients
 from distridge.numerics.arrays import Array
 from distridge.numerics.grassmann import follow_geodesic
 from distridge.numerics.symmetric import cholesky, solve_factored
+from distridge.reductions.normal_equations import LEVEL_STEEPNESS, Curvature
 
-DAMPINGS = (1e-9, 1e-5, 1e-3, 1e-2, 0.05, 0.2, 0.6, 2, 10, 100, 1e3, 1e4, 1e6)
+DAMPINGS = (1e-13, 1e-10, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100, 1e4, 1e6)
 LONGEST_STEP = 1.0
 # After a step of more radians than this, the basis is fitted to the projected data again.
 RESCALING_STEP = 0.2
-# Gauss–Newton is the safer step while each gains more than this share of the objective.
-LARGE_PROGRESS = 0.2
-# Borrowed curvature is kept while each step leaves at most this share of the last one's gain.
-GOOD_CONTRACTION = 0.5
+# Gauss–Newton is the safer step while each promises more than this share of the objective.
+LARGE_GAIN = 0.2
+# Sampled curvature is kept while each step promises at most this share of the last one's gain.
+GOOD_CONTRACTION = 0.05
+CURVATURE_ROWS_PER_ANGLE = 100
 INNER_ITERATIONS = 20
 
 
@@ -38,10 +42,18 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Stopping:
-    """Stop once a step promises less than the share `tolerance` of the objective."""
+    """Stop once a step promises less than the share `tolerance` of the objective, or there is no hope of `rival`.
+
+    A `rough` fit takes any step's word for that.
+    """
 
     tolerance: float
     iterations: int
+    rough: bool = False
+    rival: float = np.inf
+
+    def is_hopeless(self, gain: float, point: Point) -> bool:
+        return gain < LARGE_GAIN * point.objective and point.objective - 10 * gain > 1.05 * self.rival
 
     def is_small(self, gain: float, point: Point) -> bool:
         return gain <= self.tolerance * point.objective + rounding_level(point.objective, point.blocks.weight)
@@ -54,7 +66,6 @@ class Solution:
     point: Point
     errors: list[float]
     status: Status
-    model: LocalModel | None = None
 
 
 Solver = Callable[[Objective, Point, Stopping], Solution]
@@ -64,67 +75,99 @@ def mean_error(point: Point) -> float:
     return point.value_error / point.blocks.weight
 
 
-def damped_steps(model: LocalModel, least: int = 0) -> Iterator[tuple[int, Array, float]]:
-    """Ever shorter steps (m − n, n), each with its level of damping and the gain that it promises."""
-    for level in range(least, len(DAMPINGS)):
-        factor = cholesky(model.hessian + DAMPINGS[level] * model.metric)
-        if factor is not None:
+class Step(NamedTuple):
+    """A tangent step (m − n, n), its length in radians, the gain that it promises, and whether it was held back."""
+
+    tangent: Array
+    length: float
+    gain: float
+    is_damped: bool
+
+
+def damped_steps(model: LocalModel, longest: float = LONGEST_STEP) -> Iterator[Step]:
+    """Ever shorter steps, none longer than `longest`."""
+    for damping in DAMPINGS:
+        damped = model.hessian.copy()
+        damped.flat[:: len(damped) + 1] += damping * model.scale
+        if (factor := cholesky(damped)) is not None:
             step = solve_factored(factor, model.slope)
-            if step @ step <= LONGEST_STEP**2:
-                yield level, step.reshape(-1, model.normal.shape[1]).T, float(step @ model.slope)
+            if (length := float(np.sqrt(step @ step))) <= longest:
+                tangent = step.reshape(-1, model.normal.shape[1]).T
+                yield Step(tangent, length, float(step @ model.slope), damping > DAMPINGS[1])
+                longest = length / 2
 
 
 def variable_projection(objective: Objective, point: Point, stopping: Stopping, *, near: bool = False) -> Solution:
     """Damped Newton steps on the objective with the coefficients eliminated. `near` skips Gauss–Newton's."""
-    errors, newton, least = [mean_error(point)], near, 0
-    model = None
-    for _ in range(stopping.iterations):
-        newton &= objective.degree > 1  # Gauss–Newton solves the linear case as it is.
-        frozen = objective.frozen_model(point.directions, point.basis, point.coefficients, newton=newton)
-        model = with_free_coefficients(frozen, point)
-        trial = level = None
-        for attempt, (level, step, gain) in enumerate(damped_steps(model, least)):  # noqa: B007
-            last = attempt == 0 and stopping.is_small(gain, point)
-            trial, normal = _stepped(objective, point, model, step)
-            if last or trial.objective < point.objective:
+    curved = objective.degree > 1  # Gauss–Newton solves the linear case as it is.
+    errors, longest, was_small = [mean_error(point)], LONGEST_STEP, False
+    curvature, prepared = Curvature(objective.normal_to(point.directions), near and curved), False
+    for iteration in range(stopping.iterations):
+        model = objective.model_from(point, curvature) if prepared else objective.model_at(point, curvature)
+        for step in damped_steps(model, longest):
+            if iteration > 1 and stopping.is_hopeless(step.gain, point):
+                return Solution(point, errors, Status.ITERATION_LIMIT)
+            exact = (model.newton or not curved) and not step.is_damped
+            # Only a full Newton step promises all that is left to gain. Any other needs a second opinion.
+            small = stopping.is_small(step.gain, point)
+            last = small and (exact or was_small or stopping.rough)
+            directions, normal = follow_geodesic(point.directions, model.normal, step.tangent)
+            short = step.length < RESCALING_STEP
+            # Where Newton's matrix needs damping, Gauss–Newton's sees further.
+            newton = curved and short and step.gain < LARGE_GAIN * point.objective and (exact or not model.newton)
+            curvature = Curvature(normal, newton)
+            # One pass both judges a short step and prepares the next.
+            prepared = short and not last and iteration + 1 < stopping.iterations
+            wanted = {"slope": True, "curvature": curvature} if prepared else {}
+            trial = (
+                _followed(objective, point, model, step, directions, **wanted)
+                if short
+                else objective.settle(directions)
+            )
+            if (progress := point.objective - trial.objective) > 0:
                 break
-        if trial is None or level is None or not (last or trial.objective < point.objective):
-            return Solution(point, errors, Status.STALLED, model)
-        progress = point.objective - trial.objective
-        newton = progress < LARGE_PROGRESS * point.objective
-        if progress > 0:
-            point, model = trial, replace(model, normal=normal)
-            errors.append(mean_error(point))
-        # A small gain says little while the step is held back on purpose.
-        if last and (least <= 2 or progress <= 0):
-            return Solution(point, errors, Status.CONVERGED, model)
-        least = max(0, level - (4 if progress > 0.75 * gain else 1 if progress > 0.25 * gain else -1))
-        least = min(least, len(DAMPINGS) - 4)
-    return Solution(point, errors, Status.ITERATION_LIMIT, model)
-
-
-def with_borrowed_curvature(objective: Objective, pilot: Point, model: LocalModel, stopping: Stopping) -> Solution:
-    """Variable projection at one light pass an iteration: the slope from every row, the curvature from a pilot's
-    `model` with BFGS updates. Where that makes poor progress, the curvature is summed over every row too.
-    """
-    point = objective.settle(pilot.directions, pilot.basis, pilot.coefficients, slope=True)
-    growth = point.blocks.weight / pilot.blocks.weight
-    model = replace(model, hessian=model.hessian * growth, cross=model.cross * growth, metric=model.metric * growth)
-    model = replace(model, slope=_projected_slope(point, model))
-    errors, last_gain = [mean_error(point)], np.inf
-    while len(errors) <= stopping.iterations:
-        _, step, gain = next(damped_steps(model), (0, None, np.inf))
-        if stopping.is_small(gain, point):
+            if small or step.gain <= rounding_level(point.objective, point.blocks.weight):
+                return Solution(point, errors, Status.CONVERGED)
+        else:
+            return Solution(point, errors, Status.STALLED)
+        point, prepared, was_small = trial, prepared and trial.was_guessed_well, small
+        errors.append(mean_error(point))
+        if last or point.objective <= rounding_level(point.objective, point.blocks.weight):
             return Solution(point, errors, Status.CONVERGED)
-        if step is None or gain > GOOD_CONTRACTION * last_gain:
+        longest = LONGEST_STEP if progress > step.gain / 2 else min(LONGEST_STEP, 2 * step.length)
+    return Solution(point, errors, Status.ITERATION_LIMIT)
+
+
+def with_sampled_curvature(objective: Objective, pilot: Point, weight: float, stopping: Stopping) -> Solution:
+    """Variable projection at one light pass an iteration: the slope from every row, of this total `weight`, and the
+    curvature from a sample. The sample grows while progress is poor, and in the end takes every row.
+    """
+    angles = pilot.directions.shape[1] * (len(pilot.directions) - pilot.directions.shape[1])
+    steepness = gradient_moments(pilot.basis, pilot.coefficients, pilot.blocks.gram)[0].trace() + LEVEL_STEEPNESS
+    rate = CURVATURE_ROWS_PER_ANGLE * max(angles, 100) / (weight * steepness)
+    curvature = Curvature(objective.normal_to(pilot.directions), objective.degree > 1, rate)
+    point = objective.settle(pilot.directions, pilot.basis, pilot.coefficients, slope=True, curvature=curvature)
+    model, errors, last_gain = objective.model_from(point, curvature), [mean_error(point)], np.inf
+    while len(errors) <= stopping.iterations:
+        if (step := next(damped_steps(model, RESCALING_STEP), None)) is None:
             break
-        trial, normal = _stepped(objective, point, model, step, slope=True)
+        indefinite, gain = step.is_damped and model.newton, step.gain
+        if stopping.is_small(gain, point) and not indefinite:
+            return Solution(point, errors, Status.CONVERGED)
+        directions, normal = follow_geodesic(point.directions, model.normal, step.tangent)
+        # Not if the next step is likely to be the last anyway.
+        resample = gain > GOOD_CONTRACTION * last_gain and not stopping.is_small(gain * gain / last_gain, point)
+        rate *= 4 if resample else 1
+        curvature = Curvature(normal, model.newton and not indefinite, rate)
+        resample |= indefinite
+        trial = _followed(
+            objective, point, model, step, directions, slope=True, curvature=curvature if resample else None
+        )
         # A running campaign adds rows between passes, and then the two objectives do not compare.
         if trial.objective >= point.objective and trial.blocks.rows == point.blocks.rows:
             break
-        slope = _projected_slope(trial, replace(model, normal=normal))
-        hessian = _bfgs(model.hessian, step.T.ravel(), model.slope - slope)
-        point, model, last_gain = trial, replace(model, normal=normal, slope=slope, hessian=hessian), gain
+        point, last_gain = trial, np.inf if resample else gain
+        model = objective.model_from(point, curvature) if resample else model.at(point, normal)
         errors.append(mean_error(point))
     rest = variable_projection(objective, point, replace(stopping, iterations=stopping.iterations + 1 - len(errors)))
     return replace(rest, errors=errors + rest.errors[1:])
@@ -135,13 +178,14 @@ def alternating(objective: Objective, point: Point, stopping: Stopping) -> Solut
     errors = [mean_error(point)]
     for _ in range(stopping.iterations):
         directions, basis, coefficients, value = point.directions, point.basis, point.coefficients, point.objective
-        model = objective.frozen_model(directions, basis, coefficients)
+        model = objective.frozen_model(directions, basis, coefficients, Curvature(objective.normal_to(directions)))
         # Alternation's own gain can be small far from the optimum, so ask what a joint step would gain.
-        if stopping.is_small(next(damped_steps(with_free_coefficients(model, point)), (0, 0, np.inf))[2], point):
+        joint = next(damped_steps(with_free_coefficients(model, point)), None)
+        if joint and stopping.is_small(joint.gain, point):
             return Solution(point, errors, Status.CONVERGED)
         for _ in range(INNER_ITERATIONS):
-            for _, step, _ in damped_steps(model):
-                moved, _ = follow_geodesic(directions, model.normal, step)
+            for step in damped_steps(model):
+                moved, _ = follow_geodesic(directions, model.normal, step.tangent)
                 trial = objective.value(objective.sums(moved, basis, coefficients, gram=False), basis, coefficients)
                 if trial < value:
                     break
@@ -150,7 +194,7 @@ def alternating(objective: Objective, point: Point, stopping: Stopping) -> Solut
             gain, directions, value = value - trial, moved, trial
             if stopping.is_small(gain, point) or gain < 1e-4 * (point.objective - value):
                 break
-            model = objective.frozen_model(directions, basis, coefficients)
+            model = objective.frozen_model(directions, basis, coefficients, Curvature(objective.normal_to(directions)))
         if directions is point.directions:
             return Solution(point, errors, Status.STALLED)
         far = np.linalg.norm(directions - point.directions) > RESCALING_STEP
@@ -162,23 +206,9 @@ def alternating(objective: Objective, point: Point, stopping: Stopping) -> Solut
 SOLVERS: dict[str, Solver] = {"varpro": variable_projection, "alternating": alternating}
 
 
-def _stepped(
-    objective: Objective, point: Point, model: LocalModel, step: Array, *, slope: bool = False
-) -> tuple[Point, Array]:
-    directions, normal = follow_geodesic(point.directions, model.normal, step)
-    flat = step.T.ravel()
-    if flat @ flat > RESCALING_STEP**2 and not slope:
-        return objective.settle(directions), normal
-    return objective.settle(directions, point.basis, point.coefficients - model.response @ flat, slope=slope), normal
-
-
-def _projected_slope(point: Point, model: LocalModel) -> Array:
-    """The slope was summed at the guessed coefficients; the mixed block carries it to the solved ones."""
-    return (point.blocks.slope @ model.normal).ravel() - point.correction @ model.cross
-
-
-def _bfgs(hessian: Array, step: Array, change: Array) -> Array:
-    if change @ step <= 0:
-        return hessian
-    expected = hessian @ step
-    return hessian + np.outer(change, change / (change @ step)) - np.outer(expected, expected / (expected @ step))
+def _followed(
+    objective: Objective, point: Point, model: LocalModel, step: Step, directions: Array, **wanted: Any
+) -> Point:
+    """The point at the end of a short step, with the coefficients that the model predicts as the guess."""
+    guess = point.coefficients - model.response @ step.tangent.T.ravel()
+    return objective.settle(directions, point.basis, guess, **wanted)

@@ -44,6 +44,11 @@ class Request:
     def is_wide(self) -> bool:
         return len(self.inputs) > MOST_DENSE_INPUTS
 
+    @property
+    def summary_values(self) -> int:
+        inputs = len(self.inputs)
+        return 2 * self.rank * inputs if self.is_wide else self.groups * inputs**2
+
     def outer_products(self) -> OuterProducts:
         if 1 < self.rows <= self.groups:
             return OuterProducts(self.rows, row_per_group=True)
@@ -85,6 +90,10 @@ class Study:
     @property
     def varying_inputs(self) -> int:
         return int(np.count_nonzero(self.deviation))
+
+    @cached_property
+    def constant_axes(self) -> Array | None:
+        return None if self.deviation.all() else np.eye(self.inputs)[:, self.deviation == 0]
 
     @property
     def is_in_memory(self) -> bool:

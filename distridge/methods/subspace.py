@@ -115,9 +115,11 @@ def from_ridge(study: Study, settings: Settings, point: Point) -> Evidence:
         return point.directions @ matrix @ point.directions.T, point.directions @ mean
 
     def refit(rows: Rows) -> Estimate:
-        objective = objective_on(rows, study.input_deviation, settings)
+        objective = objective_on(study, rows, settings)
         start = objective.settle(point.directions)
-        return estimate(start if settings.dim == study.inputs else variable_projection(objective, start, TRIAL).point)
+        return estimate(
+            start if settings.dim == study.varying_inputs else variable_projection(objective, start, TRIAL).point
+        )
 
     return _refitted(study, "ridge", estimate(point), refit)
 

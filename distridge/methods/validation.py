@@ -19,7 +19,7 @@ LEAST_ROWS = 5
 # More held-out rows than this hardly sharpen the choice, so further folds are not run.
 ENOUGH_HELD_OUT = 1500
 # Squared errors below this share of the output's variance are no reason for a larger model.
-NEGLIGIBLE = 1e-12
+NEGLIGIBLE = 1e-10
 # A cubic's squared gradient is this many times its squared value, with inputs of unit variance.
 GRADIENT_TO_VALUE = 3
 

@@ -1,4 +1,4 @@
-"""The array type, and conversion of users' values to it."""
+"""The array type, conversion of users' values to it, and fast operations down its columns."""
 
 from typing import Any
 
@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from distridge.errors import DistridgeError
 
 Array = NDArray[Any]
+
+# NumPy runs at full speed on rows of this length. Shorter ones are copied into its buffer, which is set to this too.
+WIDE_ROW = 512
 
 
 def real_array(name: str, values: Any) -> Array:
@@ -27,3 +30,23 @@ def real_array(name: str, values: Any) -> Array:
 def check_real(name: str, dtype: Any) -> None:
     if np.dtype(dtype).kind not in "fiub":
         raise DistridgeError(f"{name} must hold real numbers, but its dtype is {dtype}. Convert it to float.")
+
+
+def by_column(operation: np.ufunc, x: Array, values: Array, out: Array | None = None) -> Array:
+    """operation(x, values), for x (N, m) and a value for each column. NumPy is slow on short rows, so they are joined."""
+    out = np.empty(x.shape) if out is None else out
+    fold = -(-WIDE_ROW // x.shape[1])
+    bulk = len(x) // fold * fold if fold > 1 and x.flags.c_contiguous else 0
+    if bulk:
+        shape = -1, fold * x.shape[1]
+        operation(x[:bulk].reshape(shape), values[None].repeat(fold, 0).ravel(), out=out[:bulk].reshape(shape))
+    operation(x[bulk:], values, out=out[bulk:])
+    return out
+
+
+def down_columns(extreme: np.ufunc, x: Array) -> Array:
+    """extreme.reduce(x) for np.minimum or np.maximum, on joined rows."""
+    rows, columns = x.shape
+    fold = min(rows, max(1, WIDE_ROW // columns))
+    folded = extreme.reduce(x[: rows // fold * fold].reshape(-1, fold * columns)).reshape(fold, columns)
+    return extreme.reduce(extreme(folded, x[-fold:]))

@@ -189,7 +189,9 @@ class _Tables:
         lower_count, count = term_count(self.dim, self.degree - 1), term_count(self.dim, self.degree)
         entries = self._derivatives[axis, lower, power]
         pointers = np.searchsorted(term, np.arange(count + 1))
-        return sparse.csc_array((entries, axis * lower_count + lower_term, pointers), (self.dim * lower_count, count))
+        matrix = sparse.csc_array((entries, axis * lower_count + lower_term, pointers), (self.dim * lower_count, count))
+        # For a small basis, a sparse product's overhead is more than all of a dense one.
+        return matrix.toarray() if count <= 40 else matrix
 
     @cached_property
     def adjoint(self) -> Any:

@@ -12,7 +12,7 @@ from distridge.numerics.arrays import Array, real_array
 from distridge.numerics.profiles import Profile
 from distridge.numerics.space import InputSpace
 
-TILE_VALUES = 2**17
+TILE_VALUES = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +116,10 @@ class Surrogate:
         return self.inputs.gain[:, None] * self.directions
 
     @cached_property
+    def _offset(self) -> Array:
+        return self.inputs.centre @ self._projection
+
+    @cached_property
     def _log_columns(self) -> Array:
         return np.flatnonzero(self.inputs.logarithmic)
 
@@ -126,7 +130,8 @@ class Surrogate:
                 value = x[..., self._log_columns][refused][0]
                 raise DistridgeError(f"Input {name!r} is on a log scale, so it must be positive, got {value:g}.")
             x = self.inputs.warp(x)
-        return (x - self.inputs.centre) @ self._projection
+        # Transposed, so that each active variable is contiguous.
+        return (self._projection.T @ x.T).T - self._offset
 
     def _value(self, x: Array) -> Array:
         return self.profile.value(self._active(x))

@@ -5,10 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from distridge.numerics.arrays import Array
-
-# NumPy reduces down columns at full speed only when a row has about this many.
-WIDE_ROW = 512
+from distridge.numerics.arrays import Array, by_column, down_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +23,15 @@ class Moments:
         rows, columns = x.shape
         if rows == 0:
             return cls(0.0, np.zeros(columns), np.zeros(columns), np.full(columns, np.inf), np.full(columns, -np.inf))
-        weight = np.ones(rows) if weight is None else weight
-        total = float(weight.sum())
-        mean = weight @ x / total
-        squares = x - mean
+        weights = np.ones(rows) if weight is None else weight
+        total, low, high = float(weights.sum()), down_columns(np.minimum, x), down_columns(np.maximum, x)
+        mean = weights @ x / total
+        if weight is None and columns > 16 and (np.abs(mean) < high - low).all():
+            # With no offset to cancel, one sweep does.
+            return cls(total, mean, np.einsum("ij,ij->j", x, x) - total * mean**2, low, high)
+        squares = by_column(np.subtract, x, mean)
         squares *= squares
-        return cls(total, mean, weight @ squares, _down_columns(np.minimum, x), _down_columns(np.maximum, x))
+        return cls(total, mean, weights @ squares, low, high)
 
     def __add__(self, other: "Moments") -> "Moments":
         if not (self.weight and other.weight):
@@ -51,10 +51,3 @@ class Moments:
         """The standard deviation, and exactly 0 for a column that varies by rounding at most."""
         varies = self.high - self.low > 1e-15 * np.abs(self.mean)
         return np.sqrt(self.scatter / self.weight) * varies
-
-
-def _down_columns(extreme: np.ufunc, x: Array) -> Array:
-    rows, columns = x.shape
-    fold = min(rows, max(1, WIDE_ROW // columns))
-    folded = extreme.reduce(x[: rows // fold * fold].reshape(-1, fold * columns)).reshape(fold, columns)
-    return extreme.reduce(extreme(folded, x[-fold:]))

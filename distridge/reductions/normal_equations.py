@@ -6,14 +6,18 @@ derivatives of V act on the coefficients, so a tile's largest array has one valu
 
 import functools
 import operator
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distridge.numerics.arrays import Array
 from distridge.numerics.basis import Basis
+from distridge.numerics.hashing import row_uniforms
 from distridge.reductions.rows import Rows
+
+LEVEL_STEEPNESS = 0.2
 
 
 class Blocks(NamedTuple):
@@ -30,7 +34,7 @@ class Blocks(NamedTuple):
     gradient_projection: Any = 0.0  # (n, L) (Uᵀ∇f − ∇g)·Vᵀ
     gram: Any = 0.0  # (P, P) V·Vᵀ
     lower_gram: Any = 0.0  # (L, L) the same over the rows with gradients
-    slope: Any = 0.0  # (n, m) Jᵀr, before projection on the complement
+    slope: Any = 0.0  # (m, n) Jᵀr, before projection on the complement
     sensitivity: Any = 0.0  # (n, n) ∇g·∇gᵀ
     turning: Any = 0.0  # (n, n) the same over the rows with gradients
     curvature: Any = 0.0  # (pairs, k, k) JᵀJ
@@ -49,12 +53,26 @@ def pairs(dim: int) -> tuple[Array, Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
+class Curvature:
+    """How to sum the curvature in U, along its complement `normal`. `newton` adds the terms in r.
+
+    With a `rate`, a row takes part with the probability rate·‖∇g‖², and is reweighted. Steep rows make up most of
+    the curvature, so a few percent of the rows give it far more closely than a uniform sample would.
+    """
+
+    normal: Array
+    newton: bool = False
+    rate: float | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True, eq=False)
 class NormalEquations:
     """The residual sums always, and on request:
 
     - `gram`, for solving for θ, at O(mn + P²) a row;
     - `slope`, the objective's derivative in U, at O(mn) a row;
-    - with `normal`, the complement of U, the curvature in U, at O(m²n²) a row. `newton` adds the terms in r.
+    - `curvature`, at O(m²n²) a row.
     """
 
     directions: Array
@@ -63,92 +81,114 @@ class NormalEquations:
     gradient_weight: float = 0.0
     gram: bool = True
     slope: bool = False
-    normal: Array | None = None
-    newton: bool = False
+    curvature: Curvature | None = None
 
     @property
     def needs_gradients(self) -> bool:
         return self.gradient_weight > 0
 
     @functools.cached_property
-    def _first(self) -> Array:
+    def first_derivatives(self) -> Array:
         return self.basis.differentiate(self.coefficients)
 
     @functools.cached_property
-    def _second(self) -> Array:
+    def second_derivatives(self) -> Array:
         """(pairs, terms two degrees down): the coefficients of g's second derivatives."""
         first, second, _ = pairs(self.basis.dim)
-        return self.basis.differentiate(self._first.T)[first, : self.basis.size(2), second]
+        return self.basis.differentiate(self.first_derivatives.T)[first, : self.basis.size(2), second]
 
     def summarise(self, rows: Rows) -> Blocks:
-        width = self.basis.size()
-        if self.normal is not None:
-            width += len(pairs(self.basis.dim)[0]) * self.normal.shape[1]
-        return functools.reduce(self.merge, map(self._tile, rows.tiles(width)))
+        curvature, width = self.curvature, self.basis.size()
+        curving_width = width + (len(pairs(self.basis.dim)[0]) * curvature.normal.shape[1] if curvature else 0)
+        if curvature is None or curvature.rate is None:
+            tiles = (_Tile(self, tile) for tile in rows.tiles(curving_width))
+            return self._total(tile.sums() | (tile.curvature(curvature) if curvature else {}) for tile in tiles)
+        sums, steepness = [], []
+        for tile in (_Tile(self, tile) for tile in rows.tiles(width)):
+            sums.append(tile.sums())
+            steepness.append((tile.slopes**2).sum(axis=0))
+        assert rows.number is not None
+        # The floor keeps level rows in play, as their residuals curve the objective too.
+        chance = np.minimum(curvature.rate * (np.concatenate(steepness) + LEVEL_STEEPNESS) * rows.weights, 1)
+        drawn = np.flatnonzero(row_uniforms(rows.number, curvature.seed) < chance)
+        sample = replace(rows[drawn], weight=rows.weights[drawn] / chance[drawn])
+        return self._total([*sums, *(_Tile(self, tile).curvature(curvature) for tile in sample.tiles(curving_width))])
 
     def merge(self, first: Blocks, second: Blocks) -> Blocks:
         return Blocks._make(map(operator.add, first, second))
 
-    def _tile(self, rows: Rows) -> Blocks:
-        gamma, weight = self.gradient_weight, rows.weight
-        terms = self.basis.values(self.directions.T @ rows.x.T)
-        lower = terms[: self.basis.size(1)]
-        residual = rows.f - self.coefficients @ terms
-        weighted_residual = _weighted(residual, weight)
+    def _total(self, parts: Iterable[dict[str, Any]]) -> Blocks:
+        return functools.reduce(self.merge, (Blocks(**part) for part in parts))
+
+
+class _Tile:
+    """The model on a few rows. Arrays have one column a row."""
+
+    def __init__(self, equations: NormalEquations, rows: Rows) -> None:
+        self.equations, self.rows, self.gamma = equations, rows, equations.gradient_weight
+        self.terms = equations.basis.values(equations.directions.T @ rows.x.T)
+        self.lower = self.terms[: equations.basis.size(1)]
+        self.residual = rows.f - equations.coefficients @ self.terms
+        self.weighted_residual = _weighted(self.residual, rows.weight)
+        self.grad_weight = rows.weight if rows.has_grad is None or not self.gamma else rows.grad_weights
+        if self.gamma or equations.slope:
+            self.slopes = equations.first_derivatives @ self.lower
+
+    def _bends(self) -> Array:
+        """(pairs, N): g's second derivatives."""
+        coefficients = self.equations.second_derivatives
+        return coefficients @ self.terms[: coefficients.shape[1]]
+
+    def sums(self) -> dict[str, Any]:
+        equations, rows, lower = self.equations, self.rows, self.lower
         sums: dict[str, Any] = {
             "rows": len(rows),
-            "weight": len(rows) if weight is None else weight.sum(),
-            "value_error": weighted_residual @ residual,
-            "value_projection": terms @ weighted_residual,
+            "weight": len(rows) if rows.weight is None else rows.weight.sum(),
+            "value_error": self.weighted_residual @ self.residual,
+            "value_projection": self.terms @ self.weighted_residual,
         }
-        if self.gram:
-            sums["gram"] = _gram(terms, weight)
-        if not (gamma or self.slope):
-            return Blocks(**sums)
-
-        slopes = self._first @ lower
-        if gamma:
+        if equations.gram:
+            sums["gram"] = _gram(self.terms, rows.weight)
+        if equations.slope:
+            pull = self.slopes * self.weighted_residual
+            sums["sensitivity"] = _weighted(self.slopes, rows.weight) @ self.slopes.T
+        if self.gamma:
             assert rows.grad is not None
-            grad_weight = weight if rows.has_grad is None else rows.grad_weights
-            mismatch = rows.grad - slopes.T @ self.directions.T
-            active_mismatch = _weighted(self.directions.T @ mismatch.T, grad_weight)
-            sums["gradient_error"] = np.vdot(_weighted(mismatch.T, grad_weight).T, mismatch)
+            mismatch = self.slopes.T @ equations.directions.T
+            np.subtract(rows.grad, mismatch, out=mismatch)
+            active_mismatch = _weighted(equations.directions.T @ mismatch.T, self.grad_weight)
+            sums["gradient_error"] = _weighted(np.vecdot(mismatch, mismatch), self.grad_weight).sum()
             sums["gradient_projection"] = active_mismatch @ lower.T
-            if self.gram:
-                same_rows = rows.has_grad is None
-                sums["lower_gram"] = (
-                    sums["gram"][: len(lower), : len(lower)] if same_rows else _gram(lower, grad_weight)
-                )
-        if not self.slope:
-            return Blocks(**sums)
+            if equations.gram and rows.has_grad is None:
+                sums["lower_gram"] = sums["gram"][: len(lower), : len(lower)]
+            elif equations.gram:
+                sums["lower_gram"] = _gram(lower, self.grad_weight)
+        if equations.slope and self.gamma:
+            weighted_slopes = _weighted(self.slopes, self.grad_weight)
+            pull += self.gamma * np.einsum("abi,bi->ai", self._bends()[pairs(len(pull))[2]], active_mismatch)
+            sums["slope"] = rows.x.T @ pull.T + self.gamma * (weighted_slopes @ rows.grad).T
+            sums["turning"] = weighted_slopes @ self.slopes.T
+        elif equations.slope:
+            sums["slope"] = rows.x.T @ pull.T
+        return sums
 
-        first, second, table = pairs(self.basis.dim)
-        pull = slopes * weighted_residual
-        if gamma or self.newton:
-            bends = self._second @ terms[: self._second.shape[1]]
-        if gamma:
-            hessians, weighted_slopes = bends[table], _weighted(slopes, grad_weight)
-            pull += gamma * np.einsum("abi,bi->ai", hessians, active_mismatch)
-            sums["slope"] = pull @ rows.x + gamma * (weighted_slopes @ rows.grad)
-            sums["turning"] = weighted_slopes @ slopes.T
-        else:
-            sums["slope"] = pull @ rows.x
-        if self.normal is None:
-            return Blocks(**sums)
-
-        inactive = self.normal.T @ rows.x.T
-        weighted_slopes = _weighted(slopes, weight)
-        pair_weights = weighted_slopes[first] * slopes[second]
-        if self.newton:
-            pair_weights -= bends * weighted_residual
-            sums["residual_cross"] = (inactive * weighted_residual) @ lower.T
-        if gamma:
-            pair_weights += gamma * _weighted(np.einsum("aci,bci->abi", hessians, hessians)[first, second], grad_weight)
-            sums["gradient_cross"] = _products(_weighted(bends, grad_weight), inactive, lower)
-        sums["sensitivity"] = weighted_slopes @ slopes.T
+    def curvature(self, wanted: Curvature) -> dict[str, Any]:
+        first, second, table = pairs(len(self.slopes))
+        inactive, sums = wanted.normal.T @ self.rows.x.T, {}
+        weighted_slopes = _weighted(self.slopes, self.rows.weight)
+        pair_weights = weighted_slopes[first] * self.slopes[second]
+        if wanted.newton or self.gamma:
+            bends = self._bends()
+        if wanted.newton:
+            pair_weights -= bends * self.weighted_residual
+            sums["residual_cross"] = (inactive * self.weighted_residual) @ self.lower.T
+        if self.gamma:
+            squares = np.einsum("aci,bci->abi", bends[table], bends[table])[first, second]
+            pair_weights += self.gamma * _weighted(squares, self.grad_weight)
+            sums["gradient_cross"] = _products(_weighted(bends, self.grad_weight), inactive, self.lower)
         sums["curvature"] = _products(pair_weights, inactive, inactive)
-        sums["cross"] = _products(weighted_slopes, inactive, terms)
-        return Blocks(**sums)
+        sums["cross"] = _products(weighted_slopes, inactive, self.terms)
+        return sums
 
 
 def _weighted(values: Array, weight: Array | None) -> Array:

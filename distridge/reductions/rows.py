@@ -10,8 +10,8 @@ from distridge.numerics.arrays import Array
 
 Summary = TypeVar("Summary")
 
-# A tile and a few temporaries of its size stay in a core's own cache.
-TILE_VALUES = 2**16
+# A tile and its temporaries stay in cache, and are large enough to hide the cost of a NumPy call.
+TILE_VALUES = 2**18
 LEAST_TILE_ROWS = 256
 
 

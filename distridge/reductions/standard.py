@@ -7,7 +7,7 @@ from typing import Generic
 import numpy as np
 
 from distridge.errors import DistridgeError
-from distridge.numerics.arrays import Array
+from distridge.numerics.arrays import Array, by_column
 from distridge.numerics.space import InputSpace
 from distridge.reductions.rows import Reduction, Rows, Summary
 
@@ -68,9 +68,9 @@ class Scaling:
         return (self.inputs.spread if self.physical_gradients else np.ones(len(self.inputs))) / self.f_std
 
     def of_usable(self, rows: Rows) -> Rows:
-        x = rows.x - self.x_mean
-        x *= self._gain
-        grad = None if rows.grad is None else rows.grad * self.gradient_gain
+        x = by_column(np.subtract, rows.x, self.x_mean)
+        by_column(np.multiply, x, self._gain, out=x)
+        grad = None if rows.grad is None else by_column(np.multiply, rows.grad, self.gradient_gain)
         has_grad = rows.has_grad
         if grad is not None and self.withhold is not None:
             has_grad = (x @ self.withhold % 1 > 0.2) & (True if has_grad is None else has_grad)

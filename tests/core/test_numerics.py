@@ -7,13 +7,14 @@ from scipy import stats
 
 import distridge as dr
 from distridge.methods.bootstrap import corner_norms
-from distridge.methods.objective import Objective, with_free_coefficients
+from distridge.methods.objective import Objective
 from distridge.numerics.basis import Basis
 from distridge.numerics.grassmann import complement, follow_geodesic, orthonormal
 from distridge.numerics.process import ProcessProfile
 from distridge.numerics.profiles import PolynomialProfile, Region
 from distridge.numerics.space import InputSpace
 from distridge.reductions.moments import Moments
+from distridge.reductions.normal_equations import Curvature
 from distridge.reductions.rows import Rows
 
 seeds = st.integers(0, 10_000)
@@ -53,8 +54,8 @@ def test_local_model_matches_finite_differences(gradient_weight, smoothing):
     rows = Rows(samples.x, samples.f, samples.grad * has_grad[:, None], generator.uniform(1, 2, 200), None, has_grad)
     objective = Objective(rows.reduce, rows, 0.6, 3, gradient_weight, smoothing)
     point = objective.settle(orthonormal(truth + 0.2 * generator.normal(size=truth.shape)))
-    frozen = objective.frozen_model(point.directions, point.basis, point.coefficients, newton=True)
-    model, step = with_free_coefficients(frozen, point), 1e-4 * generator.normal(size=(3, 2))
+    model = objective.model_at(point, Curvature(complement(point.directions), newton=True))
+    step = 1e-4 * generator.normal(size=(3, 2))
     ahead, behind = (
         objective.settle(follow_geodesic(point.directions, model.normal, s)[0]).objective for s in (step, -step)
     )
