@@ -109,6 +109,7 @@ def fit(
         "pilot_rows": min(max(500 * inputs, 20_000), 50_000),
         "pilot_gradients": check or validate or plan.gradient_weight != 0 or plan.settings() is None,
         "rank": rank,
+        "several_passes": True,
     }
     outputs = chosen_outputs(samples, output)
     with tuned_numerics():

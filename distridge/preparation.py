@@ -19,8 +19,13 @@ def chosen_outputs(samples: Samples, output: str | int | Sequence[str | int] | N
     return list(dict.fromkeys(samples.output_index(name) for name in names))  # type: ignore[arg-type]
 
 
-def prepare(samples: Samples, output: int, scheduler: Any, check: bool, **wanted: Any) -> tuple[Study, Passes]:
-    """Survey one output. `wanted` holds the remaining fields of a `Request`."""
+def prepare(
+    samples: Samples, output: int, scheduler: Any, check: bool, several_passes: bool = False, **wanted: Any
+) -> tuple[Study, Passes]:
+    """Survey one output. `wanted` holds the remaining fields of a `Request`.
+
+    With `several_passes`, rows that fit in memory are kept there from the first pass on.
+    """
     request = Request(
         output=samples.outputs[output],
         rows=len(samples),
@@ -35,6 +40,8 @@ def prepare(samples: Samples, output: int, scheduler: Any, check: bool, **wanted
             "Provide grad, or check that x has one row for each run."
         )
     passes = Passes(samples, output, scheduler, 8 * request.summary_values)
+    if several_passes and request.pilot(len(samples.inputs), len(samples)).share < 1:
+        passes.expect_more()
     study = survey(passes, request)
     if check:
         check_gradients(study)

@@ -74,6 +74,7 @@ def active_subspace(
         "pilot_rows": 2 * CHECK_ROWS if by_gradients else PILOT_ROWS,
         "pilot_gradients": by_gradients,
         "rank": rank,
+        "only_eigenpairs": not bootstrap,
     }
     index = samples.output_index(output)
     with tuned_numerics():

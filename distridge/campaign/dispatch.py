@@ -22,6 +22,10 @@ logger = logging.getLogger("distridge")
 
 # Quick runs share a task of about this length, which hides Dask's cost of some milliseconds a task.
 TASK_SECONDS = 0.25
+# One scheduler serves all the workers, so on a large cluster tasks lengthen to stay under this rate.
+MOST_TASKS_A_SECOND = 100
+# A task that overruns its length by this factor hands back the rest, so that no worker idles while rows wait.
+SLICE_SHARE = 2.4
 TASK_BYTES = 2**23
 MOST_ROWS_IN_TURN = 2000
 MOST_TASKS = 5000
@@ -30,6 +34,10 @@ MOST_LOSSES = 3
 COMPACT_SECONDS = 20.0
 COMPACT_BYTES = 2**27
 COMPACT_TIME_SHARE = 0.05
+
+
+def _task_seconds(threads: int) -> float:
+    return max(TASK_SECONDS, threads / MOST_TASKS_A_SECOND)
 
 
 class Dispatcher:
@@ -77,7 +85,7 @@ class Dispatcher:
         batches: list[Batch] = []
         while len(tasks) + len(batches) < backlog and self.handed_out < len(self.rows):
             rows = self.rows[self.handed_out : self.handed_out + self._batch_size(threads)]
-            batches.append(self._batch(np.sort(rows)))
+            batches.append(self._batch(np.sort(rows), threads))
             self.handed_out += len(rows)
         tasks.submit(batches)
 
@@ -85,7 +93,7 @@ class Dispatcher:
         """Never many more rows than the estimate rests on, and fewer towards the end, so that workers end together."""
         total, vectorized = self.total, self.job.request.vectorized
         ended, left = total.done + total.failed, len(self.rows) - self.handed_out
-        by_time = TASK_SECONDS * ended / max(total.seconds, 1e-9)
+        by_time = _task_seconds(threads) * ended / max(total.seconds, 1e-9)
         if not vectorized:
             return max(1, int(min(by_time, 2 * ended, left / (2 * threads), MOST_ROWS_IN_TURN)))
         if not total.done:
@@ -94,11 +102,13 @@ class Dispatcher:
         # A small call's time is mostly its fixed cost, which makes the estimate a cautious one.
         return max(16, int(min(by_time, by_bytes, len(self.rows) / threads + 1)))
 
-    def _batch(self, rows: Array) -> Batch:
+    def _batch(self, rows: Array, threads: int) -> Batch:
         ledger = self.store.ledger
         points = {id(p): p for row in rows.tolist() for p in self.points.get(row, ())} if self.points else {}
         saved = [point[np.isin(point.rows, rows)] for point in points.values()]
-        return Batch(task_folder(ledger.state.epoch, uuid.uuid4().hex[:12]), rows, saved)
+        return Batch(
+            task_folder(ledger.state.epoch, uuid.uuid4().hex[:12]), rows, SLICE_SHARE * _task_seconds(threads), saved
+        )
 
     def _note(self, tasks: TaskMap, batch: Batch, tally: Tally | Lost) -> None:
         if isinstance(tally, Lost):
@@ -112,8 +122,9 @@ class Dispatcher:
         self.total.failure = self.total.failure or tally.failure
         reached, left = np.split(batch.rows, [len(batch.rows) - tally.left])
         if len(left):
-            size = max(1, min(len(reached) // 2, len(left) // (2 * max(1, tasks.threads()))))
-            tasks.submit([self._batch(left[i : i + size]) for i in range(0, len(left), size)], urgent=True)
+            threads = max(1, tasks.threads())
+            size = max(1, min(len(reached) // 2, len(left) // (2 * threads)))
+            tasks.submit([self._batch(left[i : i + size], threads) for i in range(0, len(left), size)], urgent=True)
         if self.trial and not self.total.done:
             # Failures tend to be quick, so it is the first rows that count, not the first to end.
             self.on_trial.difference_update(reached.tolist())

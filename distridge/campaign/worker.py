@@ -21,17 +21,14 @@ from distridge.simulators.command import LOGS
 from distridge.simulators.differences import Stencil, derivative
 from distridge.simulators.results import Outcome
 
-# A task whose runs prove slow hands back the rest, so that no worker idles while rows wait behind a long run.
-SLICE_SECONDS = 0.6
-KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Rows to run, the journal folder of their records, and their stencil points that are already saved."""
+    """Rows to start within `seconds`, the journal folder of their records, and their saved stencil points."""
 
     folder: str
     rows: Array
+    seconds: float
     points: list[Record] = field(default_factory=list)
     losses: int = 0
 
@@ -88,7 +85,7 @@ class _Task:
             for first in range(0, len(rows), size):
                 part = slice(first, first + size)
                 if wanted[part].any():
-                    if first and time.monotonic() - start > SLICE_SECONDS:
+                    if first and time.monotonic() - start > self.batch.seconds:
                         break
                     self._run_rows(*_chosen(wanted[part], rows[part], x[part]))
                 self.tally.left -= size

@@ -14,7 +14,7 @@ from distridge.reductions.rows import Rows
 
 BLOCK_BYTES = 2**22
 # Wide rows still need this many in a block for matrix products to run at speed.
-LEAST_BLOCK_ROWS = 64
+LEAST_BLOCK_ROWS = 32
 
 
 def row_bytes(array: Any) -> int:
@@ -83,8 +83,8 @@ class Span:
         return [replace(self, edges=self.edges[first : last + 1]) for first, last in pairwise(cuts)]
 
     def check_identity(self) -> None:
-        if isinstance(self.arrays["x"], StoredArray):
-            self.arrays["x"].check_identity()
+        if stored := [array for array in self.arrays.values() if isinstance(array, StoredArray)]:
+            stored[0].check_identity()
 
     def loaded(self) -> "Span":
         """The same rows, in memory."""
@@ -104,4 +104,10 @@ class Span:
                 f = np.ascontiguousarray(f[:, self.output])
             if grad is not None and grad.ndim == 3:
                 grad = grad[:, self.output]
-            yield Rows(x, f, grad, weight, np.arange(self.offset + start, self.offset + start + len(f)))
+            yield Rows(
+                np.empty((len(f), 0)) if x is None else x,
+                f,
+                grad,
+                weight,
+                np.arange(self.offset + start, self.offset + start + len(f)),
+            )

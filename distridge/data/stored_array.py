@@ -2,7 +2,6 @@
 
 import base64
 import itertools
-import json
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -15,13 +14,14 @@ from zarr.codecs import BytesCodec, Crc32cCodec
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
-from distridge.data.location import ATTRIBUTE, describe, without_credentials
+from distridge.data.location import describe, without_credentials
 from distridge.data.objects import OUTAGE_SECONDS, Objects
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, check_real
 
 # A remote read that fails this often, while its server answers, has met damage.
 REMOTE_TRIES = 3
+WHOLE_SHARD_BYTES = 2**26
 
 
 class StoredArray:
@@ -39,7 +39,9 @@ class StoredArray:
         self.shape: tuple[int, ...] = array.shape
         self.ndim = array.ndim
         self.dtype = np.dtype(float)
-        self.chunks: tuple[int, ...] = array.chunks
+        # Zarr reads a whole shard at once, and a part of one a chunk at a time.
+        small_shards = array.shards and 8 * math.prod(array.shards) <= WHOLE_SHARD_BYTES
+        self.chunks: tuple[int, ...] = array.shards if array.shards and small_shards else array.chunks
         self.identity = stamp and stamp.get("id")
         self.accept_missing = accept_missing
         self._object_shape = array.shards or array.chunks
@@ -91,13 +93,12 @@ class StoredArray:
                 f"{self.name} cannot be seen from this process. Every worker needs the store at the same "
                 "address: put it on a shared file system or an object store."
             )
-        if self.identity:
-            metadata = json.loads(document)
-            if metadata.get("attributes", metadata).get(ATTRIBUTE, {}).get("id") != self.identity:
-                raise DistridgeError(
-                    f"{self.name} is not the store that was opened: it was replaced, or this worker has "
-                    "another at the same address. Open it again, from a place that all workers share."
-                )
+        # The id is random, so finding it is enough. Parsing the names of many inputs would slow every task.
+        if self.identity and self.identity.encode() not in bytes(document):
+            raise DistridgeError(
+                f"{self.name} is not the store that was opened: it was replaced, or this worker has "
+                "another at the same address. Open it again, from a place that all workers share."
+            )
 
     @cached_property
     def absent_columns(self) -> set[tuple[int, ...]]:

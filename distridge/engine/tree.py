@@ -18,8 +18,10 @@ from distridge.engine.progress import progress_bar
 from distridge.engine.scheduler import Scheduler
 from distridge.engine.tuning import tuned_numerics
 from distridge.reductions.rows import Reduction, Rows, Summary
+from distridge.reductions.standard import OnGradientsAlone
 
 FAN_IN = 8
+MOST_BLOCK_SCALE = 6
 TASK_BYTES = 2**28
 MOST_TASKS = 4096
 # A cluster's workers differ in speed and come and go, so each gets several tasks.
@@ -35,14 +37,14 @@ class Passes:
     """
 
     def __init__(self, samples: Samples, output: int, scheduler: Any = None, summary_bytes: int = 0) -> None:
-        """`summary_bytes` is the size of a large summary. Blocks are at least that, or merging would be all the work."""
+        """`summary_bytes` is the size of a large summary. Smaller blocks would make merging all the work."""
         self.samples = samples
         self.output = output
         self.scheduler = Scheduler.of(scheduler)
         self.count = 0
-        self._block_scale = max(1, round(summary_bytes / BLOCK_BYTES))
+        self._block_scale = min(max(1, round(summary_bytes / BLOCK_BYTES)), MOST_BLOCK_SCALE)
         self._keep = False
-        self._kept: dict[bool, list[Any]] = {}
+        self._kept: dict[frozenset[str], list[Any]] = {}
 
     def expect_more(self) -> None:
         self._keep = True
@@ -61,6 +63,8 @@ class Passes:
         arrays = self.samples.arrays
         if not reduction.needs_gradients:
             arrays.pop("grad", None)
+        if isinstance(reduction, OnGradientsAlone):
+            del arrays["x"]
         whole = Span(arrays, self.output, block_edges(list(arrays.values()), self._block_scale))
         lazy = any(dask.is_dask_collection(array) for array in arrays.values())
         if self.scheduler.is_default and len(whole.edges) == 2 and not (lazy or whole.is_stored):
@@ -73,9 +77,9 @@ class Passes:
 
     def _spans(self, whole: Span) -> list[Any]:
         """The rows of each task: a Span, or on a cluster the future of one that is kept in memory."""
-        with_gradients = "grad" in whole.arrays
-        if kept := self._kept.get(with_gradients) or self._kept.get(True):
-            return kept
+        for names, kept in self._kept.items():
+            if names.issuperset(whole.arrays):
+                return kept
         scheduler = self.scheduler
         tasks = max(1, scheduler.threads()) * (TASKS_PER_CLUSTER_THREAD if scheduler.client else 1)
         rounds = math.ceil(whole.nbytes / (tasks * TASK_BYTES))
@@ -88,7 +92,7 @@ class Passes:
             name = f"distridge-load-{uuid.uuid4().hex}"
             graph = {(name, i): self._task((name, i), span.loaded) for i, span in enumerate(spans)}
             options = {"sync": False} if scheduler.client else {}
-            spans = self._kept[with_gradients] = list(scheduler.get(graph, list(graph), **options))
+            spans = self._kept[frozenset(whole.arrays)] = list(scheduler.get(graph, list(graph), **options))
         return spans
 
     def _task(self, key: Any, function: Callable[..., Any], *args: Any) -> Task:

@@ -1,5 +1,7 @@
 """The settings of BLAS and NumPy under which sums over rows run fastest."""
 
+import ctypes
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +14,8 @@ from threadpoolctl import ThreadpoolController
 
 from distridge.numerics.arrays import WIDE_ROW
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
 _lock = threading.Lock()
 _users = 0
 _limit: Any = None
@@ -19,10 +23,18 @@ _limit: Any = None
 
 @cache
 def _controller() -> ThreadpoolController:
-    # glibc gives freed memory back to the kernel, to be faulted in again for the next tile, unless it has once
-    # freed a block this large. That took half the time of some fits.
-    np.empty(31 * 2**20, np.uint8)
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Left alone, glibc may map each tile's arrays afresh, and under Dask's worker settings it always does. Faulting
+    those pages in takes longer than the arithmetic. These are the thresholds that it would adapt to at best.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 2**25)
+        mallopt(M_TRIM_THRESHOLD, 2**26)
 
 
 @contextmanager
@@ -32,6 +44,7 @@ def tuned_numerics() -> Iterator[None]:
     That limit holds for the whole process, so the first to enter sets it and the last to leave lifts it.
     """
     global _users, _limit
+    _reuse_freed_memory()
     with _lock:
         if _users == 0:
             _limit = _controller().limit(limits=1)

@@ -131,6 +131,6 @@ def _starts(study: Study, sample: Rows, dim: int, frame: Frame, start: str | Arr
     if study.gradients:
         starts.append(value_frame(study, sample)[1][:, :dim])
     # The weakest direction is the likeliest to be wrong.
-    involved = np.count_nonzero(frame[0] > 1e-12 * frame[0][0])
+    involved = int(np.count_nonzero(frame[0] > 1e-12 * frame[0][0]))
     starts += [vectors[:, [*range(dim - 1), other]] for other in range(dim, min(dim + 2, involved))]
     return starts + randoms

@@ -38,6 +38,7 @@ class Request:
     pilot_gradients: bool
     groups: int = 1
     rank: int = DEFAULT_RANK
+    only_eigenpairs: bool = False
     standardised: InputSpace | None = None
 
     @property
@@ -118,24 +119,19 @@ class Study:
     def in_leading_span(self, withhold: Array | None = None) -> "Study":
         """A wide study as one of a few inputs, its leading eigenvectors' coordinates."""
         request, scaling = self.request, replace(self.scaling, span=None, withhold=withhold)
-        span, trace, exact_pairs = leading_span(
-            lambda reduction: self.stored(OnStandardRows(reduction, scaling)),
-            len(request.inputs),
-            request.rank,
-            request.seed,
-        )
-        if not trace:
+        leading = leading_span(self.stored, scaling, request.rows, request.rank, request.seed)
+        if leading is None:
             raise DistridgeError(
                 f"With more than {MOST_DENSE_INPUTS} inputs, {request.output} needs gradients that are finite and "
                 "not all zero. Provide grad, or use fewer inputs."
             )
-        scaling, rank = replace(scaling, span=span), span.shape[1]
+        scaling, rank = replace(scaling, span=leading.span), leading.span.shape[1]
+        study = replace(self, scaling=scaling, trace=leading.trace, exact_pairs=leading.converged)
+        if request.only_eigenpairs:
+            return replace(study, gradients=leading.gradients)
         survey = Survey(InputSpace.of(None, rank), False, request.outer_products(), request.pilot(rank, self.rows))
         found = self.stored(OnStandardRows(survey, scaling))
-        pilot, deviation = Rows.join(found.pilot), found.x.deviation
-        return Study(
-            request, self.stored, scaling, self.findings, pilot, found.gradients, deviation, trace, exact_pairs
-        )
+        return replace(study, pilot=Rows.join(found.pilot), gradients=found.gradients, deviation=found.x.deviation)
 
     @cached_property
     def withholding(self) -> "Study":

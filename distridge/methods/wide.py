@@ -1,29 +1,44 @@
 """The leading eigenvectors of C when there are too many inputs to form it: block Lanczos, one pass a block."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from distridge.numerics.arrays import Array
 from distridge.numerics.symmetric import eigenpairs
-from distridge.reductions.outer_products import BlockProduct
+from distridge.reductions.outer_products import BlockProduct, GradientSums
 from distridge.reductions.rows import Reduce
+from distridge.reductions.standard import OnGradientsAlone, OnStandardRows, Scaling
 
 MOST_PASSES = 8
 EXTRA_COLUMNS = 10
 # An eigenpair is found when ‖Cw − λw‖ is below this share of λ.
-TOLERANCE = 1e-4
+TOLERANCE = 1e-3
 
 
-def leading_span(reduce: Reduce, inputs: int, rank: int, seed: int) -> tuple[Array, float, int]:
-    """At most `rank` leading eigenvectors (m, k), the trace of C, and how many of them converged."""
+class Leading(NamedTuple):
+    """Eigenvectors (m, k), the sums of the gradients in them, the whole C's trace, and how many of them converged."""
+
+    span: Array
+    gradients: GradientSums
+    trace: float
+    converged: int
+
+
+def leading_span(stored: Reduce, scaling: Scaling, rows: int, rank: int, seed: int) -> Leading | None:
+    """At most `rank` eigenvectors. None if there are no gradients to find them from."""
+    inputs, gain = len(scaling.inputs), scaling.gradient_gain
     # Vectors are rows here, so that each block is contiguous.
     block = np.random.default_rng(seed).standard_normal((rank + EXTRA_COLUMNS, inputs))
     basis = np.empty((MOST_PASSES * len(block), inputs))
     projected = np.zeros((len(basis), len(basis)))
     block, size, converged = _orthonormal_rows(block, 0), 0, 0
-    for _ in range(MOST_PASSES):
-        image, trace, weight = reduce(BlockProduct(block.T))
-        if not trace:
-            return block[:rank].T, 0.0, 0
+    image, trace, total, weight, counted = stored(OnStandardRows(BlockProduct(block, with_totals=True), scaling))
+    if not trace:
+        return None
+    # Where every row counts and no gradient depends on x, the other passes need neither x nor scaled copies.
+    plain = counted == rows and not scaling.inputs.logarithmic.any()
+    for passes in range(1, MOST_PASSES + 1):
         image = image / weight
         first, size = size, size + len(block)
         basis[first:size] = block
@@ -35,11 +50,17 @@ def leading_span(reduce: Reduce, inputs: int, rank: int, seed: int) -> tuple[Arr
         before = converged
         converged = int(np.cumprod(residuals <= TOLERANCE * values[:rank] + 1e-9 * values[0]).sum())
         # Where the spectrum is flat, further passes would find nothing more that is worth having.
-        if converged == rank or 0 < converged == before:
+        if converged == rank or 0 < converged == before or passes == MOST_PASSES:
             break
         block = _orthonormal_rows(image, 1e-10 * values[0])
         block = _orthonormal_rows(block - (block @ basis[:size].T) @ basis[:size], 0.5)
-    return basis[:size].T @ leading, trace / weight, converged
+        if plain:
+            image = stored(OnGradientsAlone(BlockProduct(block * gain))).product * gain
+        else:
+            image = stored(OnStandardRows(BlockProduct(block), scaling)).product
+    span = basis[:size].T @ leading
+    sums = GradientSums(counted, np.array([weight]), np.diag(weight * values[:rank])[None], total @ span)
+    return Leading(span, sums, trace / weight, converged)
 
 
 def _orthonormal_rows(block: Array, floor: float) -> Array:

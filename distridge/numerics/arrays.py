@@ -33,7 +33,7 @@ def check_real(name: str, dtype: Any) -> None:
 
 
 def by_column(operation: np.ufunc, x: Array, values: Array, out: Array | None = None) -> Array:
-    """operation(x, values), for x (N, m) and a value for each column. NumPy is slow on short rows, so they are joined."""
+    """operation(x, values), for x (N, m) and a value for each column, with short rows joined."""
     out = np.empty(x.shape) if out is None else out
     fold = -(-WIDE_ROW // x.shape[1])
     bulk = len(x) // fold * fold if fold > 1 and x.flags.c_contiguous else 0

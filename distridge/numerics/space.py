@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -33,6 +34,8 @@ class InputSpace:
     @classmethod
     def of(cls, inputs: Any, count: int | None = None) -> Self:
         """From a mapping of names to distributions or None, a list of names, one distribution, or None."""
+        if isinstance(inputs, cls) and count in (None, len(inputs)):
+            return inputs.standardised(np.zeros(len(inputs)), np.ones(len(inputs)))
         if isinstance(inputs, cls):
             inputs = dict(zip(inputs.names, inputs.distributions, strict=True))
         distributions: list[Distribution | None]
@@ -53,23 +56,29 @@ class InputSpace:
             raise DistridgeError(f"inputs names {len(names)} inputs, but x has {count} columns.")
         if not names:
             raise DistridgeError("There must be at least one input, got none.")
-        facts = {d: (*d.scaling, *d.support, d.logarithmic, True) for d in set(distributions) if d}
-        undeclared = (0, 1, -math.inf, math.inf, False, False)
-        table = np.array([facts[d] if d else undeclared for d in distributions], dtype=float).T.copy()
+        undeclared, table = (0, 1, -math.inf, math.inf, False, False), np.empty((6, len(names)))
+        first = 0
+        for d, run in groupby(distributions):
+            last = first + len(list(run))
+            table.T[first:last] = (*d.scaling, *d.support, d.logarithmic, True) if d else undeclared
+            first = last
         centre, spread, low, high, logarithmic, declared = table
         return cls(names, tuple(distributions), centre, spread, low, high, logarithmic > 0, declared > 0)
 
     @classmethod
     def from_list(cls, entries: Sequence[Mapping[str, Any]]) -> Self:
         """The inverse of `to_list`."""
-        return cls.of({e["name"]: e["distribution"] and distribution_from_dict(e["distribution"]) for e in entries})
+        inputs: dict[str, Distribution | None] = {}
+        for entry in entries:
+            inputs |= dict.fromkeys(
+                entry["names"], entry["distribution"] and distribution_from_dict(entry["distribution"])
+            )
+        return cls.of(inputs)
 
     def to_list(self) -> list[dict[str, Any]]:
-        """Names and distributions, ready for JSON."""
-        return [
-            {"name": name, "distribution": distribution and distribution.to_dict()}
-            for name, distribution in zip(self.names, self.distributions, strict=True)
-        ]
+        """Ready for JSON: each run of inputs that have the same distribution, with their names."""
+        runs = groupby(zip(self.names, self.distributions, strict=True), key=lambda entry: entry[1])
+        return [{"names": [name for name, _ in run], "distribution": d and d.to_dict()} for d, run in runs]
 
     def __len__(self) -> int:
         return len(self.names)

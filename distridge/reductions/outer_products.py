@@ -3,7 +3,7 @@
 import operator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,20 +69,29 @@ class OuterProducts:
         return GradientSums._make(map(operator.add, first, second))
 
 
+class Image(NamedTuple):
+    """Σ w (block ∇f) ∇fᵀ; on request Σ w ‖∇f‖² and Σ w ∇f; and the weight and count of the rows with gradients."""
+
+    product: Array
+    trace: float
+    total: Any
+    weight: float
+    rows: int
+
+
 @dataclass(frozen=True, eq=False)
 class BlockProduct:
-    """Σ w ∇f (∇fᵀ block), which applies C to a few vectors without forming it, and Σ w ‖∇f‖², its trace."""
+    """Applies C to the rows of `block` (k, m) without forming it."""
 
     block: Array
+    with_totals: bool = False
     needs_gradients = True
 
-    def summarise(self, rows: Rows) -> tuple[Array, float, float]:
+    def summarise(self, rows: Rows) -> Image:
         assert rows.grad is not None
-        weights = rows.grad_weights
-        coordinates = (rows.grad @ self.block) * weights[:, None]
-        return coordinates.T @ rows.grad, float(weights @ np.vecdot(rows.grad, rows.grad)), float(weights.sum())
+        grad, weights = rows.grad, rows.grad_weights
+        totals = (float(weights @ np.vecdot(grad, grad)), weights @ grad) if self.with_totals else (0.0, 0.0)
+        return Image(((grad @ self.block.T).T * weights) @ grad, *totals, weights.sum(), int(np.count_nonzero(weights)))
 
-    def merge(
-        self, first: tuple[Array, float, float], second: tuple[Array, float, float]
-    ) -> tuple[Array, float, float]:
-        return first[0] + second[0], first[1] + second[1], first[2] + second[2]
+    def merge(self, first: Image, second: Image) -> Image:
+        return Image._make(map(operator.add, first, second))

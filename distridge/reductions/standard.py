@@ -67,16 +67,26 @@ class Scaling:
         """From the gradient of a `usable` row to that of a standard one."""
         return (self.inputs.spread if self.physical_gradients else np.ones(len(self.inputs))) / self.f_std
 
+    @functools.cached_property
+    def _scaled_span(self) -> tuple[Array, Array, Array]:
+        assert self.span is not None
+        for_x = self.span * self._gain[:, None]
+        return for_x, self.x_mean @ for_x, self.span * self.gradient_gain[:, None]
+
     def of_usable(self, rows: Rows) -> Rows:
-        x = by_column(np.subtract, rows.x, self.x_mean)
-        by_column(np.multiply, x, self._gain, out=x)
-        grad = None if rows.grad is None else by_column(np.multiply, rows.grad, self.gradient_gain)
-        has_grad = rows.has_grad
+        grad, has_grad = rows.grad, rows.has_grad
+        if self.span is None:
+            x = by_column(np.subtract, rows.x, self.x_mean)
+            by_column(np.multiply, x, self._gain, out=x)
+            grad = None if grad is None else by_column(np.multiply, grad, self.gradient_gain)
+        else:
+            # Scaling the span spares a scaled copy of the wide rows.
+            for_x, offset, for_grad = self._scaled_span
+            x, grad = rows.x @ for_x - offset, None if grad is None else grad @ for_grad
         if grad is not None and self.withhold is not None:
-            has_grad = (x @ self.withhold % 1 > 0.2) & (True if has_grad is None else has_grad)
+            position = (rows.x - self.x_mean) @ (self._gain * self.withhold)
+            has_grad = (position % 1 > 0.2) & (True if has_grad is None else has_grad)
             grad[~has_grad] = 0
-        if self.span is not None:
-            x, grad = x @ self.span, None if grad is None else grad @ self.span
         return Rows(x, (rows.f - self.f_mean) / self.f_std, grad, rows.weight, rows.number, has_grad)
 
     def lift(self, directions: Array) -> Array:
@@ -100,6 +110,20 @@ class OnStandardRows(Generic[Summary]):
             rows = replace(rows, grad=None)
         scaling = self.scaling
         return self.reduction.summarise(scaling.of_usable(usable(rows, scaling.inputs, scaling.physical_gradients)))
+
+    def merge(self, first: Summary, second: Summary) -> Summary:
+        return self.reduction.merge(first, second)
+
+
+@dataclass(frozen=True, eq=False)
+class OnGradientsAlone(Generic[Summary]):
+    """A reduction of gradients as they are stored, which spares reading x. Every row must be known to be usable."""
+
+    reduction: Reduction[Summary]
+    needs_gradients = True
+
+    def summarise(self, rows: Rows) -> Summary:
+        return self.reduction.summarise(rows)
 
     def merge(self, first: Summary, second: Summary) -> Summary:
         return self.reduction.merge(first, second)

@@ -101,8 +101,8 @@ class ImportReport:
         for entry in self.inputs:
             kind, *values = (entry["distribution"] or {"kind": "no distribution"}).values()
             numbers = ", ".join(f"{value:g}" for value in values if isinstance(value, float))
-            kinds.setdefault(f"{kind}({numbers})" if numbers else kind, []).append(entry["name"])
-        lines = [f"Imported {self.runs:,} runs to {self.store}", f"Inputs ({len(self.inputs)})"]
+            kinds.setdefault(f"{kind}({numbers})" if numbers else kind, []).extend(entry["names"])
+        lines = [f"Imported {self.runs:,} runs to {self.store}", f"Inputs ({sum(map(len, kinds.values()))})"]
         lines += [f"  {', '.join(names)}: {kind}" for kind, names in kinds.items()]
         lines += [f"Outputs ({len(self.failed)})"]
         lines += [f"  {name}: {n:,} failed, {self.gradients[name]:,} with gradients" for name, n in self.failed.items()]
