@@ -21,6 +21,8 @@ from distridge.simulators.command import LOGS
 from distridge.simulators.differences import Stencil, derivative
 from distridge.simulators.results import Outcome
 
+KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:

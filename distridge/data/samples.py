@@ -114,9 +114,9 @@ class Samples:
             location, shapes, self.inputs, self.outputs, self.grad_units, overwrite=overwrite
         ) as group:
             for name, array in arrays.items():
-                # Large reads, since each slice of a Dask array is a computation of its own.
-                edges = block_edges([array], scale=8)
-                run_store.write_blocks(run_store.member(group, name), read_blocks(array, edges))
+                # Whole chunks, and many at once, since each slice of a Dask array is a computation of its own.
+                target = run_store.member(group, name)
+                run_store.write_blocks(target, read_blocks(array, block_edges([target], scale=8)))
 
 
 def _as_array(name: str, values: Any) -> Any:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-import google_crc32c
 import numpy as np
 import zarr
 from zarr.codecs import BytesCodec, Crc32cCodec
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
+from distridge.data.chunk_file import checksum
 from distridge.data.location import describe, without_credentials
 from distridge.data.objects import OUTAGE_SECONDS, Objects
 from distridge.errors import DistridgeError
@@ -171,7 +171,7 @@ class StoredArray:
                     size, trailer = file.readinto(chunk.data), file.read(5)
             except FileNotFoundError:
                 return None
-            expected = google_crc32c.value(chunk).to_bytes(4, "little") if self.array.compressors else b""
+            expected = checksum(chunk) if self.array.compressors else b""
             if size != len(chunk) or trailer != expected:
                 raise ValueError("the chunk's size or checksum is wrong")
         return values.reshape(count * height, *self.shape[1:])[start - first * height : stop - first * height]

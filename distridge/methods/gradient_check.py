@@ -16,7 +16,7 @@ from distridge.methods.study import Study
 from distridge.numerics.arrays import Array
 from distridge.reductions.rows import Rows
 
-CHECK_ROWS = 600
+CHECK_ROWS, CHECK_VALUES = 600, 200_000
 LEAST_ROWS = 8
 # A correction must alter columns by more than adjoint solvers err, ...
 LEAST_CHANGE = 0.4
@@ -48,7 +48,7 @@ def check_gradients(study: Study) -> None:
     if rows.grad is None or len(rows) < LEAST_ROWS:
         return
     ranks, firsts = np.unique(shuffled_ranks(rows, 0), return_index=True)
-    rows = rows[firsts[ranks < CHECK_ROWS]]
+    rows = rows[firsts[ranks < min(CHECK_ROWS, max(4 * LEAST_ROWS, CHECK_VALUES // rows.x.shape[1]))]]
     assert rows.grad is not None
     if len(rows) < LEAST_ROWS:
         return

@@ -1,6 +1,7 @@
 """What earlier releases stored must open whole. The archives here are never written again.
 
-They hold runs of `simulator` at 24 points. The campaign was killed after saving 10 of them, in its journal.
+They hold runs of `simulator` at 24 points. The campaign was killed with 10 of them in its journal, and the dead
+driver's claim was removed.
 """
 
 import shutil
