@@ -101,7 +101,7 @@ def chunking(scratch, quick):
 
 
 def two_workers(scratch, quick):
-    rows = 50_000 if quick else 2_000_000
+    rows = 50_000 if quick else 4_000_000
     for name, count in (("half", rows // 2), ("whole", rows)):
         ridge(count, 100, 3, lazy=True).to_zarr(scratch / name)
     script = (

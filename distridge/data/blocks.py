@@ -1,7 +1,7 @@
 """Cutting arrays of any chunking into common blocks of rows, each chunk read once."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, repeat
 from typing import Any
@@ -26,12 +26,15 @@ def chunk_height(array: Any) -> int:
     return chunks[0] if chunks and isinstance(chunks[0], int) else 1
 
 
+def block_rows(arrays: Iterable[Any], scale: int) -> int:
+    return max(LEAST_BLOCK_ROWS, scale * BLOCK_BYTES // max(map(row_bytes, arrays)))
+
+
 def block_edges(arrays: Sequence[Any], scale: int = 1) -> list[int]:
     """Row boundaries, on those of the widest array's chunks, for blocks of `scale` times the usual size."""
     widest = max(arrays, key=lambda array: (row_bytes(array), chunk_height(array)))
     height, rows = chunk_height(widest), widest.shape[0]
-    wanted = max(LEAST_BLOCK_ROWS, scale * BLOCK_BYTES // row_bytes(widest))
-    return [*range(0, max(rows, 1), height * max(1, round(wanted / height))), rows]
+    return [*range(0, max(rows, 1), height * max(1, round(block_rows(arrays, scale) / height))), rows]
 
 
 def read_blocks(array: Any, edges: Sequence[int]) -> Iterator[Array]:
@@ -58,6 +61,7 @@ class Span:
     output: int
     edges: Sequence[int]
     offset: int = 0
+    scale: int = 1
 
     def __len__(self) -> int:
         return self.edges[-1] - self.edges[0]
@@ -91,15 +95,20 @@ class Span:
         self.check_identity()
         start, stop = self.edges[0], self.edges[-1]
         arrays = {name: np.asarray(array[start:stop]) for name, array in self.arrays.items()}
-        return Span(arrays, self.output, [edge - start for edge in self.edges], self.offset + start)
+        return Span(arrays, self.output, [edge - start for edge in self.edges], self.offset + start, self.scale)
 
     def __iter__(self) -> Iterator[Rows]:
         self.check_identity()
+        # A chunk far larger than a block is handed on in pieces that stay in cache.
+        rows, edges = block_rows(self.arrays.values(), self.scale), [self.edges[0]]
+        for start, stop in pairwise(self.edges):
+            pieces = max(1, (stop - start) // rows)
+            edges += [start + (stop - start) * piece // pieces for piece in range(1, pieces + 1)]
         readers: list[Iterator[Any]] = [
-            read_blocks(self.arrays[name], self.edges) if name in self.arrays else repeat(None)
+            read_blocks(self.arrays[name], edges) if name in self.arrays else repeat(None)
             for name in ("x", "f", "grad", "weight")
         ]
-        for start, x, f, grad, weight in zip(self.edges, *readers, strict=False):
+        for start, x, f, grad, weight in zip(edges, *readers, strict=False):
             if f.ndim == 2:
                 f = np.ascontiguousarray(f[:, self.output])
             if grad is not None and grad.ndim == 3:

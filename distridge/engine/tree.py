@@ -65,7 +65,9 @@ class Passes:
             arrays.pop("grad", None)
         if isinstance(reduction, OnGradientsAlone):
             del arrays["x"]
-        whole = Span(arrays, self.output, block_edges(list(arrays.values()), self._block_scale))
+        whole = Span(
+            arrays, self.output, block_edges(list(arrays.values()), self._block_scale), scale=self._block_scale
+        )
         lazy = any(dask.is_dask_collection(array) for array in arrays.values())
         if self.scheduler.is_default and len(whole.edges) == 2 and not (lazy or whole.is_stored):
             return _summarise(reduction, whole)
@@ -176,7 +178,7 @@ def _dask_spans(whole: Span, graph: dict[Any, Any]) -> list[Any]:
         blocks[role] = list(dask.core.flatten(array.__dask_keys__()))
     name, offset, spans = f"distridge-span-{uuid.uuid4().hex}", 0, []
     for index, height in enumerate(heights):
-        empty = Span(dict.fromkeys(blocks), whole.output, [], offset)
+        empty = Span(dict.fromkeys(blocks), whole.output, [], offset, whole.scale)
         graph[name, index] = Task((name, index), _filled, empty, *(TaskRef(k[index]) for k in blocks.values()))
         spans.append(TaskRef((name, index)))
         offset += height

@@ -163,8 +163,7 @@ def with_sampled_curvature(objective: Objective, pilot: Point, weight: float, st
         trial = _followed(
             objective, point, model, step, directions, slope=True, curvature=curvature if resample else None
         )
-        # A running campaign adds rows between passes, and then the two objectives do not compare.
-        if trial.objective >= point.objective and trial.blocks.rows == point.blocks.rows:
+        if trial.objective >= point.objective:
             break
         point, last_gain = trial, np.inf if resample else gain
         model = objective.model_from(point, curvature) if resample else model.at(point, normal)

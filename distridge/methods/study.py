@@ -181,9 +181,9 @@ def survey(stored: Reduce, request: Request) -> Study:
         found = stored(replace(first, pilot=wanted))
     _check(found, request)
     inputs = request.standardised or request.inputs.standardised(found.x.mean, found.x.deviation)
-    scaling = Scaling(
-        inputs, request.physical_gradients, found.x.mean, float(found.f.mean[0]), float(found.f.deviation[0])
-    )
+    complete = found.gradients.rows if found.gradients else 0 if request.has_gradients else found.rows
+    f_mean, f_std = float(found.f.mean[0]), float(found.f.deviation[0])
+    scaling = Scaling(inputs, request.physical_gradients, found.x.mean, f_mean, f_std, complete == request.rows)
     pilot, gradients, trace = scaling.of_usable(Rows.join(found.pilot)), None, 0.0
     if found.gradients and found.gradients.rows:
         gradients = found.gradients.scaled(scaling.gradient_gain)

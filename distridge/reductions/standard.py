@@ -12,12 +12,17 @@ from distridge.numerics.space import InputSpace
 from distridge.reductions.rows import Reduction, Rows, Summary
 
 
-def usable(rows: Rows, inputs: InputSpace, physical_gradients: bool) -> Rows:
-    """The rows with finite values and a positive weight, with logarithms taken of the log kinds of input."""
+def usable(rows: Rows, inputs: InputSpace, physical_gradients: bool, all_finite: bool = False) -> Rows:
+    """The rows with finite values and a positive weight, with logarithms taken of the log kinds of input.
+
+    `all_finite` says that an earlier pass found every row usable, with its gradient.
+    """
     x, grad = inputs.warp(rows.x), rows.grad
     with np.errstate(invalid="ignore", over="ignore"):
         if grad is not None and physical_gradients and x is not rows.x:
             grad = np.multiply(grad, rows.x, out=grad.copy(), where=inputs.logarithmic)
+        if all_finite:
+            return Rows(x, rows.f, grad, rows.weight, rows.number)
         # A sum is finite only if all its terms are, and BLAS finds it much faster than isfinite.
         ones = np.ones(x.shape[1])
         keep = np.isfinite(x @ ones + rows.f)
@@ -50,6 +55,7 @@ class Scaling:
     x_mean: Array
     f_mean: float
     f_std: float
+    all_finite: bool
     span: Array | None = None
     withhold: Array | None = None
 
@@ -109,7 +115,8 @@ class OnStandardRows(Generic[Summary]):
         if not self.needs_gradients:
             rows = replace(rows, grad=None)
         scaling = self.scaling
-        return self.reduction.summarise(scaling.of_usable(usable(rows, scaling.inputs, scaling.physical_gradients)))
+        rows = usable(rows, scaling.inputs, scaling.physical_gradients, scaling.all_finite)
+        return self.reduction.summarise(scaling.of_usable(rows))
 
     def merge(self, first: Summary, second: Summary) -> Summary:
         return self.reduction.merge(first, second)
