@@ -1,14 +1,21 @@
 """`fit`, `active_subspace` and `predict` beside PSDR, ATHENA, dask.array and a plain read."""
 
 import statistics
+import subprocess
+import sys
 from functools import partial
 
-import dask.array
 import numpy as np
 
 import distridge as dr
 from benchmarks.harness import Figure, best_time, duration, main
 from benchmarks.problems import PLAIN, naca, peer, ridge, solar_cell, standard, threaded_read
+
+DASK_ARRAY = """
+import sys, timeit, dask.array
+grad = dask.array.from_zarr(sys.argv[1], component="grad")
+print(min(timeit.repeat(lambda: (grad.T @ grad).compute(), number=1, repeat=3)))
+"""
 
 
 def _psdr_seconds(samples, model, repeats):
@@ -49,11 +56,9 @@ def athena(scratch, quick):
 def tall_store(scratch, quick):
     path, rows = scratch / "runs.zarr", 100_000 if quick else 1_000_000
     ridge(rows, 100, 3, lazy=True).to_zarr(path)
-    grad = dask.array.from_zarr(path, component="grad")
-    theirs, ours = (
-        best_time(lambda: (grad.T @ grad).compute()),
-        best_time(lambda: dr.active_subspace(path, bootstrap=0)),
-    )
+    # In a process of its own, as distridge's settings of the allocator speed dask.array up too.
+    theirs = float(subprocess.check_output([sys.executable, "-c", DASK_ARRAY, path]))
+    ours = best_time(lambda: dr.active_subspace(path, bootstrap=0))
     yield Figure(
         f"`g.T @ g` on dask.array / C, {rows:,} × 100 store",
         f"{duration(theirs)} / {duration(ours)}",

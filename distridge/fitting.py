@@ -104,7 +104,7 @@ def fit(
     fitter, rank = PROFILES[check_choice("profile", profile, PROFILES)], max(DEFAULT_RANK, 2 * (plan.dim or 0))
     plan = _checked(plan, profile, shared, inputs, rank)
     check = plan.gradient_weight != 0 if check_gradients is None else check_gradients
-    wanted = {
+    wanted: dict[str, Any] = {
         "seed": check_count("seed", seed, 0),
         "pilot_rows": min(max(500 * inputs, 20_000), 50_000),
         "pilot_gradients": check or validate or plan.gradient_weight != 0 or plan.settings() is None,

@@ -68,7 +68,7 @@ def active_subspace(
         )
     rank = rank or DEFAULT_RANK
     by_gradients = samples.grad is not None and method in ("auto", "gradients")
-    wanted = {
+    wanted: dict[str, Any] = {
         "seed": check_count("seed", seed, 0),
         "groups": group_count(inputs if inputs <= MOST_DENSE_INPUTS else rank) if bootstrap and by_gradients else 1,
         "pilot_rows": 2 * CHECK_ROWS if by_gradients else PILOT_ROWS,

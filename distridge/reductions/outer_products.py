@@ -90,8 +90,10 @@ class BlockProduct:
     def summarise(self, rows: Rows) -> Image:
         assert rows.grad is not None
         grad, weights = rows.grad, rows.grad_weights
-        totals = (float(weights @ np.vecdot(grad, grad)), weights @ grad) if self.with_totals else (0.0, 0.0)
-        return Image(((grad @ self.block.T).T * weights) @ grad, *totals, weights.sum(), int(np.count_nonzero(weights)))
+        trace, total = (float(weights @ np.vecdot(grad, grad)), weights @ grad) if self.with_totals else (0.0, 0.0)
+        return Image(
+            ((grad @ self.block.T).T * weights) @ grad, trace, total, weights.sum(), int(np.count_nonzero(weights))
+        )
 
     def merge(self, first: Image, second: Image) -> Image:
         return Image._make(map(operator.add, first, second))
