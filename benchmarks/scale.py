@@ -1,8 +1,10 @@
 """Tall stores, wide stores, badly chunked stores, and two workers."""
 
+import os
 import subprocess
 import sys
 import time
+from functools import partial
 
 import dask.array
 import numpy as np
@@ -28,16 +30,21 @@ def _measured(work, context="contextlib.nullcontext()"):
 
 
 def tall(scratch, quick):
-    rows, results = 10**6 if quick else 10**8, []
+    rows, results, reads = 10**6 if quick else 10**8, [], []
     for count in (rows // 10, rows):
         path = str(scratch / f"{count}.zarr")
         ridge(count, 10, 2, lazy=True, gradients=False).to_zarr(path)
+        os.sync()  # Or the fit would compete with the writing of its own store.
         results.append(_measured(FIT.format(path=path), "dr.local_cluster(2, memory_limit='1GB')"))
+        reads.append(best_time(partial(threaded_read, path), 1))
     (small_time, small_peak), (seconds, peak) = results
     detail = f"{duration(seconds)} / {duration(small_time)}"
     yield Figure(f"Time of {rows:,} × 10 / a tenth of it, two 1 GB workers", detail, seconds / small_time, at_most=11)
     yield Figure(
         "Peak memory of the same, all processes", f"{peak:.2f} GB / {small_peak:.2f} GB", peak / small_peak, at_most=1.2
+    )
+    yield Figure(
+        "A plain read of the same two stores", f"{duration(reads[1])} / {duration(reads[0])}", reads[1] / reads[0]
     )
     seconds, peak = _measured(FIT.format(path=path))
     yield Figure(f"Peak GB on that store of {rows * 88 / 1e9:.1f} GB, on threads", duration(seconds), peak, at_most=1.5)
@@ -104,6 +111,7 @@ def two_workers(scratch, quick):
     rows = 50_000 if quick else 4_000_000
     for name, count in (("half", rows // 2), ("whole", rows)):
         ridge(count, 100, 3, lazy=True).to_zarr(scratch / name)
+    os.sync()
     script = (
         "import sys, distridge as dr; from benchmarks.harness import best_time; "
         "work = lambda: dr.active_subspace(sys.argv[1], bootstrap=0, scheduler='synchronous'); "

@@ -80,7 +80,9 @@ def active_subspace(
     with tuned_numerics():
         study, _ = prepare(samples, index, scheduler, check_gradients and by_gradients, **wanted)
         if by_gradients and study.gradients is None and method == "auto" and not study.is_in_memory:
-            study, _ = prepare(samples, index, scheduler, False, **wanted | {"pilot_rows": PILOT_ROWS})
+            # Every gradient turned out to be NaN, and an estimate from values needs a larger pilot.
+            wanted["pilot_rows"] = PILOT_ROWS
+            study, _ = prepare(samples, index, scheduler, False, **wanted)
         fields = subspace.spectrum(study, _evidence(study, method), bootstrap, thread_map)
     fields["notes"] += store_notes(samples)
     return ActiveSubspace(**fields)
