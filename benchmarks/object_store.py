@@ -64,7 +64,7 @@ def kept_rows(scratch, quick):
     work = f"Fit of {rows:,} × 10 on S3 in {passes} passes, streamed / kept in memory"
     yield Figure(work, f"{duration(streamed)} / {duration(kept)}", streamed / kept, at_least=1.1)
     detail = f"{kept_bytes / 1e6:.0f} MB; streamed, {streamed_bytes / 1e6:.0f} MB"
-    yield Figure("Times that the server read the store, with rows kept", detail, kept_bytes / (88 * rows), at_most=2.1)
+    yield Figure("Times that the server read the store, with rows kept", detail, kept_bytes / (88 * rows), at_most=1.1)
 
 
 if __name__ == "__main__":
