@@ -17,7 +17,6 @@ from distridge.methods import process_fit
 from distridge.methods.plan import Outcome, Plan
 from distridge.methods.polynomial_fit import fit_polynomial
 from distridge.methods.ridge import Settings
-from distridge.methods.solvers import SOLVERS
 from distridge.methods.study import DEFAULT_RANK, MOST_DENSE_INPUTS, Study
 from distridge.numerics.arrays import Array, real_array
 from distridge.numerics.grassmann import orthonormal
@@ -28,6 +27,7 @@ from distridge.results.model import RidgeModel, RidgeModels
 Fitter = Callable[[Study, Plan, Sequence[Study]], Outcome]
 
 PROFILES: dict[str, Fitter] = {"polynomial": fit_polynomial, "gp": process_fit.fit_process}
+METHODS = ("varpro", "alternating")
 STARTS = ("auto", "active", "identity", "random")
 MOST_DEGREE = 40
 MOST_BYTES = 8 * 2**30
@@ -95,7 +95,7 @@ def fit(
         gradient_weight=_auto_or_number("gradient_weight", gradient_weight),
         smoothing=_auto_or_number("smoothing", smoothing),
         refine=refine,
-        method=check_choice("method", method, SOLVERS),
+        method=check_choice("method", method, METHODS),
         start=start,
         iterations=check_count("max_iterations", max_iterations),
         validate=validate,

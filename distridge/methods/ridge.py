@@ -8,10 +8,10 @@ from distridge.methods.frames import Frame, value_frame
 from distridge.methods.objective import Objective
 from distridge.methods.sampling import subsample
 from distridge.methods.solvers import (
-    SOLVERS,
     Solution,
     Status,
     Stopping,
+    alternating,
     mean_error,
     variable_projection,
     with_sampled_curvature,
@@ -84,13 +84,13 @@ def fit_ridge(
         point = on_all.settle(frame[1][:, : settings.dim])
         return Solution(point, [mean_error(point)], Status.CONVERGED)
 
-    solver, several = SOLVERS[method], isinstance(start, str) and start == "auto"
+    begins_roughly = (isinstance(start, str) and start == "auto") or not study.is_in_memory
     sample = study.pilot
-    if several or not study.is_in_memory:
+    if begins_roughly:
         sample = subsample(sample, max(2500, 12 * settings.unknowns(study.inputs)), study.request.seed)
     starts = _starts(study, sample, settings.dim, frame, start)
     directions, rough = starts[0], None
-    if several or not study.is_in_memory:
+    if begins_roughly:
         index, rough = best_of(
             on_pilot.on(sample), starts, replace(TRIAL, iterations=min(iterations, TRIAL.iterations))
         )
@@ -98,7 +98,7 @@ def fit_ridge(
         directions = starts[index] if method == "alternating" and study.is_in_memory else rough.point.directions
 
     if method == "alternating":
-        return solver(on_all, on_all.settle(directions), Stopping(TOLERANCE, iterations))
+        return alternating(on_all, on_all.settle(directions), Stopping(TOLERANCE, iterations))
     if not study.is_in_memory:
         # The pilot's optimum is off by sampling error, so there is no use in finding it more closely than that.
         sampling_error = settings.unknowns(study.inputs) / len(study.pilot)

@@ -1,6 +1,6 @@
 """Minimising the objective over the directions: variable projection, and the alternating method."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -66,9 +66,6 @@ class Solution:
     point: Point
     errors: list[float]
     status: Status
-
-
-Solver = Callable[[Objective, Point, Stopping], Solution]
 
 
 def mean_error(point: Point) -> float:
@@ -200,9 +197,6 @@ def alternating(objective: Objective, point: Point, stopping: Stopping) -> Solut
         point = objective.settle(directions) if far else objective.settle(directions, basis, coefficients)
         errors.append(mean_error(point))
     return Solution(point, errors, Status.ITERATION_LIMIT)
-
-
-SOLVERS: dict[str, Solver] = {"varpro": variable_projection, "alternating": alternating}
 
 
 def _followed(
