@@ -10,6 +10,7 @@ import dask.config
 import dask.system
 import dask.utils
 
+from distridge.engine import local_worker
 from distridge.engine import tls as certificates
 from distridge.engine.batch import CLUSTERS, batch_cluster
 from distridge.engine.keys import check_keys
@@ -40,6 +41,7 @@ def local_cluster(workers: int, **options: Any) -> Iterator[Any]:
     loopback = {"host": LOOPBACK, "dashboard_address": DASHBOARD, "worker_dashboard_address": DASHBOARD}
     settings = {"n_workers": check_count("workers", workers), "threads_per_worker": 1, **loopback, **options}
     settings.setdefault("protocol", "tls" if options.get("security") else "tcp")
+    settings.setdefault("preload", [*dask.config.get("distributed.worker.preload"), local_worker.__name__])
     with LocalCluster(**settings) as cluster, Client(cluster) as client:
         yield client
 

@@ -118,7 +118,7 @@ class TaskMap:
             self._pool.shutdown(wait=False, cancel_futures=True)
             stop(*args)
             return
-        # The cluster may be going down as well: Ctrl-C reaches a local one's workers too.
+        # The cluster may be going down as well: Ctrl-C reaches the workers of a plain LocalCluster too.
         with contextlib.suppress(Exception):
             if self._items:
                 self._client.cancel(list(self._items))

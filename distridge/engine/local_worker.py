@@ -1,0 +1,13 @@
+"""Dask preloads this in the workers of a cluster that distridge starts on this machine."""
+
+import multiprocessing
+import signal
+import threading
+from typing import Any
+
+
+def dask_setup(worker: Any) -> None:
+    """A terminal sends Ctrl-C to the workers too. They must stay until the driver has stopped their runs in order."""
+    if multiprocessing.parent_process() and threading.current_thread() is threading.main_thread():
+        # A handler, as the simulators would inherit SIG_IGN.
+        signal.signal(signal.SIGINT, lambda *_: None)
