@@ -26,6 +26,8 @@ TASK_BYTES = 2**28
 MOST_TASKS = 4096
 # A cluster's workers differ in speed and come and go, so each gets several tasks.
 TASKS_PER_CLUSTER_THREAD = 2
+# Workers idle while the last tasks end, so a pass of few tasks is cut finer.
+FINE_TASKS, FINE_TASK_BYTES = 64, 2**26
 CLUSTER_CACHE_SHARE = 0.25
 LOCAL_CACHE = "256MiB"
 
@@ -85,7 +87,10 @@ class Passes:
         scheduler = self.scheduler
         tasks = max(1, scheduler.threads()) * (TASKS_PER_CLUSTER_THREAD if scheduler.client else 1)
         rounds = math.ceil(whole.nbytes / (tasks * TASK_BYTES))
-        spans = whole.split(min(tasks * max(1, rounds), max(MOST_TASKS, tasks)))
+        count = min(tasks * max(1, rounds), max(MOST_TASKS, tasks))
+        if scheduler.client:
+            count = max(count, min(FINE_TASKS, whole.nbytes // (FINE_TASK_BYTES * self._block_scale)))
+        spans = whole.split(count)
         keep = self._keep and whole.nbytes <= self._cache_bytes()
         if not (scheduler.in_process or whole.is_shared):
             spans = [span.loaded() for span in spans]
