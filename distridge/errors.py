@@ -12,6 +12,13 @@ class DistridgeError(Exception):
     """Bad input or a damaged store. The message names the cause and the remedy."""
 
 
+class TooFewRowsError(DistridgeError):
+    """The runs cannot determine the model, though they might a smaller one."""
+
+    def __str__(self) -> str:
+        return f"Too few rows: {super().__str__()}"
+
+
 def check_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise DistridgeError(f"{name} must be a whole number of at least {least}, got {value!r}.")

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from distridge.data.samples import Samples
-from distridge.errors import DistridgeError, import_extra
+from distridge.errors import DistridgeError, TooFewRowsError, import_extra
 from distridge.fitting import fit
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
@@ -128,10 +128,10 @@ class RidgeRegressor(_Estimator):
             return _Plane(x, f, weight, self.dim or 1)
         try:
             return fit(runs, **{name: value for name, value in self.get_params().items() if name != "inputs"})
-        except DistridgeError as error:
+        except TooFewRowsError as error:
             # A plane stands in only where it is one of the models that the parameters allow.
             allowed = {self.dim, self.degree} <= {None, 1} and self.profile == "polynomial" and runs.grad is None
-            if not (allowed and str(error).startswith("Too few rows")):
+            if not allowed:
                 raise
             warnings.warn(f"{error} A linear function was fitted instead.", stacklevel=3)
             return _Plane(x, f, weight, 1)

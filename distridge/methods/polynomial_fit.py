@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from distridge.errors import DistridgeError
+from distridge.errors import TooFewRowsError
 from distridge.methods.assembly import polynomial_parts
 from distridge.methods.extrapolation import trusted_region
 from distridge.methods.frames import selection_rows, whole_frame
@@ -40,7 +40,7 @@ def _check_determined(study: Study, settings: Settings) -> None:
     if settings.gradient_weight and study.gradients:
         equations += study.gradients.rows * (study.inputs if settings.refine else settings.dim)
     if equations < unknowns and not settings.smoothing:
-        raise DistridgeError(
-            f"Too few rows: dim={settings.dim} and degree={settings.degree} make {unknowns} unknowns, and "
+        raise TooFewRowsError(
+            f"dim={settings.dim} and degree={settings.degree} make {unknowns} unknowns, and "
             f"{study.rows} usable runs do not determine them. Add runs, lower dim or degree, or leave smoothing out."
         )

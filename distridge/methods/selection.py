@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from distridge.errors import DistridgeError
+from distridge.errors import TooFewRowsError
 from distridge.methods.objective import Point
 from distridge.methods.plan import Plan
 from distridge.methods.ridge import Settings, best_of, objective_on, stiffness
@@ -107,8 +107,8 @@ class Search:
             if self._is_exact() or (plan.refine and not refining) or (dim >= 5 and has_levelled(self.scores, 0.02)):
                 break
         if not self.scores:
-            raise DistridgeError(
-                f"Too few rows: {self.study.rows} usable runs cannot determine such a model with some held out. "
+            raise TooFewRowsError(
+                f"{self.study.rows} usable runs cannot determine such a model with some held out. "
                 "Add runs, lower dim or degree, or leave smoothing out."
             )
         return self.folds.choose(self.scores, lambda settings: (settings.dim, settings.degree, settings.refine))

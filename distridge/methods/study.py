@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from distridge.errors import DistridgeError
+from distridge.errors import DistridgeError, TooFewRowsError
 from distridge.methods.wide import leading_span
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
@@ -141,8 +141,8 @@ class Study:
 
     def check_enough_values(self) -> None:
         if self.rows < self.varying_inputs + 2:
-            raise DistridgeError(
-                f"Too few rows: without gradients, {self.varying_inputs} inputs need at least "
+            raise TooFewRowsError(
+                f"without gradients, {self.varying_inputs} inputs need at least "
                 f"{self.varying_inputs + 2} runs, and there are {self.rows} usable ones. Add runs or gradients."
             )
 
@@ -206,8 +206,8 @@ def signed_eigenpairs(matrix: Array, mean_gradient: Array) -> tuple[Array, Array
 
 def _check(found: Findings, request: Request) -> None:
     if found.rows < 2:
-        raise DistridgeError(
-            f"Too few rows: {found.rows} of {request.rows} have finite inputs, a finite value of {request.output} "
+        raise TooFewRowsError(
+            f"{found.rows} of {request.rows} have finite inputs, a finite value of {request.output} "
             "and a positive weight. Add runs, or evaluate those that are planned."
         )
     if not (np.isfinite(found.x.scatter).all() and np.isfinite(found.f.scatter).all()):

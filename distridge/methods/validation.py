@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distridge.errors import DistridgeError
+from distridge.errors import TooFewRowsError
 from distridge.methods.frames import Frame, estimate_of, frame_of, value_frame
 from distridge.methods.sampling import shuffled_ranks, subsample
 from distridge.methods.study import Study
@@ -154,8 +154,8 @@ def make_folds(study: Study, most_rows: int, companions: Sequence[Study] = (), c
         count = min(distinct, count or (10 if distinct <= 300 else 5))
         held = [ranks % count == fold for fold in range(min(count, -(-ENOUGH_HELD_OUT * count // distinct)))]
     if distinct < LEAST_ROWS:
-        raise DistridgeError(
-            f"Too few rows: {study.rows} usable runs are not enough to hold some out for validation. Add runs, or "
+        raise TooFewRowsError(
+            f"{study.rows} usable runs are not enough to hold some out for validation. Add runs, or "
             "give dim, degree, gradient_weight and smoothing."
         )
     others = [subsample(other.pilot, most_rows, seed) for other in companions if other is not study]
