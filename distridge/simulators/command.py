@@ -166,12 +166,14 @@ class Command(Simulator):
         return [located(program, "/" in program), *(located(a, i == script) for i, a in enumerate(rest))]
 
     def _meaning(self, argument: str, *, first: bool) -> Any:
-        """A script or a program of the user's counts by its content, so that it can be moved."""
-        path = Path(argument)
+        """A script or a program counts by its content, so that it can be moved."""
+        on_path = first and "/" not in argument and shutil.which(argument, path=self.env.get("PATH"))
+        path = Path(on_path or argument)
         if path.is_absolute() and os.path.isfile(path):
             if first and path.name.startswith("python"):
                 return "python"
-            if first or path.suffix in SCRIPT_SUFFIXES:
+            # Some sites let users run a licensed program and not read it.
+            if (first or path.suffix in SCRIPT_SUFFIXES) and os.access(path, os.R_OK):
                 return _content(path)
         return argument.replace(self._home, "") if len(self._home) > 1 else argument
 

@@ -1,7 +1,7 @@
 """Digests of what decides a simulator's results: the user's own code, and the data that this code refers to.
 
 Code counts as its instructions, so comments, docstrings, layout and file names do not. Installed libraries count
-by name alone.
+by name and version.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import copyreg
 import dis
 import functools
 import hashlib
+import importlib.metadata
 import importlib.util
 import os
 import re
@@ -34,6 +35,8 @@ INSTALLED = tuple(
 )
 # Their state differs from one session to the next without the model changing.
 STATEFUL = {"Generator", "RandomState", "Random", "Logger", "TextIOWrapper"}
+# General libraries, whose new releases compute the same things.
+NEUTRAL = {*sys.stdlib_module_names, "numpy", "scipy", "pandas", "dask", "distributed", "distridge"}
 # These vary with layout, and with whether a module was imported in the same notebook cell.
 INCIDENTAL = {"NOP", "PUSH_NULL", "EXTENDED_ARG", "RESUME", "PRECALL"}
 JUMPS = {*dis.hasjrel, *dis.hasjabs}
@@ -120,7 +123,7 @@ class _Walk:
             case CodeType():
                 return self._code(value)
             case ModuleType():
-                return [value.__name__]
+                return [value.__name__ + _release(value.__name__)]
             case FunctionType():
                 return self._function(value)
             case MethodType():
@@ -159,7 +162,7 @@ class _Walk:
             with contextlib.suppress(ValueError):
                 closure[name] = cell.cell_contents
         if _is_installed(code.co_filename) or code.co_filename.startswith("<frozen"):
-            return [f"{function.__module__}.{function.__qualname__}", self._digest(closure)]
+            return [_installed_name(function), self._digest(closure)]
         self._is_own(function.__module__)
         outer, self._home = self._home, _home(namespace)
         steps = list(_all_instructions(code))
@@ -182,10 +185,12 @@ class _Walk:
             if spec and spec.origin and spec.origin.endswith(".py") and not _is_installed(spec.origin):
                 path = Path(spec.origin).parent.joinpath(*below).with_suffix(".py") if below else spec.origin
                 self._part(name, compiled(path))
+            elif release := _release(top):
+                self._part(top, release)
 
     def _class(self, kind: type) -> list[str]:
         if not self._is_own(kind.__module__):
-            return [f"{kind.__module__}.{kind.__qualname__}"]
+            return [_installed_name(kind)]
         # The dunder attributes that are not methods are the interpreter's own bookkeeping.
         members = {
             name: member
@@ -248,6 +253,29 @@ def _all_instructions(code: CodeType) -> Iterable[dis.Instruction]:
 @functools.cache
 def _is_installed(file: str) -> bool:
     return os.path.realpath(file).startswith(INSTALLED)
+
+
+def _installed_name(value: Any) -> str:
+    return f"{value.__module__}.{value.__qualname__}{_release(str(value.__module__))}"
+
+
+def _release(module: str) -> str:
+    """The versions of the installed packages that provide a module."""
+    top = module.partition(".")[0]
+    return "" if top in NEUTRAL else _versions(top)
+
+
+@functools.cache
+def _versions(top: str) -> str:
+    with contextlib.suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(top)
+        places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
+        if any(map(_is_installed, places)):
+            return "".join(f" {importlib.metadata.version(name)}" for name in sorted(set(_providers().get(top, ()))))
+    return ""
+
+
+_providers = functools.cache(importlib.metadata.packages_distributions)
 
 
 def _hash(*pieces: Any) -> str:

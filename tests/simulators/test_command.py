@@ -133,3 +133,17 @@ def test_a_command_changes_with_its_files_and_not_with_their_place_or_comments(t
     assert changes(original, digests({"solve.py": "print(1)  # one", "prepare.sh": "# first\ntrue"})) == []
     for name, part in {"solve.py": "command", "prepare.sh": "command", "case.in": "case", "mesh": "mesh"}.items():
         assert changes(original, digests({name: "print(2)"})) == [part]
+
+
+def test_another_program_of_the_same_name_on_the_path_is_a_change(tmp_path, monkeypatch):
+    def digests(folder, text):
+        program = tmp_path / folder / "solver"
+        program.parent.mkdir()
+        program.write_text(f"#!/bin/sh\n{text}\n")
+        program.chmod(0o755)
+        monkeypatch.setenv("PATH", str(program.parent))
+        return Fingerprint(dr.Command(["solver"]).identity()).digests
+
+    original = digests("7.0", "echo 1")
+    assert changes(original, digests("copy", "echo 1")) == []
+    assert changes(original, digests("8.0", "echo 2")) == ["command"]

@@ -170,3 +170,28 @@ def test_a_notebook_cell_agrees_with_a_script():
             exec(cell, namespace)
         found.append(Fingerprint({"function": namespace["simulator"]}).digests)
     assert changes(*found) == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from solver import solve as simulator",
+        "import solver\nsimulator = lambda x: solver.solve(x)",
+        "def simulator(x):\n    import solver\n    return solver.solve(x)",
+    ],
+)
+def test_another_release_of_an_installed_solver_is_a_change(tmp_path, source):
+    environment = os.environ | {"PYTHONUSERBASE": str(tmp_path)}
+    packages = tmp_path / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"
+    (record := packages / "solver-1.dist-info").mkdir(parents=True)
+    (record / "top_level.txt").write_text("solver\n")
+    (packages / "solver.py").write_text("def solve(x):\n    return x[0]\n")
+    script = f"import json, sys\nsys.path.append({str(packages)!r})\n{source}{ENDING}print(json.dumps(digests))"
+
+    def digests(version):
+        (record / "METADATA").write_text(f"Name: solver\nVersion: {version}\n")
+        return json.loads(subprocess.check_output([sys.executable, "-c", script], env=environment))
+
+    original = digests("1.0")
+    assert changes(original, digests("1.0")) == []
+    assert changes(original, digests("2.0"))
