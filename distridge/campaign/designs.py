@@ -59,13 +59,12 @@ def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: M
     with writing(Location.of(path, storage_options)) as store:
         space = store.ledger.inputs
         if n is None:
-            points = _own_points(space, x)
-            store.append(len(points), [points])
+            store.append([_own_points(space, x)])
             return
         attributes = store.ledger.arrays["x"].metadata.get("attributes", {})
         plan = attributes.get("design", {"kind": "sobol", "seed": int(store.ledger.stamp["id"][:8], 16), "drawn": 0})
         n = check_count("n", n)
-        store.append(n, _design(space, plan, n), design=plan | {"drawn": plan["drawn"] + n})
+        store.append(_design(space, plan, n), design=plan | {"drawn": plan["drawn"] + n})
 
 
 def _design(space: InputSpace, plan: Mapping[str, Any], rows: int) -> Iterator[Array]:

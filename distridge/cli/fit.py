@@ -45,7 +45,8 @@ def command(
     Settings that are not given are chosen by cross-validation.
     """
     import distridge as dr
-    from distridge.data.location import Location, check_replaceable
+    from distridge.data.creation import check_replaceable
+    from distridge.data.location import Location
     from distridge.data.model_store import KIND
 
     if save:

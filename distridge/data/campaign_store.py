@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from distridge.data import journal, run_store
-from distridge.data.chunk_file import ChunkedArray, write_document
+from distridge.data.chunk_file import ChunkedArray, write_document, write_group
 from distridge.data.lease import sole_writer
 from distridge.data.ledger import Ledger, by_chunk, has_gradient, not_ours
 from distridge.data.location import Location, read_stamp
@@ -23,23 +23,16 @@ logger = logging.getLogger("distridge")
 
 # A small design may be extended, and should not then lie in a great many chunks.
 LEAST_CHUNK_ROWS = 1024
-# As a group, the folder of the journal draws no warning from programs that list the store.
-GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
 def create_campaign(
     location: Location, inputs: InputSpace, rows: int, blocks: Iterable[Array], design: dict[str, Any], overwrite: bool
 ) -> None:
     """A new store whose x holds the blocks, and whose f is NaN."""
-    shapes = {"x": (rows, len(inputs)), "f": (rows,)}
-    height = max(run_store.chunk_rows(shapes.values()), run_store.chunk_rows([(LEAST_CHUNK_ROWS, len(inputs))]))
-    with run_store.creating_runs(location, {}, inputs, ["f"], overwrite=overwrite) as group:
-        objects = Objects.of(group, location)
-        for name, shape in shapes.items():
-            array = _new_array(objects, name, shape, height)
-            _fill(array, 0, blocks if name == "x" else _constant(array, 0, np.nan))
-            array.resized(rows, **({"design": design} if name == "x" else {})).publish()
-        write_document(objects, "campaign/zarr.json", GROUP)
+    width = [np.empty((0, len(inputs)))]
+    height = max(run_store.chunk_rows(width, rows), run_store.chunk_rows(width, LEAST_CHUNK_ROWS))
+    planned = ({"x": x, "f": np.full(len(x), np.nan)} for x in blocks)
+    run_store.write_runs(location, planned, inputs, ["f"], height=height, overwrite=overwrite, design=design)
 
 
 @contextmanager
@@ -75,11 +68,10 @@ class CampaignStore:
     def recover(self) -> None:
         ledger = self.ledger
         if "campaign" not in ledger.stamp:
-            # Results are worth nothing without their x, which Zarr wrote without flushing unless sample made it.
-            made_by_sample = self.objects.get("campaign/zarr.json") is not None
-            self.objects.flush(contents=not made_by_sample)
-            if not made_by_sample:
-                write_document(self.objects, "campaign/zarr.json", GROUP)
+            # Results are worth nothing without their x, which was written without flushing.
+            self.objects.flush(contents=True)
+            # As a group, the folder of the journal draws no warning from programs that list the store.
+            write_group(self.objects, "campaign/", {})
             named = ledger.outputs not in (("f",), default_names("f", len(ledger.outputs)))
             self.update(mixed=bool(ledger.stored.any()), declared_outputs=list(ledger.outputs) if named else None)
         for name, array in ledger.arrays.items():
@@ -106,14 +98,9 @@ class CampaignStore:
         self.ledger.refresh(skip=busy)
         self._absorb()
 
-    def append(self, rows: int, blocks: Iterable[Array], **attributes: Any) -> None:
-        """Add rows to x, with these attributes. They exist from the moment that x's metadata is written."""
-        old, grown = len(self.ledger), {}
-        for name, array in self.ledger.arrays.items():
-            array = grown[name] = array.resized(old + rows, **(attributes if name == "x" else {}))
-            _fill(array, old, blocks if name == "x" else _constant(array, old, 1 if name == "weight" else np.nan))
-        for name in sorted(grown, key=lambda name: name == "x"):
-            grown[name].publish()
+    def append(self, blocks: Iterable[Array], **attributes: Any) -> None:
+        """Add planned rows, and give x these attributes."""
+        run_store.append_rows(self.ledger.arrays, ({"x": x} for x in blocks), attributes)
         self.ledger = Ledger.read(self.objects)
 
     def _absorb(self) -> None:
@@ -146,7 +133,8 @@ class CampaignStore:
             fresh = getattr(results, "values" if name == "f" else name, None)
             if fresh is not None or (stale and name == "f"):
                 rebuild = stale or name not in ledger.arrays
-                array = _new_array(self.objects, name, shape, height) if rebuild else ledger.arrays[name]
+                # With dots in its keys, no chunk is in the way of an earlier one of another rank.
+                array = run_store.new_array(self.objects, name, shape, height, ".") if rebuild else ledger.arrays[name]
                 self._write_array(array, results.rows if results else np.empty(0, int), fresh, rebuild)
             elif stale and name in ledger.arrays:
                 del ledger.arrays[name]
@@ -221,33 +209,3 @@ class CampaignStore:
     def for_workers(self) -> Objects:
         """Workers only add to the journal, which needs no claim."""
         return replace(self.objects, guard=None)
-
-
-def _new_array(objects: Objects, name: str, shape: tuple[int, ...], height: int) -> ChunkedArray:
-    return ChunkedArray(objects, name, run_store.array_metadata(name, shape, height))
-
-
-def _constant(array: ChunkedArray, start: int, value: float) -> Iterator[Array]:
-    for first in range(start, array.shape[0], array.height):
-        yield np.full((min(array.height, array.shape[0] - first), *array.shape[1:]), value)
-
-
-def _fill(array: ChunkedArray, start: int, blocks: Iterable[Array]) -> None:
-    """Write consecutive blocks of any height from row `start` to the end."""
-    array.write(_as_chunks(array, start, blocks))
-
-
-def _as_chunks(array: ChunkedArray, start: int, blocks: Iterable[Array]) -> Iterator[tuple[int, Array]]:
-    chunk, filled = divmod(start, array.height)
-    held = array.require(chunk).copy() if filled else array.blank()
-    for block in blocks:
-        while len(block):
-            count = min(len(block), array.height - filled)
-            held[filled : filled + count], block = block[:count], block[count:]
-            filled += count
-            if filled == array.height:
-                yield chunk, held
-                chunk, filled = chunk + 1, 0
-    if filled:
-        held[filled:] = np.nan
-        yield chunk, held

@@ -1,4 +1,4 @@
-"""The arrays of a run store, a chunk at a time, through durable writes."""
+"""The Zarr arrays that distridge writes, a chunk at a time. Zarr's own writes are not durable, and copy each chunk."""
 
 import json
 from collections.abc import Iterable
@@ -42,13 +42,38 @@ def write_document(objects: Objects, key: str, document: dict[str, Any]) -> None
     objects.put(key, json.dumps(document, indent=2).encode())
 
 
+def write_group(objects: Objects, prefix: str, attributes: dict[str, Any]) -> None:
+    write_document(objects, f"{prefix}zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": attributes})
+
+
 @dataclass(frozen=True)
 class ChunkedArray:
-    """A float64 Zarr array whose chunks hold whole rows, uncompressed and with a checksum."""
+    """A float64 Zarr array whose chunks hold whole rows, uncompressed and with a checksum.
+
+    Compression gains nothing on such data and slows reading. Every chunk is written, so an absent one means damage.
+    """
 
     objects: Objects
     name: str
     metadata: dict[str, Any]
+
+    @classmethod
+    def new(
+        cls, objects: Objects, name: str, shape: tuple[int, ...], height: int, separator: str = "/", **fields: Any
+    ) -> Self:
+        """An array that readers see after `publish`. `fields` go into its metadata."""
+        chunk_shape = [max(1, size) for size in (height, *shape[1:])]
+        metadata = {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": list(shape),
+            "data_type": "float64",
+            "fill_value": "NaN",
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": separator}},
+            "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
+        }
+        return cls(objects, name, metadata | fields)
 
     @classmethod
     def open(cls, objects: Objects, name: str) -> Self | None:
@@ -100,10 +125,15 @@ class ChunkedArray:
             )
         return values
 
+    def encoded(self, chunk: int, values: Array) -> tuple[str, tuple[Any, bytes]]:
+        """The key and the parts of a chunk that begins with these rows."""
+        if len(values) < self.height:
+            values = np.concatenate([values, self.blank()[len(values) :]])
+        body = np.ascontiguousarray(values, "<f8").data.cast("B")
+        return self.key(chunk), (body, checksum(body))
+
     def write(self, chunks: Iterable[tuple[int, Array]]) -> None:
-        """Write whole chunks by their numbers, one at a time."""
-        bodies = ((chunk, np.ascontiguousarray(values, "<f8").data.cast("B")) for chunk, values in chunks)
-        self.objects.put_many((self.key(chunk), (body, checksum(body))) for chunk, body in bodies)
+        self.objects.put_many(self.encoded(chunk, values) for chunk, values in chunks)
 
     def resized(self, rows: int, **attributes: Any) -> Self:
         """This array with another length, which readers see after `publish`."""

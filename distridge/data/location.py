@@ -2,10 +2,7 @@
 
 import os
 import re
-import shutil
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -126,47 +123,3 @@ def read_stamp(attributes: Mapping[str, Any], kind: str, name: object) -> dict[s
             "Open runs with open_zarr and models with load."
         )
     return stamp
-
-
-def check_replaceable(location: Location, kind: str, overwrite: bool) -> bool:
-    """Whether something is there. Raises unless it is a store of this kind and `overwrite` is set."""
-    if location.is_vacant():
-        return False
-    if not overwrite:
-        raise DistridgeError(f"{location} already exists. Choose another path, or ask to overwrite it.")
-    if read_stamp(location.open_group().attrs, kind, location) is None:
-        raise DistridgeError(f"{location} was not written by distridge, so it is kept. Choose another path.")
-    return True
-
-
-@contextmanager
-def creating(
-    location: Location, kind: str, description: Mapping[str, Any], *, overwrite: bool = False
-) -> Iterator[zarr.Group]:
-    """A new, stamped group to fill. It takes the place of a store of the same kind only with `overwrite`.
-
-    A local store appears whole or not at all, and the one that it replaces stays until then.
-    """
-    store = location.store(writable=True)
-    replacing = check_replaceable(location, kind, overwrite)
-    identity = uuid.uuid4().hex
-    attributes = {ATTRIBUTE: {"format": FORMAT_VERSION, "kind": kind, "id": identity, **description}}
-    staging, retired = (Path(f"{location.address}.{role}-{identity[:8]}") for role in ("partial", "replaced"))
-    try:
-        if not location.is_local:
-            yield zarr.create_group(store, attributes=attributes, overwrite=replacing)
-            return
-        try:
-            yield zarr.create_group(LocalStore(staging), attributes=attributes)
-            if replacing:
-                os.rename(location.address, retired)
-            # Fails if another process has filled the place meanwhile.
-            os.rename(staging, location.address)
-            shutil.rmtree(retired, ignore_errors=True)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
-    except Exception as error:
-        # An object store's client reports a lost connection by errors of its own.
-        if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aiohttp")):
-            raise
-        raise DistridgeError(f"{location} could not be written: {describe(error)}") from error

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from zarr.codecs import Crc32cCodec
 
-from distridge.data.location import ATTRIBUTE, Location, creating, describe, read_stamp
+from distridge.data.chunk_file import ChunkedArray
+from distridge.data.creation import creating
+from distridge.data.location import ATTRIBUTE, Location, describe, read_stamp
 from distridge.data.stored_array import StoredArray
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
@@ -17,18 +18,11 @@ KIND = "model"
 
 
 def write_model(location: Location, description: Any, arrays: Mapping[str, Array], overwrite: bool) -> None:
-    with creating(
-        location, KIND, {"model": description, "crc32": _checksum(description)}, overwrite=overwrite
-    ) as group:
+    with creating(location, KIND, {"model": description, "crc32": _checksum(description)}, overwrite) as objects:
         for name, values in arrays.items():
-            group.create_array(
-                name,
-                data=np.asarray(values, dtype=float),
-                chunks=tuple(max(1, size) for size in values.shape),
-                fill_value=np.nan,
-                compressors=[Crc32cCodec()],
-                config={"write_empty_chunks": True},
-            )
+            array = ChunkedArray.new(objects, name, values.shape, len(values))
+            array.write([(0, values)] if values.size else [])
+            array.publish()
 
 
 def holds_model(path: Any) -> bool:

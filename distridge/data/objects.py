@@ -7,11 +7,13 @@ Zarr is imported only for stores that are not folders, as it would slow the star
 import asyncio
 import contextlib
 import os
+import posixpath
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Any, Self, TypeVar
 
 from distridge.errors import DistridgeError
@@ -21,7 +23,7 @@ T = TypeVar("T")
 SCRATCH = "campaign/partial"
 # How long a server may be away before a campaign gives up on it.
 OUTAGE_SECONDS = 120.0
-REQUESTS_AT_ONCE = 32
+REQUESTS_AT_ONCE, UPLOADS_AT_ONCE = 32, 8
 
 
 class StorageError(DistridgeError):
@@ -33,6 +35,7 @@ class Objects:
     """A local folder `root`, or else a Zarr `StorePath`.
 
     What fails is tried again for `patience` seconds. `guard` is called just before each change, and may raise.
+    A folder that `is_draft` is not in its place yet, so its files are written directly and not flushed.
     """
 
     name: str
@@ -40,6 +43,7 @@ class Objects:
     remote: Any = field(default=None, repr=False)
     patience: float = 0.0
     guard: Callable[[], None] | None = field(default=None, repr=False)
+    is_draft: bool = False
 
     @classmethod
     def of(cls, group: Any, name: object) -> Self:
@@ -69,12 +73,16 @@ class Objects:
         self.put_many([(key, parts)], durable=durable)
 
     def put_many(self, items: Iterable[tuple[str, Sequence[Any]]], *, durable: bool = True) -> None:
+        if not self.root:
+            bodies = ((key, b"".join(parts)) for key, parts in items)
+            while batch := dict(islice(bodies, UPLOADS_AT_ONCE)):
+                self._trying("written", partial(self._send, batch))
+            return
         folders = set()
         for key, parts in items:
-            write = partial(self._write_file, key, parts, durable) if self.root else partial(self._send, key, parts)
-            self._trying("written", write)
+            self._trying("written", partial(self._write_file, key, parts, durable))
             folders.add(os.path.dirname(key))
-        for folder in folders if durable and self.root else ():
+        for folder in folders if durable and not self.is_draft else ():
             _flush_path(f"{self.root}/{folder}")
 
     def delete(self, keys: Sequence[str]) -> None:
@@ -83,6 +91,9 @@ class Objects:
             self._trying("written", lambda: self._delete_files(keys))
         else:
             self._trying("written", lambda: _together(lambda key: (self.remote / key).delete(), keys))
+
+    def clear(self) -> None:
+        self.delete(self.keys(""))
 
     def flush(self, *, contents: bool) -> None:
         """Make the store's own name durable, and with `contents` all that others have written in it."""
@@ -104,7 +115,9 @@ class Objects:
             except (DistridgeError, MemoryError):
                 raise
             except Exception as error:
-                if isinstance(error, PermissionError) or time.monotonic() + pause > deadline:
+                # A server that refuses, or has no such bucket, has answered.
+                refused = isinstance(error, PermissionError if self.root else PermissionError | FileNotFoundError)
+                if refused or time.monotonic() + pause > deadline:
                     from distridge.data.location import describe
 
                     raise StorageError(
@@ -120,19 +133,31 @@ class Objects:
             return [f"{path[len(self.root) + 1 :]}/{name}" for path, _, names in walk for name in names]
         from zarr.core.sync import collect_aiterator
 
-        prefix = f"{self.remote.path}/".lstrip("/")
-        return [
-            key.removeprefix(prefix) for key in collect_aiterator(self.remote.store.list_prefix(f"{prefix}{folder}/"))
-        ]
+        prefix = posixpath.join(self.remote.path, "")
+        keys = collect_aiterator(self.remote.store.list_prefix(posixpath.join(prefix, folder, "")))
+        return [key.removeprefix(prefix) for key in keys]
 
-    def _send(self, key: str, parts: Iterable[Any]) -> None:
+    def _send(self, bodies: dict[str, bytes]) -> None:
         from zarr.buffer.cpu import Buffer
 
+        files = getattr(self.remote.store, "fs", None)
+        if self.guard and files is not None and hasattr(files, "condition"):
+            # Should this process sleep between its guard and its write, the server refuses to undo a successor's
+            # work, and the guard below then raises. A server that takes no conditions gets the plain write.
+            with contextlib.suppress(OSError):
+                paths = {posixpath.join(self.remote.store.path, self.remote.path, key): key for key in bodies}
+                conditions = dict(zip(paths, _together(files.condition, list(paths)), strict=True))
+                self.guard()
+                _together(lambda path: files._pipe_file(path, bodies[paths[path]], **conditions[path]), list(paths))
+                return
         self._check_guard()
-        _together((self.remote / key).set, [Buffer.from_bytes(b"".join(parts))])
+        _together(lambda key: (self.remote / key).set(Buffer.from_bytes(bodies[key])), list(bodies))
 
     def _write_file(self, key: str, parts: Iterable[Any], durable: bool) -> None:
         path, draft = f"{self.root}/{key}", f"{self.root}/{SCRATCH}/{uuid.uuid4().hex}"
+        if self.is_draft:
+            with self._in_folder(os.path.dirname(key), lambda: open(path, "wb")) as file:
+                return file.writelines(parts)
         try:
             with self._in_folder(SCRATCH, lambda: open(draft, "xb")) as file:
                 file.writelines(parts)
@@ -156,7 +181,8 @@ class Objects:
                 path = f"{path}/{part}"
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(path)
-                    _flush_path(os.path.dirname(path))
+                    if not self.is_draft:
+                        _flush_path(os.path.dirname(path))
             return action()
 
     def _delete_files(self, keys: Sequence[str]) -> None:

@@ -1,94 +1,77 @@
 """The layout of the run stores that distridge writes."""
 
-import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.codecs import Crc32cCodec
-from zarr.storage import MemoryStore
 
-from distridge.data.location import ATTRIBUTE, Location, creating
-from distridge.numerics.arrays import Array
+from distridge.data.chunk_file import ChunkedArray
+from distridge.data.creation import creating
+from distridge.data.location import Location
+from distridge.data.objects import Objects
+from distridge.data.streams import Block, height_of, regroup
 from distridge.numerics.space import InputSpace
-
-__all__ = [
-    "ATTRIBUTE",
-    "KIND",
-    "array_metadata",
-    "chunk_rows",
-    "create_array",
-    "creating_runs",
-    "member",
-    "write_blocks",
-]
 
 KIND = "runs"
 CHUNK_BYTES = 2**22
 
 
-def chunk_rows(shapes: Iterable[tuple[int, ...]]) -> int:
-    """One chunk height for all arrays, which divides the rows evenly: a last chunk is stored at full size."""
-    shapes = list(shapes)
-    rows = max(1, shapes[0][0])
-    most = max(1, CHUNK_BYTES // (8 * max(math.prod(shape[1:]) for shape in shapes)))
-    return math.ceil(rows / math.ceil(rows / most))
+def chunk_rows(arrays: Iterable[Any], rows: int | None = None) -> int:
+    """One chunk height for all arrays. It divides `rows` evenly, as a last chunk is stored at full size."""
+    most = max(1, CHUNK_BYTES // (8 * max(math.prod(array.shape[1:]) for array in arrays)))
+    return math.ceil(rows / math.ceil(rows / most)) if rows else most
 
 
-def create_array(group: zarr.Group, name: str, shape: tuple[int, ...], height: int, **options: Any) -> zarr.Array:
-    """An empty float64 array with checksums. Compression gains nothing on such data and slows reading."""
-    dimensions = {"x": ("run", "input"), "grad": ("run", "output", "input")}.get(name, ("run", "output"))
-    return group.create_array(
-        name,
-        shape=shape,
-        chunks=(height, *shape[1:]),
-        dtype="float64",
-        fill_value=np.nan,
-        compressors=[Crc32cCodec()],
-        dimension_names=("run", "input") if name == "grad" and len(shape) == 2 else dimensions[: len(shape)],
-        **options,
-    )
+def new_array(objects: Objects, name: str, shape: tuple[int, ...], height: int, separator: str = "/") -> ChunkedArray:
+    by_input = name in ("x", "grad")
+    dimensions = ["run", *["output"] * (len(shape) - 1 - by_input), *["input"] * by_input]
+    return ChunkedArray.new(objects, name, shape, height, dimension_names=dimensions, separator=separator)
 
 
-def array_metadata(name: str, shape: tuple[int, ...], height: int) -> dict[str, Any]:
-    """The zarr.json of such an array. With dots in its keys, no chunk is in the way of one of another rank."""
-    written: dict[str, Any] = {}
-    keys = {"name": "default", "separator": "."}
-    create_array(zarr.create_group(MemoryStore(written)), name, shape, height, chunk_key_encoding=keys)
-    return dict(json.loads(written[f"{name}/zarr.json"].to_bytes()))
-
-
-def member(group: zarr.Group, name: str) -> zarr.Array:
-    """An array to write to. It stores chunks of NaN too, so that an absent chunk always means damage."""
-    array = group[name]
-    assert isinstance(array, zarr.Array)
-    return array.with_config({"write_empty_chunks": True})
-
-
-@contextmanager
-def creating_runs(
+def write_runs(
     location: Location,
-    shapes: Mapping[str, tuple[int, ...]],
+    blocks: Iterable[Block],
     inputs: InputSpace,
     outputs: Sequence[str],
     grad_units: str = "physical",
     *,
+    height: int | None = None,
     overwrite: bool = False,
-) -> Iterator[zarr.Group]:
-    """A new run store with empty arrays of these shapes, for the caller to fill."""
+    **x_attributes: Any,
+) -> None:
+    """A new store from at least one block of its arrays. Without `height`, the number of rows is not known."""
     description = {"inputs": inputs.to_list(), "outputs": list(outputs), "grad_units": grad_units}
-    with creating(location, KIND, description, overwrite=overwrite) as group:
-        for name, shape in shapes.items():
-            create_array(group, name, shape, chunk_rows(shapes.values()))
-        yield group
+    with creating(location, KIND, description, overwrite) as objects:
+        blocks = iter(blocks)
+        first = next(blocks)
+        if height is None:
+            blocks = regroup(chain([first], blocks), chunk_rows(first.values()))
+            height = height_of(first := next(blocks))
+        arrays = {name: new_array(objects, name, (0, *array.shape[1:]), height) for name, array in first.items()}
+        append_rows(arrays, chain([first], blocks), x_attributes)
 
 
-def write_blocks(array: zarr.Array, blocks: Iterable[Array]) -> None:
-    """Fill an array from its first row with consecutive blocks of any height."""
-    start = 0
-    for block in blocks:
-        array[start : start + len(block)] = block
-        start += len(block)
+def append_rows(arrays: Mapping[str, ChunkedArray], blocks: Iterable[Block], x_attributes: Mapping[str, Any]) -> None:
+    """The rows exist from the moment that x's metadata is written. An array that the blocks lack gets no results."""
+    x = arrays["x"]
+    first, kept = divmod(x.shape[0], x.height)
+    rows = x.shape[0] - kept
+    tail = [{name: array.require(first)[:kept] for name, array in arrays.items()}] if kept else []
+
+    def completed(block: Block) -> Block:
+        return {
+            name: np.broadcast_to(1.0 if name == "weight" else np.nan, (height_of(block), *array.shape[1:]))
+            for name, array in arrays.items()
+        } | block
+
+    def chunks() -> Iterator[tuple[str, Sequence[Any]]]:
+        nonlocal rows
+        for chunk, block in enumerate(regroup(chain(tail, map(completed, blocks)), x.height), first):
+            rows += height_of(block)
+            yield from (array.encoded(chunk, block[name]) for name, array in arrays.items())
+
+    x.objects.put_many(chunks())
+    for name in sorted(arrays, key=lambda name: name == "x"):
+        arrays[name].resized(rows, **(x_attributes if name == "x" else {})).publish()

@@ -1,4 +1,4 @@
-"""s3fs, closing its connections at exit. Used asynchronously it does not, and each worker ends with warnings."""
+"""s3fs, with conditional writes, and closing its connections at exit: left open, each worker ends with warnings."""
 
 import atexit
 import contextlib
@@ -17,6 +17,13 @@ class S3Files(s3fs.S3FileSystem):
         client = await super().set_session(*args, **kwargs)
         _clients.add(client)
         return client
+
+    async def condition(self, path: str) -> dict[str, str]:
+        """The arguments with which a write replaces only what is there now."""
+        try:
+            return {"IfMatch": (await self._info(path, refresh=True))["ETag"].strip('"')}
+        except FileNotFoundError:
+            return {"mode": "create"}
 
 
 @atexit.register

@@ -7,7 +7,7 @@ import numpy as np
 import zarr
 
 from distridge.data import run_store
-from distridge.data.blocks import block_edges, read_blocks
+from distridge.data.blocks import read_blocks
 from distridge.data.location import Location
 from distridge.data.stored_array import StoredArray
 from distridge.errors import DistridgeError, check_choice
@@ -103,20 +103,14 @@ class Samples:
 
     def to_zarr(self, path: Any, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write a store, a block at a time. An existing one is replaced only with `overwrite`."""
-        location = Location.of(path, storage_options)
         arrays = self.arrays
-        if overwrite and not location.is_local and not location.is_vacant():
-            identity = location.open_group().attrs.get(run_store.ATTRIBUTE, {}).get("id")  # type: ignore[union-attr]
-            if identity and identity in [getattr(array, "identity", None) for array in arrays.values()]:
-                raise DistridgeError(f"These runs are read from {location}. Write them to another path.")
-        shapes = {name: tuple(array.shape) for name, array in arrays.items()}
-        with run_store.creating_runs(
-            location, shapes, self.inputs, self.outputs, self.grad_units, overwrite=overwrite
-        ) as group:
-            for name, array in arrays.items():
-                # Whole chunks, and many at once, since each slice of a Dask array is a computation of its own.
-                target = run_store.member(group, name)
-                run_store.write_blocks(target, read_blocks(array, block_edges([target], scale=8)))
+        height = run_store.chunk_rows(arrays.values(), len(self))
+        # Many chunks at once, since each slice of a Dask array is a computation of its own.
+        edges = [*range(0, max(len(self), 1), 8 * height), len(self)]
+        readers = [read_blocks(array, edges) for array in arrays.values()]
+        blocks = (dict(zip(arrays, parts, strict=True)) for parts in zip(*readers, strict=True))
+        location, description = Location.of(path, storage_options), (self.inputs, self.outputs, self.grad_units)
+        run_store.write_runs(location, blocks, *description, height=height, overwrite=overwrite)
 
 
 def _as_array(name: str, values: Any) -> Any:

@@ -13,9 +13,10 @@ from typing import Any, Self
 import numpy as np
 
 from distridge.data.blocks import BLOCK_BYTES
+from distridge.data.streams import Block
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, check_real
-from distridge.tables.table import Block, Table, text_matrix
+from distridge.tables.table import Table, text_matrix
 
 
 class ArrayTable(Table):

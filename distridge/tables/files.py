@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from distridge.data.location import describe, without_credentials
+from distridge.data.streams import Block
 from distridge.errors import DistridgeError, import_extra
 from distridge.tables.arrays import ArrayTable
 from distridge.tables.layout import TextOptions
-from distridge.tables.table import Block, Table
+from distridge.tables.table import Table
 
 
 def open_table(path: Any, options: TextOptions) -> Table:

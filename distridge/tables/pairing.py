@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from distridge.data.blocks import BLOCK_BYTES
+from distridge.data.streams import Block, regroup
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.tables.columns import folded
 from distridge.tables.files import read_rows
-from distridge.tables.table import Block, Table, regroup, without_blanks
+from distridge.tables.table import Table, without_blanks
 
 
 @dataclass(frozen=True)

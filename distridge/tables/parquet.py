@@ -8,10 +8,11 @@ import pyarrow as pa
 from pyarrow import compute, parquet
 
 from distridge.data.blocks import BLOCK_BYTES
+from distridge.data.streams import Block
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.tables.layout import MISSING, is_number
-from distridge.tables.table import Block, Table, text_matrix
+from distridge.tables.table import Table, text_matrix
 
 SUFFIXES = (".parquet", ".pq")
 

@@ -10,7 +10,9 @@ import numpy as np
 
 from distridge.data.blocks import block_edges, read_blocks
 from distridge.data.location import Location
+from distridge.data.run_store import write_runs
 from distridge.data.sources import open_zarr
+from distridge.data.streams import Block
 from distridge.errors import DistridgeError, import_extra
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace, check_names, default_names
@@ -18,8 +20,7 @@ from distridge.tables.columns import Chooser, Column, Names
 from distridge.tables.files import open_table, read_rows
 from distridge.tables.layout import TextOptions
 from distridge.tables.read import with_progress
-from distridge.tables.stores import write_store
-from distridge.tables.table import Block, Table, listing, text_matrix, without_blanks
+from distridge.tables.table import Table, listing, text_matrix, without_blanks
 
 
 class Predictor:
@@ -116,7 +117,7 @@ def predict_rows(
             raise DistridgeError(
                 "A store has no place for --keep, or for --gradient along with --interval or --active. Write a table."
             )
-        write_store(target, map(_stored, blocks), predictor.inputs, predictor.outputs, overwrite=overwrite)
+        write_runs(target, map(_stored, blocks), predictor.inputs, predictor.outputs, overwrite=overwrite)
         return report
     import_extra("pyarrow", "tables")
     from distridge.tables.write import write_table

@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from distridge.data.location import Location, check_replaceable
-from distridge.data.run_store import KIND
+from distridge.data.location import Location
+from distridge.data.run_store import write_runs
 from distridge.data.samples import Samples
 from distridge.data.sources import open_zarr
 from distridge.data.stored_array import StoredArray
+from distridge.data.streams import Block, join
 from distridge.engine.progress import progress_bar
 from distridge.tables.layout import TextOptions
 from distridge.tables.runs import TableRuns
-from distridge.tables.stores import write_store
-from distridge.tables.table import Block, join
 
 # Runs beyond this size go to a scratch store.
 MEMORY_BYTES = 2**26
@@ -68,7 +67,7 @@ def read_table(
         return runs.samples(join(held))
     folder = tempfile.TemporaryDirectory(prefix="distridge-")
     location = Location.of(f"{folder.name}/runs.zarr")
-    write_store(location, chain(held, blocks), runs.inputs, runs.outputs, grad_units)
+    write_runs(location, chain(held, blocks), runs.inputs, runs.outputs, grad_units)
     return runs.samples({name: _ScratchArray(array, folder) for name, array in open_zarr(location).arrays.items()})
 
 
@@ -115,9 +114,8 @@ def import_runs(
 ) -> ImportReport:
     """Write the runs to a store as they are read."""
     location = Location.of(store, storage_options)
-    check_replaceable(location, KIND, overwrite)
     report = ImportReport(str(location), runs.inputs.to_list())
-    write_store(location, _counted(runs, report), runs.inputs, runs.outputs, runs.grad_units, overwrite=overwrite)
+    write_runs(location, _counted(runs, report), runs.inputs, runs.outputs, runs.grad_units, overwrite=overwrite)
     return report
 
 

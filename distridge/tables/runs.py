@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from distridge.data.samples import Samples
+from distridge.data.streams import Block
 from distridge.errors import DistridgeError
 from distridge.numerics.space import InputSpace, check_names
 from distridge.tables.columns import Chooser, Column, Names, as_list, is_pattern, pair_gradients
 from distridge.tables.files import open_table
 from distridge.tables.layout import TextOptions
 from distridge.tables.pairing import share_labels, side_by_side
-from distridge.tables.table import Block, listing
+from distridge.tables.table import listing
 
 
 class TableRuns:

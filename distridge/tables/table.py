@@ -1,4 +1,4 @@
-"""What every kind of table offers, and streams of row blocks."""
+"""What every kind of table offers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,10 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from distridge.data.streams import Block, take
 from distridge.numerics.arrays import Array
-
-# Named arrays that hold the same consecutive rows.
-Block = dict[str, Array]
 
 
 class Table(ABC):
@@ -54,33 +52,7 @@ def text_matrix(columns: Sequence[Array], rows: int) -> Array:
     return np.array(columns, dtype=object).reshape(len(columns), rows).T
 
 
-def height_of(block: Block) -> int:
-    return len(next(iter(block.values())))
-
-
-def take(block: Block, rows: slice | Array) -> Block:
-    return {name: array[rows] for name, array in block.items()}
-
-
-def join(blocks: Sequence[Block]) -> Block:
-    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
-
-
 def without_blanks(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         if not block["blank"].all():
             yield take(block, ~block["blank"]) if block["blank"].any() else block
-
-
-def regroup(blocks: Iterable[Block], height: int) -> Iterator[Block]:
-    """The same rows in blocks of `height`, but for the last. Each row is copied once."""
-    held: list[Block] = []
-    room = height
-    for block in blocks:
-        while height_of(block) >= room:
-            yield join([*held, take(block, slice(room))])
-            block, held, room = take(block, slice(room, None)), [], height
-        held.append(block)
-        room -= height_of(block)
-    if room < height:
-        yield join(held)

@@ -16,9 +16,10 @@ import pyarrow as pa
 from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
+from distridge.data.streams import Block
 from distridge.errors import DistridgeError
 from distridge.tables.layout import COMMENT, MISSING, TextOptions, find_decimal, find_layout, is_number, split
-from distridge.tables.table import Block, Table, text_matrix
+from distridge.tables.table import Table, text_matrix
 
 BLOCK_CHARACTERS = 2**23
 LONGEST_LINE = 2**24
@@ -94,11 +95,16 @@ class TextTable(Table):
     def _refuse_summary(self, text: str, done: int) -> None:
         """A spreadsheet's last row of totals would pass for a run, where its label is in a column that is not read."""
         tail = max(0, len(text) - 256 * self.layout.width)
-        if found := re.compile(SUMMARY + re.escape(self.layout.delimiter)).search(text, tail):
-            line = done + text.count("\n", 0, found.start()) + 1
-            if not self.layout.starts_with_text or found[1].lower() not in ("mean", "average"):
+        found = list(re.compile(SUMMARY + re.escape(self.layout.delimiter)).finditer(text, tail))
+        for each in found:
+            # Among text labels, "mean" may also name a baseline that comes first, or a kind of run that recurs.
+            is_label = self.layout.starts_with_text and each[1].lower() in ("mean", "average")
+            recurs = sum(other[1] == each[1] for other in found) > 1
+            if not (is_label and (recurs or (done, each.start()) == (self.layout.skip, 0))):
+                line = done + text.count("\n", 0, each.start()) + 1
                 raise DistridgeError(
-                    f"Line {line} of {self.path} starts with {found[1]!r}, so it is no run. Delete it."
+                    f"Line {line} of {self.path} starts with {each[1]!r}, as a summary of the runs does. "
+                    "Delete it, or give it another label if it is a run."
                 )
 
     def _read_at_once(self, text: str, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Block | None:

@@ -196,7 +196,7 @@ def test_damaged_results_are_run_again_and_no_others(tmp_path, small_chunks, cap
         return truth(x), slope(x)
 
     dr.evaluate(path, simulator, gradient=True, isolate=False)
-    (path / "f/c.0").write_bytes((path / "f/c.0").read_bytes()[:20])
+    (path / "f/c/0").write_bytes((path / "f/c/0").read_bytes()[:20])
     (path / "grad/c.2.0").unlink()
     with pytest.raises(dr.DistridgeError, match="Rows 0:4 of f"):
         dr.open_zarr(path).f[:]

@@ -99,7 +99,7 @@ with dr.local_cluster(1, silence_logs=logging.INFO):
     model = dr.fit(runs, dim=1, degree=1)
     model.save("s3://study/model.zarr", storage_options=options)
     print(runs, runs.x, dr.load("s3://study/model.zarr", storage_options=options))
-    s3fs.S3FileSystem(**options).pipe("study/runs.zarr/x/c.0.0", b"damaged")
+    s3fs.S3FileSystem(**options).pipe("study/runs.zarr/x/c/0/0", b"damaged")
     wrong = dict(options, secret=options["secret"] + "!")
     def fit():
         dr.fit(runs, dim=1, degree=1)
@@ -134,3 +134,43 @@ def test_mistakes_are_named(host, minio):
     no_bucket = host.run(*DISTRIDGE, "run", "study.toml", code=1)
     assert "bucket" in no_bucket
     assert "Traceback" not in no_bucket
+
+
+def test_a_failed_replacement_keeps_the_old_store(host, minio):
+    script = f"""
+import dask.array as da, s3fs
+dr.Samples(np.eye(30), np.ones(30)).to_zarr({STORE!r})
+def spoil(block, block_id=None):
+    if block_id[0] == 3:
+        raise dr.DistridgeError("spoilt")
+    return block
+x = da.ones((400, 3), chunks=(100, 3))
+try:
+    dr.Samples(x.map_blocks(spoil, meta=np.empty((0, 0))), x[:, 0]).to_zarr({STORE!r}, overwrite=True)
+except dr.DistridgeError:
+    print(np.asarray(dr.open_zarr({STORE!r}).x).shape, s3fs.S3FileSystem().ls("study", refresh=True))
+dr.Samples(x, x[:, 0]).to_zarr({STORE!r}, overwrite=True)
+print(np.asarray(dr.open_zarr({STORE!r}).x).shape, s3fs.S3FileSystem().ls("study", refresh=True))
+"""
+    assert host.python(script).splitlines() == ["(30, 30) ['study/runs.zarr']", "(400, 3) ['study/runs.zarr']"]
+
+
+@pytest.mark.parametrize("key", ["zarr.json", "new"])
+def test_a_write_after_a_long_sleep_does_not_undo_a_successor(host, minio, key):
+    script = f"""
+from dataclasses import replace
+from distridge.data.location import Location
+from distridge.data.objects import Objects
+from zarr.storage import StorePath
+dr.Samples(np.eye(30), np.ones(30)).to_zarr({STORE!r})
+successor = Objects("runs", None, StorePath(Location.of({STORE!r}).store(writable=True)))
+def guard():
+    if successor.get({key!r}) == b"newer":
+        raise dr.DistridgeError("replaced")
+    successor.put({key!r}, b"newer")
+try:
+    replace(successor, guard=guard).put({key!r}, b"older")
+except dr.DistridgeError as error:
+    print(error, successor.get({key!r}))
+"""
+    assert host.python(script).strip() == "replaced b'newer'"

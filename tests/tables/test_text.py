@@ -108,6 +108,7 @@ REFUSED = [
     ("x1;x2;f\n1,5;2,5;1.250\n2,5;3;950\n", "Line 2, column 3.*decimal mark here is ','"),
     (per_line('{},"open', header="{},note"), "Line 2 .*quotation marks"),
     (per_line("{1},{0}", header="run,{}") + "\nTotal,1,2,3\n", "Line 5 .* starts with 'Total'"),
+    ("run,x1,x2,f\na,1,2,3\nb,3,4,5\nAverage,2,3,4\n", "Line 4 .* starts with 'Average'"),
     ("x1,x2,f,f\n1,2,3,4\n", "'f' fits column 3 .* and column 4"),
     ("x1,x2,g\n1,2,3\n", "no column for 'f'. Its columns are 'x1', 'x2', 'g'"),
     ("x1 (°),x2,f\n1,2,3\n".encode("cp1252"), "not UTF-8.*encoding"),
@@ -161,3 +162,9 @@ def test_floats_come_back_exactly(tmp_path_factory, values, style, by_cell):
     path.write_text(path.read_text() + "# a comment sends the block cell by cell\n" * by_cell)
     runs = dr.read_table(path, "x*", "f")
     assert_array_equal(np.column_stack([runs.x, runs.f]), values)
+
+
+@pytest.mark.parametrize("labels", [("mean", "low", "high"), ("max", "mean", "mean")])
+def test_mean_may_label_a_first_run_or_several(read, labels):
+    rows = "".join(f"{label},{row},2,3\n" for row, label in enumerate(labels))
+    assert len(read(f"case,x1,x2,f\n{rows}", inputs=["x1", "x2"], outputs="f")) == 3
