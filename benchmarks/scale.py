@@ -1,8 +1,7 @@
 """Tall stores, wide stores, badly chunked stores, and two workers."""
 
+import multiprocessing
 import os
-import subprocess
-import sys
 import time
 from functools import partial
 
@@ -107,22 +106,22 @@ def chunking(scratch, quick):
         )
 
 
+def _alone(path):
+    dr.active_subspace(path, bootstrap=0, scheduler="synchronous")
+
+
 def two_workers(scratch, quick):
     rows = 50_000 if quick else 4_000_000
-    for name, count in (("half", rows // 2), ("whole", rows)):
+    for name, count in (("first", rows // 2), ("second", rows // 2), ("whole", rows)):
         ridge(count, 100, 3, lazy=True).to_zarr(scratch / name)
     os.sync()
-    script = (
-        "import sys, distridge as dr; from benchmarks.harness import best_time; "
-        "work = lambda: dr.active_subspace(sys.argv[1], bootstrap=0, scheduler='synchronous'); "
-        "work(); print(best_time(work, 5))"
-    )
-    children = [
-        subprocess.Popen([sys.executable, "-c", script, scratch / "half"], stdout=subprocess.PIPE) for _ in "ab"
-    ]
-    independent = max(float(child.communicate()[0]) for child in children)
-    with dr.local_cluster(2):
-        ours = best_time(lambda: dr.active_subspace(scratch / "whole", bootstrap=0), 5)
+    with multiprocessing.get_context("spawn").Pool(2) as pool, dr.local_cluster(2):
+        works = (
+            lambda: pool.map(_alone, [scratch / "first", scratch / "second"], chunksize=1),
+            lambda: dr.active_subspace(scratch / "whole", bootstrap=0),
+        )
+        # In turns, as the machine's speed drifts.
+        independent, ours = np.min([[best_time(work, 1) for work in works] for _ in range(6)], axis=0)
     detail = f"{duration(independent)} / {duration(ours)}"
     yield Figure("Throughput of two workers / two independent processes", detail, independent / ours, 0.9)
 
