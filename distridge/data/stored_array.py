@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import BytesCodec, Crc32cCodec
+from numcodecs import Zstd
+from zarr.codecs import BytesCodec, Crc32cCodec, ZstdCodec
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
@@ -50,6 +51,7 @@ class StoredArray:
         attributes: Any = array.attrs
         self._packing = float(attributes.get("scale_factor", 1)), float(attributes.get("add_offset", 0))
         self._plain = _is_plain(array)
+        self._is_compressed = any(isinstance(codec, ZstdCodec) for codec in array.compressors)
         self._is_remote = isinstance(array.store, FsspecStore)
 
     def __repr__(self) -> str:
@@ -160,21 +162,31 @@ class StoredArray:
         return self._read_chunks(start, stop, tries - 1)
 
     def _read_plain(self, start: int, stop: int) -> Array | None:
-        """Local, uncompressed chunks, read in place: Zarr's pipeline copies them, at a third of the speed."""
-        height, dtype = self.chunks[0], self.array.dtype
+        """Local chunks, read by this thread: Zarr's pipeline copies them all on one, at a third of the speed."""
+        height, *widths = self.chunks
         first, count = start // height, -(-stop // height) - start // height
-        values = np.empty((count, *self.chunks), dtype)
+        grid = [-(-size // width) for size, width in zip(self.shape[1:], widths, strict=True)]
+        chunks = np.empty((count, *grid, *self.chunks), self.array.dtype)
         folder = f"{self.array.store.root}/{self.array.path}"  # type: ignore[attr-defined]
-        for offset, chunk in enumerate(values.reshape(count, -1).view(np.uint8)):
-            try:
-                with open(f"{folder}/{self._key((first + offset,) + (0,) * (self.ndim - 1))}", "rb") as file:
-                    size, trailer = file.readinto(chunk.data), file.read(5)
-            except FileNotFoundError:
-                return None
-            expected = checksum(chunk) if self.array.compressors else b""
-            if size != len(chunk) or trailer != expected:
+        try:
+            for offset, *band in np.ndindex(count, *grid):
+                self._fill_chunk(chunks[offset, *band], f"{folder}/{self._key((first + offset, *band))}")
+        except FileNotFoundError:
+            return None
+        # Each axis of the grid goes beside its axis of a chunk. For chunks of whole rows this copies nothing.
+        paired = chunks.transpose([axis + side for axis in range(self.ndim) for side in (0, self.ndim)])
+        values = paired.reshape(count * height, *map(int.__mul__, grid, widths))
+        return values[start - first * height : stop - first * height, *map(slice, self.shape[1:])]
+
+    def _fill_chunk(self, chunk: Array, path: str) -> None:
+        target = chunk.reshape(-1).view(np.uint8)
+        with open(path, "rb") as file:
+            if self._is_compressed:
+                target.data[:] = Zstd().decode(file.read())
+            elif file.readinto(target.data) != len(target) or file.read(5) != (
+                checksum(target) if self.array.compressors else b""
+            ):
                 raise ValueError("the chunk's size or checksum is wrong")
-        return values.reshape(count * height, *self.shape[1:])[start - first * height : stop - first * height]
 
     def _check_present(self, raw: Array, start: int, stop: int) -> None:
         """An absent chunk reads as the fill value, so only chunks that begin with it are looked up."""
@@ -219,14 +231,14 @@ def _anchored(array: zarr.Array) -> zarr.Array:
 
 
 def _is_plain(array: zarr.Array) -> bool:
-    """Whether each chunk is a local file of whole rows in this machine's layout, with at most a checksum."""
+    """Whether each chunk is a local file in this machine's layout, with at most a checksum or Zarr's default codec."""
+    first, *further = getattr(array.metadata, "codecs", None) or (None,)
     return (
         type(array.store) is LocalStore
         and np.little_endian
         and array.dtype.isnative
-        and array.chunks[1:] == array.shape[1:]
-        and getattr(array.metadata, "codecs", None)
-        in ((BytesCodec(endian="little"),), (BytesCodec(endian="little"), Crc32cCodec()))
+        and first == BytesCodec(endian="little")
+        and [type(codec) for codec in further] in ([], [Crc32cCodec], [ZstdCodec])
     )
 
 

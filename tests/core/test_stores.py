@@ -12,6 +12,7 @@ from ridges import PLAIN, changed, planted
 
 import distridge as dr
 from distridge.data.blocks import read_blocks
+from distridge.data.stored_array import StoredArray
 
 SAMPLES = changed(planted(600, 6, noise=0.1)[0], inputs=None)
 SETTINGS = {"dim": 2, "degree": 3, **PLAIN}
@@ -213,3 +214,20 @@ def test_a_newer_format_is_refused(tmp_path):
 def test_mismatched_arguments_are_refused(changes):
     with pytest.raises(dr.DistridgeError, match=next(iter(changes))):
         changed(SAMPLES, **changes)
+
+
+@pytest.mark.parametrize("compressors", ["auto", None])
+@pytest.mark.parametrize("chunks", [(4, 1, 1), (5, 2, 3), (30, 3, 7), (7, 4, 9)])
+def test_any_chunk_grid_reads_as_it_was_written(tmp_path, chunks, compressors):
+    values = np.random.default_rng(0).normal(size=(23, 3, 7)).astype("float32")
+    stored = StoredArray(zarr.create_array(tmp_path / "a", data=values, chunks=chunks, compressors=compressors))
+    for rows in (slice(None), slice(6, 17), slice(22, 23)):
+        np.testing.assert_array_equal(stored[rows], values[rows])
+
+
+def test_a_compressed_chunk_of_the_wrong_size_is_damage(tmp_path):
+    array = zarr.create_array(tmp_path / "a", data=np.ones((8, 2)), chunks=(4, 2))
+    zarr.create_array(tmp_path / "b", data=np.ones((8, 2)), chunks=(2, 2))
+    (tmp_path / "b/c/1/0").replace(tmp_path / "a/c/1/0")
+    with pytest.raises(dr.DistridgeError, match="Rows 4:8"):
+        StoredArray(array)[:]
