@@ -1,5 +1,6 @@
 """Dask preloads this in the workers of a cluster that distridge starts on this machine."""
 
+import logging
 import multiprocessing
 import signal
 import threading
@@ -11,3 +12,7 @@ def dask_setup(worker: Any) -> None:
     if multiprocessing.parent_process() and threading.current_thread() is threading.main_thread():
         # A handler, as the simulators would inherit SIG_IGN.
         signal.signal(signal.SIGINT, lambda *_: None)
+        # A closing worker cuts off its own heartbeat, and would print that as an error with a traceback.
+        logging.getLogger("distributed.worker").addFilter(
+            lambda record: record.funcName != "heartbeat" or worker.status.name not in ("closing", "closed")
+        )

@@ -100,9 +100,26 @@ def test_a_function_runs_on_the_cluster_of_the_study_and_stops_cleanly(study):
         finally:
             process.send_signal(signal.SIGTERM)
         out, err = process.communicate(timeout=120)
-    assert (process.returncode, "0 failed" in out, "resumes" in err, "Traceback" in err) == (130, True, True, False)
+    assert (process.returncode, "0 failed" in out, "resumes" in err, "Traceback" in err) == (130, True, True, False), (
+        err
+    )
     assert not any(map(is_alive, notes(folder / "hung")))
     (folder / "hang").unlink()
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
     store = folder / "study.zarr"
     np.testing.assert_allclose(plain(store, "grad")[:, 0], 2 * plain(store, "x")[:, 0], rtol=1e-7)
+
+
+@pytest.mark.slow
+def test_a_local_cluster_closes_quietly_in_the_middle_of_a_heartbeat():
+    script = (
+        "import time, distributed.scheduler, distridge as dr\n"
+        "distributed.scheduler.heartbeat_interval = lambda workers: 0.002\n"
+        "for _ in range(4):\n"
+        "    with dr.local_cluster(2):\n"
+        "        time.sleep(1)\n"
+    )
+    assert (
+        "Traceback"
+        not in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr
+    )
