@@ -11,7 +11,7 @@ from typing import Any
 from zarr.storage import StorePath
 
 from distridge.data.chunk_file import write_group
-from distridge.data.location import ATTRIBUTE, FORMAT_VERSION, Location, describe, read_stamp
+from distridge.data.location import ATTRIBUTE, FORMAT_VERSIONS, Location, describe, read_stamp
 from distridge.data.objects import OUTAGE_SECONDS, Objects
 from distridge.errors import DistridgeError
 
@@ -34,7 +34,8 @@ def creating(location: Location, kind: str, description: Mapping[str, Any], over
     replacing = check_replaceable(location, kind, overwrite)
     identity = uuid.uuid4().hex
     with (_folder if location.is_local else _prefix)(location, identity[:8], replacing) as objects:
-        write_group(objects, "", {ATTRIBUTE: {"format": FORMAT_VERSION, "kind": kind, "id": identity, **description}})
+        stamp = {"format": FORMAT_VERSIONS[kind], "kind": kind, "id": identity, **description}
+        write_group(objects, "", {ATTRIBUTE: stamp})
         yield objects
 
 

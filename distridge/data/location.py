@@ -15,7 +15,7 @@ from zarr.storage import FsspecStore, LocalStore, ZipStore
 from distridge.errors import DistridgeError, import_extra
 
 ATTRIBUTE = "distridge"
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"runs": 1, "model": 2}
 S3_SCHEMES = ("s3://", "s3a://")
 # A password can hold slashes, but digits and a slash after the colon are a port.
 USER = r"(?:[^/\s]*@|[^/:\s]*:(?!\d*/)[^@\s]*@)"
@@ -112,10 +112,9 @@ def read_stamp(attributes: Mapping[str, Any], kind: str, name: object) -> dict[s
         return None
     if not isinstance(stamp, dict) or not isinstance(stamp.get("format"), int):
         raise DistridgeError(f"The {ATTRIBUTE!r} attribute of {name} is damaged. Restore it from a copy.")
-    if stamp["format"] > FORMAT_VERSION:
+    if stamp["format"] > (newest := FORMAT_VERSIONS.get(stamp.get("kind", ""), 1)):
         raise DistridgeError(
-            f"{name} has format version {stamp['format']}, and this distridge reads up to {FORMAT_VERSION}. "
-            "Upgrade distridge."
+            f"{name} has format version {stamp['format']}, and this distridge reads up to {newest}. Upgrade distridge."
         )
     if stamp.get("kind") != kind:
         raise DistridgeError(

@@ -1,5 +1,6 @@
 """From a fit on standard rows to the parts of a surrogate in the user's units."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,15 @@ from distridge.methods.from_values import gradient_moments
 from distridge.methods.objective import Point
 from distridge.methods.study import Study
 from distridge.numerics.arrays import Array
+from distridge.numerics.fading import Fading
 from distridge.numerics.profiles import PolynomialProfile, Profile, Region
 from distridge.numerics.surrogate import Coverage
 from distridge.numerics.symmetric import eigenpairs, trend_signs
 
 
-def polynomial_parts(study: Study, point: Point, refined: bool, region: Region | None) -> dict[str, Any]:
+def polynomial_parts(
+    study: Study, point: Point, refined: bool, fading: Fading | None, region: Region | None
+) -> dict[str, Any]:
     """Refined directions are turned within their span to the profile's own principal axes, so that they depend
     on the optimum alone and not on the way there.
     """
@@ -24,12 +28,16 @@ def polynomial_parts(study: Study, point: Point, refined: bool, region: Region |
         turn = turn * trend_signs(
             scaling.lift(point.directions @ turn), scaling.lift(point.directions @ mean), values[0] ** 0.5
         )
-    coefficients = point.coefficients * scaling.f_std
-    coefficients[0] += scaling.f_mean
-    directions = point.directions @ turn
-    return surrogate_parts(
-        study, directions, PolynomialProfile(point.basis, coefficients, origin(study, directions), turn.T, region)
-    )
+    directions, coefficients = point.directions @ turn, _in_output_units(study, point.coefficients)
+    fading = fading and replace(fading, coefficients=_in_output_units(study, fading.coefficients))
+    profile = PolynomialProfile(point.basis, coefficients, origin(study, directions), turn.T, region, fading)
+    return surrogate_parts(study, directions, profile)
+
+
+def _in_output_units(study: Study, coefficients: Array) -> Array:
+    scaled = coefficients * study.scaling.f_std
+    scaled[..., 0] += study.scaling.f_mean
+    return scaled
 
 
 def origin(study: Study, directions: Array) -> Array:

@@ -1,21 +1,42 @@
-"""Whether a polynomial may be followed beyond the runs.
+"""How far a polynomial may be followed beyond the runs.
 
-One of high degree can match every held-out run and still explode just past the outermost. Ordinary folds hardly test
-that, so the outermost runs are held out on purpose.
+One of high degree can match every held-out run and still explode just past the outermost, so it always fades where the
+runs do not determine it. An output that levels off is better held constant. Ordinary folds hardly test which is the
+case, so the outermost runs are held out on purpose.
 """
 
 import numpy as np
 
-from distridge.methods.objective import Objective
+from distridge.methods.objective import Objective, Point
+from distridge.methods.validation import Choice
 from distridge.numerics.arrays import Array
+from distridge.numerics.basis import term_count
+from distridge.numerics.fading import Fading
 from distridge.numerics.profiles import Region
+from distridge.numerics.symmetric import solve_lower
+from distridge.reductions.rows import Rows
 
 OUTER_SHARES = (0.04, 0.08, 0.16)
-# The evidence is a few runs, and high degrees stray far worse. Each degree under this one doubles the benefit of doubt.
-NEUTRAL_DEGREE = 7
+# The evidence is a few runs, so holding must cut their squared error by this factor.
+LEAST_GAIN = 2
 
 
-def trusted_region(objective: Objective, directions: Array) -> Region | None:
+def fading_of(point: Point, rows: Rows, choice: Choice) -> Fading:
+    """The fits of every degree up to the point's, with their errors on `rows` plus that of validation."""
+    basis, factor = point.basis, np.tril(point.factor)
+    sizes = tuple(term_count(basis.dim, degree) for degree in range(basis.degree + 1))
+    whitening, white = solve_lower(factor, np.eye(len(factor))), factor.T @ point.coefficients
+    coefficients = np.array([*(white[:size] @ whitening[:size] for size in sizes[:-1]), point.coefficients])
+    terms = basis.values(point.directions.T @ rows.x.T)
+    errors = np.average((coefficients @ terms - rows.f) ** 2, axis=1, weights=rows.weight) + choice.chosen.error
+    # Leverage is that of a run of the mean weight, or a lighter one if that is needed to keep every run within 1.
+    weight = choice.folds.unit_weight
+    if weight != 1 or rows.weight is not None:
+        weight = min(weight, 1 / ((whitening @ terms) ** 2).sum(axis=0).max())
+    return Fading(sizes, coefficients, errors + 1e-300, whitening * np.sqrt(weight))
+
+
+def trusted_region(objective: Objective, directions: Array, choice: Choice) -> Region | None:
     """The region of the rows' active variables, if holding g constant beyond it predicts better than g itself."""
     rows = objective.sample
     y = rows.x @ directions
@@ -27,10 +48,12 @@ def trusted_region(objective: Objective, directions: Array) -> Region | None:
         outer = outwardness > np.quantile(outwardness, 1 - share) * (1 + 1e-7)
         if not outer.any():
             continue
-        point = objective.on(rows[~outer]).settle(directions)
+        inner = rows[~outer]
+        point = objective.on(inner).settle(directions)
+        fading = fading_of(point, inner, choice)
         followed, held = (
-            rows.weights[outer] @ (rows.f[outer] - point.coefficients @ point.basis.values(at.T)) ** 2 + 1e-30
+            rows.weights[outer] @ (rows.f[outer] - fading.value(point.basis.values(at.T))) ** 2 + 1e-30
             for at in (y[outer], Region.around(y[~outer]).pulled_in(y[outer]))
         )
-        evidence += np.log2(followed / held) + objective.degree - NEUTRAL_DEGREE
+        evidence += np.log2(followed / held / LEAST_GAIN)
     return Region.around(y) if evidence > 0 else None

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from distridge.errors import TooFewRowsError
 from distridge.methods.assembly import polynomial_parts
-from distridge.methods.extrapolation import trusted_region
+from distridge.methods.extrapolation import fading_of, trusted_region
 from distridge.methods.frames import selection_rows, whole_frame
 from distridge.methods.plan import Outcome, Plan
 from distridge.methods.ridge import Settings, fit_ridge, pilot_objective
+from distridge.methods.sampling import subsample
 from distridge.methods.selection import Search
 from distridge.methods.study import Study
 from distridge.methods.validation import make_folds
@@ -26,12 +27,15 @@ def fit_polynomial(study: Study, plan: Plan, sharing: Sequence[Study] = ()) -> O
     if settings is None or plan.validate:
         choice = Search(study, make_folds(study, selection_rows(study), sharing), plan).run()
         settings = choice.chosen.settings
-    frame, region = whole_frame(sharing or [study]), None
+    frame, fading, region = whole_frame(sharing or [study]), None, None
     solution = fit_ridge(study, settings, frame, plan.start, plan.method, plan.iterations)
-    # A degree that was asked for stays a polynomial everywhere. Beyond the pilot's size, few new runs lie outside.
-    if plan.degree is None and settings.degree > 2 and study.is_in_memory:
-        region = trusted_region(pilot_objective(study, settings, frame), solution.point.directions)
-    parts = polynomial_parts(study, solution.point, settings.refine, region)
+    # A degree that was asked for stays a polynomial everywhere.
+    if choice and plan.degree is None:
+        fading = fading_of(solution.point, subsample(study.pilot, selection_rows(study), study.request.seed), choice)
+        # A larger store has runs beyond the pilot's region.
+        if settings.degree > 2 and study.is_in_memory:
+            region = trusted_region(pilot_objective(study, settings, frame), solution.point.directions, choice)
+    parts = polynomial_parts(study, solution.point, settings.refine, fading, region)
     return Outcome(settings, parts, solution.errors, solution.status, choice, solution.point)
 
 

@@ -19,6 +19,8 @@ from distridge.reductions.survey import Findings, Pilot, Survey
 MOST_DENSE_INPUTS = 1000
 DEFAULT_RANK = 20
 PILOT_VALUES = 5_000_000
+# An input is called skewed where it reaches this many times as far above its mean as below.
+SKEW = 4
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,13 @@ class Study:
         if not inputs.declared.all():
             which = _listed(inputs, ~inputs.declared) if inputs.declared.any() else "The inputs"
             notes.append(f"{which} are undeclared, and were standardised by their sample mean and deviation.")
-        if (constant := self.findings.x.deviation == 0).any():
+        x = self.findings.x
+        if (skewed := ~inputs.declared & (x.low > 0) & (x.high - x.mean > SKEW * (x.mean - x.low))).any():
+            notes.append(
+                f"These inputs have a long upper tail, of which a few runs tell little: {_listed(inputs, skewed)}. "
+                "Declaring them LogUniform or LogNormal often fits far better."
+            )
+        if (constant := x.deviation == 0).any():
             notes.append(f"These inputs are constant in the rows used: {_listed(inputs, constant)}.")
         return notes
 

@@ -1,5 +1,6 @@
 """The function g of a ridge g(y), in the active variables y."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, Self
@@ -8,6 +9,7 @@ import numpy as np
 
 from distridge.numerics.arrays import Array
 from distridge.numerics.basis import Basis
+from distridge.numerics.fading import Fading
 
 
 class Profile(Protocol):
@@ -61,13 +63,17 @@ class Region:
 
 @dataclass(frozen=True, eq=False)
 class PolynomialProfile:
-    """g(y) = coefficients · basis((y − origin) @ rotation). Beyond a `region` of that argument, g is held constant."""
+    """g(y) = coefficients · basis((y − origin) @ rotation).
+
+    With a `fading`, that holds where the runs determine it. Beyond a `region` of the argument, g is held constant.
+    """
 
     basis: Basis
     coefficients: Array
     origin: Array
     rotation: Array
     region: Region | None
+    fading: Fading | None = None
 
     @property
     def width(self) -> int:
@@ -83,17 +89,35 @@ class PolynomialProfile:
             return (y - self.origin) @ self.rotation
         return (self.rotation.T @ y.T - (self.origin @ self.rotation)[:, None]).T
 
-    def _terms(self, argument: Array) -> Array:
-        inside = argument if self.region is None else self.region.pulled_in(argument)
+    def _terms(self, argument: Array, held: bool = True) -> Array:
+        inside = self.region.pulled_in(argument) if self.region and held else argument
         return self.basis.values_at(inside) if inside.ndim == 1 else self.basis.values(inside.T)
 
     def value(self, y: Array) -> Array:
-        return self.coefficients @ self._terms(self._argument(y))
+        terms = self._terms(self._argument(y))
+        return self._faded(self.coefficients @ terms, terms, Fading.value)
 
     def gradient(self, y: Array) -> Array:
         argument = self._argument(y)
-        slopes = (self._slopes @ self._terms(argument)[: self._slopes.shape[1]]).T
+        terms = self._terms(argument)
+        slopes = self._faded(self._slopes @ terms[: self._slopes.shape[1]], terms, self._faded_slopes).T
         return (slopes if self.region is None else self.region.pulled_back(argument, slopes)) @ self.rotation.T
 
     def uncertainty(self, y: Array) -> Array:
-        return np.ones(y.shape[:-1])
+        ones = np.ones(y.shape[:-1])
+        if self.fading is None:
+            return ones
+        return self._faded(ones, self._terms(self._argument(y), held=False), Fading.uncertainty)
+
+    def _faded(self, plain: Array, terms: Array, faded: Callable[[Fading, Array], Array]) -> Array:
+        """`plain` (..., N), with the answers of `faded` at the points where the polynomial may not hold."""
+        if self.fading is None or not (doubtful := self.fading.is_doubtful(terms)).any():
+            return plain
+        if terms.ndim == 1:
+            return faded(self.fading, terms[:, None])[..., 0][()]
+        plain[..., doubtful] = faded(self.fading, terms.compress(doubtful, axis=1))
+        return plain
+
+    def _faded_slopes(self, fading: Fading, terms: Array) -> Array:
+        derivatives = self.basis.differentiate(fading.local_coefficients(terms))
+        return np.einsum("ati,ti->ai", derivatives, terms[: derivatives.shape[1]])

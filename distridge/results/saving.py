@@ -11,6 +11,7 @@ from distridge.data.model_store import read_model, write_model
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.basis import Basis
+from distridge.numerics.fading import Fading
 from distridge.numerics.process import ProcessProfile
 from distridge.numerics.profiles import PolynomialProfile, Region
 from distridge.numerics.space import InputSpace
@@ -24,6 +25,7 @@ PARTS: dict[str, Any] = {
     "polynomial": PolynomialProfile,
     "process": ProcessProfile,
     "basis": Basis,
+    "fading": Fading,
     "region": Region,
     "coverage": Coverage,
     "held_out": HeldOut,

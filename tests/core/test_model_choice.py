@@ -126,3 +126,42 @@ def test_a_polynomial_that_strays_is_held_beyond_the_runs():
     assert "held constant" in str(model)
     followed = dr.fit(changed(samples, slice(60)), degree=model.degree)
     assert np.abs(model.predict(2 * x)).max() < 1.5 < 10 < np.abs(followed.predict(2 * x)).max()
+
+
+@pytest.mark.parametrize("gradients", [True, False])
+@pytest.mark.parametrize("seed", range(4))
+def test_skewed_inputs_give_tame_predictions_and_wider_intervals_in_their_tail(seed, gradients):
+    x = np.random.default_rng(seed).lognormal(size=(4000, 5))
+    a, b = np.array([[0.8, 0.5, -0.3, 0.1, 0], [0, 0.4, 0.6, -0.5, 0.4]])
+    samples = dr.Samples(x, np.sin(x @ a) + x @ b / 3, np.outer(np.cos(x @ a), a) + b / 3 if gradients else None)
+    model = dr.fit(changed(samples, slice(80)))
+    assert rms(model.predict(x) - samples.f) < 1.1 * samples.f.std()  # Unfaded, up to 10⁷ times.
+    low, high = model.predict_interval(x)
+    assert np.mean((low <= samples.f) & (samples.f <= high)) > 0.88
+    assert model.predict_std(20 * x[0]) > 0.3 * samples.f.std()
+    assert "LogNormal" in str(model)
+
+
+def test_a_polynomial_that_the_runs_determine_is_followed_far_beyond_them():
+    x = np.random.default_rng(0).uniform(-1, 1, (100, 4))
+    model = dr.fit(dr.Samples(x, x.sum(axis=1) ** 3))
+    np.testing.assert_allclose(model.predict(10 * x), 1000 * x.sum(axis=1) ** 3, rtol=1e-5, atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [150, 40_000])
+def test_a_fading_model_has_the_right_gradient_and_is_saved(rows, tmp_path):
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(rows, 3))
+    weight = generator.uniform(0.1, 3, rows)
+    samples = dr.Samples(x, 5 + 3 * np.hypot(1, x[:, :2] @ [1, 0.5]) * np.tanh(x[:, 2]), weight=weight)
+    model, points = dr.fit(samples), x[:60] * np.linspace(1, 8, 60)[:, None]
+    assert np.sqrt(np.average((model.predict(x) - samples.f) ** 2, weights=weight)) == pytest.approx(
+        model.report.rmse, rel=1e-2
+    )
+    assert np.abs(model.predict(points)).max() < 200
+    differences = [(model.predict(points + h) - model.predict(points - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+    np.testing.assert_allclose(model.gradient(points), np.transpose(differences), atol=1e-4)
+    model.save(tmp_path / "model.zarr")
+    loaded = dr.load(tmp_path / "model.zarr")
+    for call in ("predict", "gradient", "predict_std"):
+        np.testing.assert_allclose([getattr(loaded, call)(row) for row in points], getattr(model, call)(points), 1e-6)

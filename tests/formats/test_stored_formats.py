@@ -66,3 +66,10 @@ def test_a_model_opens(stored, name, degree, within):
     assert np.all(np.diff(model.predict_interval(x), axis=0) >= 0)
     assert model.subspace.dim == 1
     assert sum(candidate.chosen for candidate in model.report.candidates) == 1
+
+
+def test_a_format_1_model_stays_constant_beyond_its_region(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("held-version-1.zip"), tmp_path)
+    model = dr.load(tmp_path / "held.zarr")
+    predicted = model.predict(np.array([[0.1, 0.2, -0.1], [9, 9, 9], [90, 90, 90]]))
+    np.testing.assert_allclose(predicted, [0.16877335482520125, 0.8691687859314831, 0.8691687859314831])
