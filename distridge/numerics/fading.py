@@ -48,13 +48,13 @@ class Fading:
 
     def value(self, terms: Array) -> Array:
         blend = self._blend(terms)
-        return np.vecdot(blend.trust * blend.left, self.coefficients @ terms, axis=0)
+        return (blend.trust * blend.left * (self.coefficients @ terms)).sum(axis=0)
 
     def uncertainty(self, terms: Array) -> Array:
         """The expected error over that on held-out runs, and at least 1."""
         blend = self._blend(terms)
         variances = self.errors[:, None] * (1 + blend.excess)
-        growth = np.sqrt(np.vecdot(blend.trust * blend.left, variances, axis=0) / self.errors[-1])
+        growth = np.sqrt((blend.trust * blend.left * variances).sum(axis=0) / self.errors[-1])
         return np.maximum(growth / VALIDATED_GROWTH, 1)
 
     def local_coefficients(self, terms: Array) -> Array:
