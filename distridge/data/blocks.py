@@ -44,7 +44,10 @@ def read_blocks(array: Any, edges: Sequence[int]) -> Iterator[Array]:
     for start, stop in pairwise(edges):
         held_to = held_from + len(held)
         if stop > held_to:
-            fresh = np.asarray(array[held_to : min(-(-stop // height) * height, edges[-1])], dtype=float)
+            end = min(-(-stop // height) * height, edges[-1])
+            fresh = (
+                array.read(held_to, end) if isinstance(array, StoredArray) else np.asarray(array[held_to:end], float)
+            )
             held = np.concatenate([held[start - held_from :], fresh]) if start < held_to else fresh
             held_from = start
         yield held[start - held_from : stop - held_from]

@@ -29,8 +29,7 @@ def create_campaign(
     location: Location, inputs: InputSpace, rows: int, blocks: Iterable[Array], design: dict[str, Any], overwrite: bool
 ) -> None:
     """A new store whose x holds the blocks, and whose f is NaN."""
-    width = [np.empty((0, len(inputs)))]
-    height = max(run_store.chunk_rows(width, rows), run_store.chunk_rows(width, LEAST_CHUNK_ROWS))
+    height = max(run_store.chunk_rows([(count, len(inputs))], count) for count in (rows, LEAST_CHUNK_ROWS))
     planned = ({"x": x, "f": np.full(len(x), np.nan)} for x in blocks)
     run_store.write_runs(location, planned, inputs, ["f"], height=height, overwrite=overwrite, design=design)
 

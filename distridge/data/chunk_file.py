@@ -18,7 +18,8 @@ CODECS = ["bytes", "crc32c"]
 def checksum(*parts: Any) -> bytes:
     value = 0
     for part in parts:
-        value = google_crc32c.extend(value, np.frombuffer(part, np.uint8))
+        # Only for bytes is the GIL released.
+        value = google_crc32c.extend(value, part if isinstance(part, bytes) else np.frombuffer(part, np.uint8))
     return value.to_bytes(4, "little")
 
 

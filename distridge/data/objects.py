@@ -47,7 +47,7 @@ class Objects:
 
     @classmethod
     def of(cls, group: Any, name: object) -> Self:
-        """The objects under a Zarr group."""
+        """The objects under a Zarr group or array."""
         from zarr.storage import LocalStore
 
         if isinstance(group.store, LocalStore):
@@ -121,7 +121,7 @@ class Objects:
                     from distridge.data.location import describe
 
                     raise StorageError(
-                        f"{self.name} could not be {verb} ({describe(error)}). Every run saved so far is kept: "
+                        f"{self.name} could not be {verb} ({describe(error)}). What was saved before is kept: "
                         "free some space or restore access, then try again."
                     ) from error
             time.sleep(pause)

@@ -18,9 +18,9 @@ KIND = "runs"
 CHUNK_BYTES = 2**22
 
 
-def chunk_rows(arrays: Iterable[Any], rows: int | None = None) -> int:
-    """One chunk height for all arrays. It divides `rows` evenly, as a last chunk is stored at full size."""
-    most = max(1, CHUNK_BYTES // (8 * max(math.prod(array.shape[1:]) for array in arrays)))
+def chunk_rows(shapes: Iterable[tuple[int, ...]], rows: int | None = None) -> int:
+    """One chunk height for arrays of these shapes. It divides `rows` evenly, as a last chunk is stored at full size."""
+    most = max(1, CHUNK_BYTES // (8 * max(math.prod(shape[1:]) for shape in shapes)))
     return math.ceil(rows / math.ceil(rows / most)) if rows else most
 
 
@@ -47,7 +47,7 @@ def write_runs(
         blocks = iter(blocks)
         first = next(blocks)
         if height is None:
-            blocks = regroup(chain([first], blocks), chunk_rows(first.values()))
+            blocks = regroup(chain([first], blocks), chunk_rows(array.shape for array in first.values()))
             height = height_of(first := next(blocks))
         arrays = {name: new_array(objects, name, (0, *array.shape[1:]), height) for name, array in first.items()}
         append_rows(arrays, chain([first], blocks), x_attributes)

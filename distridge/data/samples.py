@@ -104,7 +104,7 @@ class Samples:
     def to_zarr(self, path: Any, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write a store, a block at a time. An existing one is replaced only with `overwrite`."""
         arrays = self.arrays
-        height = run_store.chunk_rows(arrays.values(), len(self))
+        height = run_store.chunk_rows((array.shape for array in arrays.values()), len(self))
         # Many chunks at once, since each slice of a Dask array is a computation of its own.
         edges = [*range(0, max(len(self), 1), 8 * height), len(self)]
         readers = [read_blocks(array, edges) for array in arrays.values()]

@@ -25,7 +25,7 @@ class Snapshot(StoredArray):
         self.chunks = self._object_shape = (x.chunks[0], *self.shape[1:])
         self._base, self._stored, self._rows, self._values = base, np.packbits(stored), rows, values
 
-    def _read(self, start: int, stop: int) -> Array:
+    def read(self, start: int, stop: int) -> Array:
         stored = np.unpackbits(self._stored[start // 8 : -(-stop // 8)])[start % 8 :][: stop - start] > 0
         if self._base is not None and stored.any():
             values = self._base[start:stop]

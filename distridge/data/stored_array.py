@@ -50,7 +50,7 @@ class StoredArray:
         self._masked = _masked_values(array)
         attributes: Any = array.attrs
         self._packing = float(attributes.get("scale_factor", 1)), float(attributes.get("add_offset", 0))
-        self._plain = _is_plain(array)
+        self._folder = Objects.of(self.array, self.name).root if _is_plain(array) else None
         self._is_compressed = any(isinstance(codec, ZstdCodec) for codec in array.compressors)
         self._is_remote = isinstance(array.store, FsspecStore)
 
@@ -67,11 +67,13 @@ class StoredArray:
         rows, *columns = index if isinstance(index, tuple) and index else (index,)
         if isinstance(rows, slice) and rows.step in (None, 1):
             start, stop, _ = rows.indices(len(self))
-            return self._read(start, max(start, stop))[:, *columns]
-        if isinstance(rows, int | np.integer):
-            row = range(len(self))[rows]
-            return self._read(row, row + 1)[0, *columns]
-        return self._read(0, len(self))[index]
+            stop, index = max(start, stop), (slice(None), *columns)
+        elif isinstance(rows, int | np.integer):
+            start = range(len(self))[rows]
+            stop, index = start + 1, (0, *columns)
+        else:
+            start, stop = 0, len(self)
+        return np.require(self.read(start, stop), requirements="W")[index]
 
     @property
     def is_shared(self) -> bool:
@@ -125,10 +127,11 @@ class StoredArray:
     def _key(self, position: tuple[int, ...]) -> str:
         return self.array.metadata.encode_chunk_key(position)
 
-    def _read(self, start: int, stop: int) -> Array:
+    def read(self, start: int, stop: int) -> Array:
+        """These rows, perhaps as a read-only view of the bytes that were read."""
         height = self.chunks[0]
         try:
-            raw = self._read_plain(start, stop) if self._plain and stop > start else None
+            raw = self._read_plain(start, stop) if self._folder and stop > start else None
             if raw is None:
                 raw = self._read_chunks(start, stop, REMOTE_TRIES if self._is_remote else 1)
         except (DistridgeError, MemoryError):
@@ -137,14 +140,14 @@ class StoredArray:
             # Zarr's errors do not name the chunk, so halve the range until one is left.
             middle = (start // height + -(-stop // height)) // 2 * height
             if start < middle < stop:
-                return np.concatenate([self._read(start, middle), self._read(middle, stop)])
+                return np.concatenate([self.read(start, middle), self.read(middle, stop)])
             raise DistridgeError(
                 f"Rows {start}:{stop} of {self.name} cannot be read ({describe(error)}). "
                 "If the chunk is damaged, restore it from a copy or write the store again."
             ) from error
         values = raw.astype(float, copy=False)
         for masked in self._masked:
-            values[raw == masked] = np.nan
+            values = np.where(raw == masked, np.nan, values)
         scale, offset = self._packing
         return values if self._packing == (1, 0) else values * scale + offset
 
@@ -166,11 +169,13 @@ class StoredArray:
         height, *widths = self.chunks
         first, count = start // height, -(-stop // height) - start // height
         grid = [-(-size // width) for size, width in zip(self.shape[1:], widths, strict=True)]
-        chunks = np.empty((count, *grid, *self.chunks), self.array.dtype)
-        folder = f"{self.array.store.root}/{self.array.path}"  # type: ignore[attr-defined]
         try:
-            for offset, *band in np.ndindex(count, *grid):
-                self._fill_chunk(chunks[offset, *band], f"{folder}/{self._key((first + offset, *band))}")
+            if count * math.prod(grid) == 1:
+                chunks = self._chunk((first, *[0] * len(grid)))[(None,) * self.ndim]
+            else:
+                chunks = np.empty((count, *grid, *self.chunks), self.array.dtype)
+                for offset, *band in np.ndindex(count, *grid):
+                    chunks[offset, *band] = self._chunk((first + offset, *band))
         except FileNotFoundError:
             return None
         # Each axis of the grid goes beside its axis of a chunk. For chunks of whole rows this copies nothing.
@@ -178,15 +183,15 @@ class StoredArray:
         values = paired.reshape(count * height, *map(int.__mul__, grid, widths))
         return values[start - first * height : stop - first * height, *map(slice, self.shape[1:])]
 
-    def _fill_chunk(self, chunk: Array, path: str) -> None:
-        target = chunk.reshape(-1).view(np.uint8)
-        with open(path, "rb") as file:
+    def _chunk(self, position: tuple[int, ...]) -> Array:
+        with open(f"{self._folder}/{self._key(position)}", "rb") as file:
             if self._is_compressed:
-                target.data[:] = Zstd().decode(file.read())
-            elif file.readinto(target.data) != len(target) or file.read(5) != (
-                checksum(target) if self.array.compressors else b""
-            ):
-                raise ValueError("the chunk's size or checksum is wrong")
+                content = Zstd().decode(file.read())
+            else:
+                content = file.read(math.prod(self.chunks) * self.array.dtype.itemsize)
+                if file.read(5) != (checksum(content) if self.array.compressors else b""):
+                    raise ValueError("the chunk's size or checksum is wrong")
+        return np.frombuffer(content, self.array.dtype).reshape(self.chunks)
 
     def _check_present(self, raw: Array, start: int, stop: int) -> None:
         """An absent chunk reads as the fill value, so only chunks that begin with it are looked up."""

@@ -8,7 +8,7 @@ import numpy as np
 from distridge.methods.from_values import gradient_moments
 from distridge.methods.objective import Point
 from distridge.methods.study import Study
-from distridge.numerics.arrays import Array
+from distridge.numerics.arrays import Array, thin_product
 from distridge.numerics.fading import Fading
 from distridge.numerics.profiles import PolynomialProfile, Profile, Region
 from distridge.numerics.surrogate import Coverage
@@ -48,7 +48,7 @@ def origin(study: Study, directions: Array) -> Array:
 def surrogate_parts(study: Study, directions: Array, profile: Profile) -> dict[str, Any]:
     """The fields of a `Surrogate`, but for `held_out`."""
     inputs, ranges, pilot = study.scaling.inputs, study.findings.x, study.pilot
-    active = pilot.x @ directions + origin(study, directions)
+    active = thin_product(directions.T, pilot.x.T).T + origin(study, directions)
     return {
         "output": study.request.output,
         "inputs": inputs,

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from distridge.numerics.arrays import Array
+from distridge.numerics.arrays import Array, thin_product
 from distridge.numerics.basis import Basis
 from distridge.numerics.grassmann import complement
-from distridge.numerics.symmetric import semidefinite_cholesky, solve_factored
+from distridge.numerics.symmetric import is_well_conditioned, semidefinite_cholesky, solve_factored
 from distridge.reductions.normal_equations import Blocks, Curvature, NormalEquations, pairs
 from distridge.reductions.rows import Reduce, Rows
 
@@ -17,11 +17,16 @@ from distridge.reductions.rows import Reduce, Rows
 PENALTY_GROWTH = 5.0
 # A correction that removes all but this share of the error was found by cancellation, and is repeated.
 CANCELLATION = 1e-7
+# Within this many radians, matrices that were summed before serve again.
+MOST_DRIFT = 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """Directions with their best coefficients. `correction` is what solving added to the guessed coefficients."""
+    """Directions with their best coefficients. `correction` is what solving added to the guessed coefficients.
+
+    `drift` is how many radians the directions have turned since the matrices VᵀV in `blocks` were summed.
+    """
 
     directions: Array
     basis: Basis
@@ -31,6 +36,11 @@ class Point:
     value_error: float
     factor: Array
     blocks: Blocks
+    drift: float = 0.0
+
+    @cached_property
+    def is_well_conditioned(self) -> bool:
+        return is_well_conditioned(self.factor, self.blocks.gram.diagonal())
 
     @property
     def was_guessed_well(self) -> bool:
@@ -90,7 +100,7 @@ class Objective:
     def basis_for(self, directions: Array) -> Basis:
         if self.smoothing:
             return Basis.hermite(directions.shape[1], self.degree, self.input_deviation)
-        return Basis.fitted_to(directions.T @ self.sample.x.T, self.sample.weights, self.degree)
+        return Basis.fitted_to(thin_product(directions.T, self.sample.x.T), self.sample.weights, self.degree)
 
     @cached_property
     def _log_stiffness(self) -> Array:
@@ -124,13 +134,26 @@ class Objective:
             guess = point.coefficients
         return point
 
-    def _solved(self, blocks: Blocks, directions: Array, basis: Basis, guess: Array) -> Point:
-        matrix, right = blocks.gram, blocks.value_projection
-        if self.gradient_weight:
-            matrix = matrix + self.gradient_weight * basis.gradient_gram(blocks.lower_gram)
-            right = right + self.gradient_weight * basis.differentiate_adjoint(blocks.gradient_projection)
-        penalty = self.smoothing and self.smoothing * self.penalty(basis)
-        factor, right = semidefinite_cholesky(matrix, penalty), right - penalty * guess
+    def settle_near(self, near: Point, angle: float, directions: Array, guess: Array, **wanted: Any) -> Point:
+        """`settle` at this angle from `near`. Close by, its matrices serve again: they only scale a tiny correction."""
+        if (drift := near.drift + angle) < MOST_DRIFT and near.is_well_conditioned and not wanted.get("curvature"):
+            blocks = self.sums(directions, near.basis, guess, gram=False, **wanted)
+            blocks = blocks._replace(gram=near.blocks.gram, lower_gram=near.blocks.lower_gram)
+            point = self._solved(blocks, directions, near.basis, guess, near.factor)
+            if point.objective > (1 - 1e-4) * self.value(blocks, near.basis, guess):
+                return replace(point, drift=drift)
+        return self.settle(directions, near.basis, guess, **wanted)
+
+    def _solved(
+        self, blocks: Blocks, directions: Array, basis: Basis, guess: Array, factor: Array | None = None
+    ) -> Point:
+        gamma, penalty = self.gradient_weight, self.smoothing and self.smoothing * self.penalty(basis)
+        if factor is None:
+            matrix = blocks.gram + gamma * basis.gradient_gram(blocks.lower_gram) if gamma else blocks.gram
+            factor = semidefinite_cholesky(matrix, penalty)
+        right = blocks.value_projection - penalty * guess
+        if gamma:
+            right += gamma * basis.differentiate_adjoint(blocks.gradient_projection)
         correction = solve_factored(factor, right)
         objective = self.value(blocks, basis, guess) - correction @ right
         value_error = blocks.value_error - correction @ (2 * blocks.value_projection - blocks.gram @ correction)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distridge.methods.from_values import gradient_moments
-from distridge.methods.objective import LocalModel, Objective, Point, rounding_level, with_free_coefficients
+from distridge.methods.objective import MOST_DRIFT, LocalModel, Objective, Point, rounding_level, with_free_coefficients
 from distridge.numerics.arrays import Array
 from distridge.numerics.grassmann import follow_geodesic
-from distridge.numerics.symmetric import cholesky, solve_factored
+from distridge.numerics.symmetric import cholesky, is_well_conditioned, solve_factored
 from distridge.reductions.normal_equations import LEVEL_STEEPNESS, Curvature
 
 DAMPINGS = (1e-13, 1e-10, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100, 1e4, 1e6)
@@ -20,6 +20,7 @@ LONGEST_STEP = 1.0
 RESCALING_STEP = 0.2
 # Gauss–Newton is the safer step while each promises more than this share of the objective.
 LARGE_GAIN = 0.2
+SMALL_GAIN = 1e-3
 # Sampled curvature is kept while each step promises at most this share of the last one's gain.
 GOOD_CONTRACTION = 0.05
 CURVATURE_ROWS_PER_ANGLE = 100
@@ -73,12 +74,16 @@ def mean_error(point: Point) -> float:
 
 
 class Step(NamedTuple):
-    """A tangent step (m − n, n), its length in radians, the gain that it promises, and whether it was held back."""
+    """A tangent step (m − n, n), its length in radians, the gain that it promises, and whether it was held back.
+
+    `is_robust` says that curvature in single precision would give much the same step.
+    """
 
     tangent: Array
     length: float
     gain: float
     is_damped: bool
+    is_robust: bool
 
 
 def damped_steps(model: LocalModel, longest: float = LONGEST_STEP) -> Iterator[Step]:
@@ -90,7 +95,8 @@ def damped_steps(model: LocalModel, longest: float = LONGEST_STEP) -> Iterator[S
             step = solve_factored(factor, model.slope)
             if (length := float(np.sqrt(step @ step))) <= longest:
                 tangent = step.reshape(-1, model.normal.shape[1]).T
-                yield Step(tangent, length, float(step @ model.slope), damping > DAMPINGS[1])
+                robust = is_well_conditioned(factor, model.hessian.diagonal())
+                yield Step(tangent, length, float(step @ model.slope), damping > DAMPINGS[1], robust)
                 longest = length / 2
 
 
@@ -98,13 +104,14 @@ def variable_projection(objective: Objective, point: Point, stopping: Stopping, 
     """Damped Newton steps on the objective with the coefficients eliminated. `near` skips Gauss–Newton's."""
     curved = objective.degree > 1  # Gauss–Newton solves the linear case as it is.
     errors, longest, was_small = [mean_error(point)], LONGEST_STEP, False
-    curvature, prepared = Curvature(objective.normal_to(point.directions), near and curved), False
+    curvature = Curvature(objective.normal_to(point.directions), near and curved, point.is_well_conditioned)
+    model, kept = objective.model_at(point, curvature), False
     for iteration in range(stopping.iterations):
-        model = objective.model_from(point, curvature) if prepared else objective.model_at(point, curvature)
+        was_single = curvature.single
         for step in damped_steps(model, longest):
             if iteration > 1 and stopping.is_hopeless(step.gain, point):
                 return Solution(point, errors, Status.ITERATION_LIMIT)
-            exact = (model.newton or not curved) and not step.is_damped
+            exact = (model.newton or not curved) and not step.is_damped and (step.is_robust or not was_single)
             # Only a full Newton step promises all that is left to gain. Any other needs a second opinion.
             small = stopping.is_small(step.gain, point)
             last = small and (exact or was_small or stopping.rough)
@@ -112,10 +119,12 @@ def variable_projection(objective: Objective, point: Point, stopping: Stopping, 
             short = step.length < RESCALING_STEP
             # Where Newton's matrix needs damping, Gauss–Newton's sees further.
             newton = curved and short and step.gain < LARGE_GAIN * point.objective and (exact or not model.newton)
-            curvature = Curvature(normal, newton)
+            curvature = Curvature(normal, newton, step.is_robust and point.is_well_conditioned)
+            # Close to the optimum, Newton's matrix serves for one more step.
+            keep = exact and not kept and step.length < MOST_DRIFT and step.gain < SMALL_GAIN * point.objective
             # One pass both judges a short step and prepares the next.
             prepared = short and not last and iteration + 1 < stopping.iterations
-            wanted = {"slope": True, "curvature": curvature} if prepared else {}
+            wanted = {"slope": True, "curvature": None if keep else curvature} if prepared else {}
             trial = (
                 _followed(objective, point, model, step, directions, **wanted)
                 if short
@@ -132,6 +141,10 @@ def variable_projection(objective: Objective, point: Point, stopping: Stopping, 
         if last or point.objective <= rounding_level(point.objective, point.blocks.weight):
             return Solution(point, errors, Status.CONVERGED)
         longest = LONGEST_STEP if progress > step.gain / 2 else min(LONGEST_STEP, 2 * step.length)
+        if kept := prepared and keep:
+            model = model.at(point, normal)
+        elif iteration + 1 < stopping.iterations:
+            model = objective.model_from(point, curvature) if prepared else objective.model_at(point, curvature)
     return Solution(point, errors, Status.ITERATION_LIMIT)
 
 
@@ -142,21 +155,22 @@ def with_sampled_curvature(objective: Objective, pilot: Point, weight: float, st
     angles = pilot.directions.shape[1] * (len(pilot.directions) - pilot.directions.shape[1])
     steepness = gradient_moments(pilot.basis, pilot.coefficients, pilot.blocks.gram)[0].trace() + LEVEL_STEEPNESS
     rate = CURVATURE_ROWS_PER_ANGLE * max(angles, 100) / (weight * steepness)
-    curvature = Curvature(objective.normal_to(pilot.directions), objective.degree > 1, rate)
+    curvature = Curvature(objective.normal_to(pilot.directions), objective.degree > 1, pilot.is_well_conditioned, rate)
     point = objective.settle(pilot.directions, pilot.basis, pilot.coefficients, slope=True, curvature=curvature)
     model, errors, last_gain = objective.model_from(point, curvature), [mean_error(point)], np.inf
     while len(errors) <= stopping.iterations:
         if (step := next(damped_steps(model, RESCALING_STEP), None)) is None:
             break
         indefinite, gain = step.is_damped and model.newton, step.gain
-        if stopping.is_small(gain, point) and not indefinite:
+        too_rough = curvature.single and not step.is_robust
+        if stopping.is_small(gain, point) and not (indefinite or too_rough):
             return Solution(point, errors, Status.CONVERGED)
         directions, normal = follow_geodesic(point.directions, model.normal, step.tangent)
         # Not if the next step is likely to be the last anyway.
         resample = gain > GOOD_CONTRACTION * last_gain and not stopping.is_small(gain * gain / last_gain, point)
         rate *= 4 if resample else 1
-        curvature = Curvature(normal, model.newton and not indefinite, rate)
-        resample |= indefinite
+        curvature = Curvature(normal, model.newton and not indefinite, curvature.single and not too_rough, rate)
+        resample |= indefinite or too_rough
         trial = _followed(
             objective, point, model, step, directions, slope=True, curvature=curvature if resample else None
         )
@@ -204,4 +218,4 @@ def _followed(
 ) -> Point:
     """The point at the end of a short step, with the coefficients that the model predicts as the guess."""
     guess = point.coefficients - model.response @ step.tangent.T.ravel()
-    return objective.settle(directions, point.basis, guess, **wanted)
+    return objective.settle_near(point, step.length, directions, guess, **wanted)

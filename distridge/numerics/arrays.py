@@ -11,6 +11,8 @@ Array = NDArray[Any]
 
 # NumPy runs at full speed on rows of this length. Shorter ones are copied into its buffer, which is set to this too.
 WIDE_ROW = 512
+# A matrix product first copies its operands. With this many columns for each vector, one product a vector is faster.
+THIN = 12
 
 
 def real_array(name: str, values: Any) -> Array:
@@ -42,6 +44,18 @@ def by_column(operation: np.ufunc, x: Array, values: Array, out: Array | None = 
         operation(x[:bulk].reshape(shape), values[None].repeat(fold, 0).ravel(), out=out[:bulk].reshape(shape))
     operation(x[bulk:], values, out=out[bulk:])
     return out
+
+
+def dot(left: Array, right: Array) -> Array:
+    """left @ right, for a sum over rows. `@` keeps the GIL when its result is small, and `np.dot` copies slices."""
+    return np.dot(left, right) if left.flags.forc and right.flags.forc else left @ right
+
+
+def thin_product(vectors: Array, matrix: Array) -> Array:
+    """vectors @ matrix, for a few vectors and a tile of x or its transpose."""
+    if THIN * len(vectors) <= min(matrix.shape) and len(vectors) <= 4 and matrix.flags.forc:
+        return np.array([dot(vector, matrix) for vector in np.ascontiguousarray(vectors)])
+    return dot(vectors, matrix)
 
 
 def down_columns(extreme: np.ufunc, x: Array) -> Array:

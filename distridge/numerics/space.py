@@ -100,8 +100,10 @@ class InputSpace:
         """x with the log kinds replaced by their logarithm, which is not finite unless x > 0."""
         if not self.logarithmic.any():
             return x
+        warped = np.array(x, dtype=float)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.log(x, out=np.array(x, dtype=float), where=self.logarithmic)
+            warped[..., self.logarithmic] = np.log(warped[..., self.logarithmic])
+        return warped
 
     def unwarp(self, warped: Array) -> Array:
         return np.exp(warped, out=np.array(warped, dtype=float), where=self.logarithmic)

@@ -25,6 +25,11 @@ def semidefinite_cholesky(matrix: Array, penalty: Array | float = 0.0) -> Array:
     raise DistridgeError("The normal equations overflowed. Lower the degree, or remove rows with extreme values.")
 
 
+def is_well_conditioned(factor: Array, diagonal: Array) -> bool:
+    """Whether errors of single precision would hardly change a solve with the matrix of this factor and diagonal."""
+    return bool((factor.diagonal() ** 2 > 1e-4 * diagonal).all())
+
+
 def solve_factored(factor: Array, right: Array) -> Array:
     return lapack.dpotrs(factor, right, lower=True)[0]
 

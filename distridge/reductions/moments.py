@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from distridge.numerics.arrays import Array, by_column, down_columns
+from distridge.numerics.arrays import Array, by_column, dot, down_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +25,13 @@ class Moments:
             return cls(0.0, np.zeros(columns), np.zeros(columns), np.full(columns, np.inf), np.full(columns, -np.inf))
         weights = np.ones(rows) if weight is None else weight
         total, low, high = float(weights.sum()), down_columns(np.minimum, x), down_columns(np.maximum, x)
-        mean = weights @ x / total
+        mean = dot(weights, x) / total
         if weight is None and columns > 16 and (np.abs(mean) < high - low).all():
             # With no offset to cancel, one sweep does.
             return cls(total, mean, np.einsum("ij,ij->j", x, x) - total * mean**2, low, high)
         squares = by_column(np.subtract, x, mean)
         squares *= squares
-        return cls(total, mean, weights @ squares, low, high)
+        return cls(total, mean, dot(weights, squares), low, high)
 
     def __add__(self, other: "Moments") -> "Moments":
         if not (self.weight and other.weight):

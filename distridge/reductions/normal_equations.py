@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distridge.numerics.arrays import Array
+from distridge.numerics.arrays import Array, dot, thin_product
 from distridge.numerics.basis import Basis
 from distridge.numerics.hashing import row_uniforms
 from distridge.reductions.rows import Rows
@@ -58,12 +58,14 @@ class Curvature:
 
     With a `rate`, a row takes part with the probability rate·‖∇g‖², and is reweighted. Steep rows make up most of
     the curvature, so a few percent of the rows give it far more closely than a uniform sample would.
+
+    `single` halves the time by single precision. Curvature only steers the steps, so the optimum stays the same.
     """
 
     normal: Array
     newton: bool = False
+    single: bool = False
     rate: float | None = None
-    seed: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,8 @@ class NormalEquations:
     - `gram`, for solving for θ, at O(mn + P²) a row;
     - `slope`, the objective's derivative in U, at O(mn) a row;
     - `curvature`, at O(m²n²) a row.
+
+    With a `scaling` (mean, gain), the inputs are (rows.x − mean)·gain, which spares a scaled copy of them.
     """
 
     directions: Array
@@ -82,6 +86,7 @@ class NormalEquations:
     gram: bool = True
     slope: bool = False
     curvature: Curvature | None = None
+    scaling: tuple[Array, Array] | None = None
 
     @property
     def needs_gradients(self) -> bool:
@@ -97,6 +102,24 @@ class NormalEquations:
         first, second, _ = pairs(self.basis.dim)
         return self.basis.differentiate(self.first_derivatives.T)[first, : self.basis.size(2), second]
 
+    def along(self, vectors: Array, x: Array) -> Array:
+        """(k, N): the inputs' coordinates along `vectors` (m, k), in the precision of x."""
+        if self.scaling is None:
+            return thin_product(vectors.T.astype(x.dtype, copy=False), x.T)
+        mean, gain = self.scaling
+        scaled = (vectors.T * gain).astype(x.dtype, copy=False)
+        coordinates = thin_product(scaled, x.T)
+        coordinates -= (scaled @ mean)[:, None]
+        return coordinates
+
+    def summed(self, weights: Array, x: Array) -> Array:
+        """(m, k): the inputs' sum for each row of `weights` (k, N)."""
+        sums = thin_product(weights, x)
+        if self.scaling is None:
+            return sums.T
+        mean, gain = self.scaling
+        return ((sums - weights.sum(axis=1)[:, None] * mean) * gain).T
+
     def summarise(self, rows: Rows) -> Blocks:
         curvature, width = self.curvature, self.basis.size()
         curving_width = width + (len(pairs(self.basis.dim)[0]) * curvature.normal.shape[1] if curvature else 0)
@@ -110,7 +133,7 @@ class NormalEquations:
         assert rows.number is not None
         # The floor keeps level rows in play, as their residuals curve the objective too.
         chance = np.minimum(curvature.rate * (np.concatenate(steepness) + LEVEL_STEEPNESS) * rows.weights, 1)
-        drawn = np.flatnonzero(row_uniforms(rows.number, curvature.seed) < chance)
+        drawn = np.flatnonzero(row_uniforms(rows.number, 0) < chance)
         sample = replace(rows[drawn], weight=rows.weights[drawn] / chance[drawn])
         return self._total([*sums, *(_Tile(self, tile).curvature(curvature) for tile in sample.tiles(curving_width))])
 
@@ -126,7 +149,7 @@ class _Tile:
 
     def __init__(self, equations: NormalEquations, rows: Rows) -> None:
         self.equations, self.rows, self.gamma = equations, rows, equations.gradient_weight
-        self.terms = equations.basis.values(equations.directions.T @ rows.x.T)
+        self.terms = equations.basis.values(equations.along(equations.directions, rows.x))
         self.lower = self.terms[: equations.basis.size(1)]
         self.residual = rows.f - equations.coefficients @ self.terms
         self.weighted_residual = _weighted(self.residual, rows.weight)
@@ -145,49 +168,51 @@ class _Tile:
             "rows": len(rows),
             "weight": len(rows) if rows.weight is None else rows.weight.sum(),
             "value_error": self.weighted_residual @ self.residual,
-            "value_projection": self.terms @ self.weighted_residual,
+            "value_projection": dot(self.terms, self.weighted_residual),
         }
         if equations.gram:
             sums["gram"] = _gram(self.terms, rows.weight)
         if equations.slope:
             pull = self.slopes * self.weighted_residual
-            sums["sensitivity"] = _weighted(self.slopes, rows.weight) @ self.slopes.T
         if self.gamma:
             assert rows.grad is not None
             mismatch = self.slopes.T @ equations.directions.T
             np.subtract(rows.grad, mismatch, out=mismatch)
-            active_mismatch = _weighted(equations.directions.T @ mismatch.T, self.grad_weight)
+            active_mismatch = _weighted(thin_product(equations.directions.T, mismatch.T), self.grad_weight)
             sums["gradient_error"] = _weighted(np.vecdot(mismatch, mismatch), self.grad_weight).sum()
-            sums["gradient_projection"] = active_mismatch @ lower.T
+            sums["gradient_projection"] = dot(active_mismatch, lower.T)
             if equations.gram and rows.has_grad is None:
                 sums["lower_gram"] = sums["gram"][: len(lower), : len(lower)]
             elif equations.gram:
                 sums["lower_gram"] = _gram(lower, self.grad_weight)
         if equations.slope and self.gamma:
+            assert rows.grad is not None
             weighted_slopes = _weighted(self.slopes, self.grad_weight)
             pull += self.gamma * np.einsum("abi,bi->ai", self._bends()[pairs(len(pull))[2]], active_mismatch)
-            sums["slope"] = rows.x.T @ pull.T + self.gamma * (weighted_slopes @ rows.grad).T
-            sums["turning"] = weighted_slopes @ self.slopes.T
+            sums["slope"] = equations.summed(pull, rows.x) + self.gamma * thin_product(weighted_slopes, rows.grad).T
+            sums["turning"] = dot(weighted_slopes, self.slopes.T)
         elif equations.slope:
-            sums["slope"] = rows.x.T @ pull.T
+            sums["slope"] = equations.summed(pull, rows.x)
         return sums
 
     def curvature(self, wanted: Curvature) -> dict[str, Any]:
         first, second, table = pairs(len(self.slopes))
-        inactive, sums = wanted.normal.T @ self.rows.x.T, {}
+        x, terms = (a.astype(np.float32) if wanted.single else a for a in (self.rows.x, self.terms))
+        inactive, lower, sums = self.equations.along(wanted.normal, x), terms[: len(self.lower)], {}
         weighted_slopes = _weighted(self.slopes, self.rows.weight)
         pair_weights = weighted_slopes[first] * self.slopes[second]
         if wanted.newton or self.gamma:
             bends = self._bends()
         if wanted.newton:
             pair_weights -= bends * self.weighted_residual
-            sums["residual_cross"] = (inactive * self.weighted_residual) @ self.lower.T
+            sums["residual_cross"] = _products(self.weighted_residual[None], inactive, lower)[0]
         if self.gamma:
             squares = np.einsum("aci,bci->abi", bends[table], bends[table])[first, second]
             pair_weights += self.gamma * _weighted(squares, self.grad_weight)
-            sums["gradient_cross"] = _products(_weighted(bends, self.grad_weight), inactive, self.lower)
+            sums["gradient_cross"] = _products(_weighted(bends, self.grad_weight), inactive, lower)
+        sums["sensitivity"] = dot(weighted_slopes, self.slopes.T)
         sums["curvature"] = _products(pair_weights, inactive, inactive)
-        sums["cross"] = _products(weighted_slopes, inactive, self.terms)
+        sums["cross"] = _products(weighted_slopes, inactive, terms)
         return sums
 
 
@@ -197,10 +222,15 @@ def _weighted(values: Array, weight: Array | None) -> Array:
 
 def _gram(terms: Array, weight: Array | None) -> Array:
     scaled = terms if weight is None else terms * np.sqrt(weight)
-    return scaled @ scaled.T
+    return dot(scaled, scaled.T)
 
 
 def _products(weights: Array, left: Array, right: Array) -> Array:
     """left · diag(w) · rightᵀ for each row w of `weights`, as one matrix product."""
+    size = np.float64(1)
+    if left.dtype != weights.dtype:
+        # Users' weights can lie outside the range of single precision.
+        size = np.abs(weights).max(initial=1e-300)
+        weights = (weights * (1 / size)).astype(left.dtype)
     stacked = (weights[:, None, :] * left).reshape(len(weights) * len(left), left.shape[1])
-    return (stacked @ right.T).reshape(len(weights), len(left), len(right))
+    return size * dot(stacked, right.T).reshape(len(weights), len(left), len(right))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distridge.numerics.arrays import Array
+from distridge.numerics.arrays import Array, dot
 from distridge.numerics.hashing import row_uniforms
 from distridge.reductions.rows import Rows
 
@@ -48,11 +48,11 @@ class OuterProducts:
     def summarise(self, rows: Rows) -> GradientSums:
         assert rows.grad is not None
         weights, grad = rows.grad_weights, rows.grad
-        count, total = int(np.count_nonzero(weights)), weights @ grad
+        count, total = int(np.count_nonzero(weights)), dot(weights, grad)
         if rows.weight is not None:
             grad = grad * np.sqrt(weights)[:, None]
         if self.groups == 1:
-            return GradientSums(count, weights.sum(keepdims=True), (grad.T @ grad)[None], total)
+            return GradientSums(count, weights.sum(keepdims=True), dot(grad.T, grad)[None], total)
         assert rows.number is not None
         chosen = rows.number if self.row_per_group else row_uniforms(rows.number, self.seed) * self.groups
         group = chosen.astype(np.int16)

@@ -2,14 +2,18 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, by_column
 from distridge.numerics.space import InputSpace
+from distridge.reductions.normal_equations import NormalEquations
 from distridge.reductions.rows import Reduction, Rows, Summary
+
+# Inputs within these bounds can be used unscaled, even in single precision.
+MOST_OFFSET, MOST_GAIN = 30, 1e25
 
 
 def usable(rows: Rows, inputs: InputSpace, physical_gradients: bool, all_finite: bool = False) -> Rows:
@@ -79,11 +83,19 @@ class Scaling:
         for_x = self.span * self._gain[:, None]
         return for_x, self.x_mean @ for_x, self.span * self.gradient_gain[:, None]
 
-    def of_usable(self, rows: Rows) -> Rows:
-        grad, has_grad = rows.grad, rows.has_grad
+    @functools.cached_property
+    def deferred(self) -> tuple[Array, Array] | None:
+        """The mean and gain of x, where they may be applied after a product with x without losing digits."""
+        is_near_zero = self.span is None and np.abs(self.x_mean * self._gain).max() < MOST_OFFSET
+        is_moderate = self._gain.min() > 1 / MOST_GAIN and self._gain.max() < MOST_GAIN
+        return (self.x_mean, self._gain) if is_near_zero and is_moderate else None
+
+    def of_usable(self, rows: Rows, scale_x: bool = True) -> Rows:
+        x, grad, has_grad = rows.x, rows.grad, rows.has_grad
         if self.span is None:
-            x = by_column(np.subtract, rows.x, self.x_mean)
-            by_column(np.multiply, x, self._gain, out=x)
+            if scale_x:
+                x = by_column(np.subtract, x, self.x_mean)
+                by_column(np.multiply, x, self._gain, out=x)
             grad = None if grad is None else by_column(np.multiply, grad, self.gradient_gain)
         else:
             # Scaling the span spares a scaled copy of the wide rows.
@@ -116,7 +128,13 @@ class OnStandardRows(Generic[Summary]):
             rows = replace(rows, grad=None)
         scaling = self.scaling
         rows = usable(rows, scaling.inputs, scaling.physical_gradients, scaling.all_finite)
+        if isinstance(self.reduction, NormalEquations) and scaling.deferred:
+            return self._deferring.summarise(scaling.of_usable(rows, scale_x=False))
         return self.reduction.summarise(scaling.of_usable(rows))
+
+    @functools.cached_property
+    def _deferring(self) -> Any:
+        return replace(self.reduction, scaling=self.scaling.deferred)  # type: ignore[type-var]
 
     def merge(self, first: Summary, second: Summary) -> Summary:
         return self.reduction.merge(first, second)

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -96,11 +97,11 @@ class TextTable(Table):
         """A spreadsheet's last row of totals would pass for a run, where its label is in a column that is not read."""
         tail = max(0, len(text) - 256 * self.layout.width)
         found = list(re.compile(SUMMARY + re.escape(self.layout.delimiter)).finditer(text, tail))
+        labels = Counter(each[1] for each in found)
         for each in found:
             # Among text labels, "mean" may also name a baseline that comes first, or a kind of run that recurs.
             is_label = self.layout.starts_with_text and each[1].lower() in ("mean", "average")
-            recurs = sum(other[1] == each[1] for other in found) > 1
-            if not (is_label and (recurs or (done, each.start()) == (self.layout.skip, 0))):
+            if not (is_label and (labels[each[1]] > 1 or (done, each.start()) == (self.layout.skip, 0))):
                 line = done + text.count("\n", 0, each.start()) + 1
                 raise DistridgeError(
                     f"Line {line} of {self.path} starts with {each[1]!r}, as a summary of the runs does. "

@@ -190,3 +190,18 @@ SAMPLES = planted(100)[0]
 def test_bad_input_names_its_cause(samples, arguments, cause):
     with pytest.raises(dr.DistridgeError, match=cause):
         dr.fit(samples, **arguments)
+
+
+@pytest.mark.parametrize("rows", [600, 50_000])
+@pytest.mark.parametrize(("closeness", "weight"), [(1e-4, 1.0), (1.0, 1e-60), (1.0, 1e60)])
+def test_rows_that_single_precision_cannot_hold_reach_the_optimum(rows, closeness, weight):
+    generator = np.random.default_rng(0)
+    z = generator.normal(size=(rows, 6))
+    f = np.sin(z[:, 0] + z[:, 2] / 2) + 0.002 * generator.normal(size=rows)
+    x = z.copy()
+    x[:, 2] = z[:, 1] + closeness * z[:, 2] * 100 ** (closeness < 1)
+    x[:, 5] = z[:, 4] + closeness * z[:, 5]
+    options = {"dim": 1, "degree": 5, "gradient_weight": 0, "smoothing": 0}
+    model = dr.fit(dr.Samples(x, f, weight=np.full(rows, weight)), **options)
+    assert model.report.status == "converged"
+    assert model.report.rmse == pytest.approx(dr.fit(dr.Samples(z, f), **options).report.rmse, rel=2e-6)
