@@ -162,16 +162,14 @@ def _orders(pairs: Pairs, stored: Array, to_standard: Array, disordered: bool) -
 
 def _after_swaps(order: Array, gradient: Array, step: Array, rise: Array, swaps: int) -> Array:
     """Swapping columns a and b changes the prediction by −(G_a − G_b)(s_a − s_b), so all swaps are a few products."""
-    order = order.copy()
+    order, squares = order.copy(), (gradient**2).T @ step**2
     for _ in range(swaps):
         g = gradient[:, order]
         own = g * step
         residual = rise - own.sum(axis=1)
-        linear = (g.T * residual) @ step
-        linear = linear.diagonal()[:, None] - linear
-        square = (own**2).sum(axis=0)[:, None] + (g**2).T @ step**2 + 2 * own.T @ own
-        square -= 2 * ((g * own).T @ step + (own * step).T @ g)
-        change = 2 * linear + square
+        overlap = own.T @ own
+        crossed = (g * (own + residual[:, None])).T @ step + (own * step).T @ g
+        change = (2 * residual @ own + overlap.diagonal())[:, None] + squares[order] + 2 * (overlap - crossed)
         one, other = np.unravel_index(np.argmin(change + change.T), change.shape)
         if change[one, other] + change[other, one] > -0.05 * (residual @ residual):
             break
