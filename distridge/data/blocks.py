@@ -69,6 +69,10 @@ class Span:
     def __len__(self) -> int:
         return self.edges[-1] - self.edges[0]
 
+    def __sizeof__(self) -> int:
+        """Dask goes by this when it decides whether to move or spill rows that a worker keeps."""
+        return sum(array.nbytes for array in self.arrays.values() if isinstance(array, np.ndarray))
+
     @property
     def nbytes(self) -> int:
         return len(self) * sum(map(row_bytes, self.arrays.values()))
@@ -82,11 +86,10 @@ class Span:
         """Whether another process can read these rows by itself."""
         return all(getattr(array, "is_shared", False) for array in self.arrays.values())
 
-    def split(self, count: int) -> list["Span"]:
-        """At most `count` spans of nearly equal length."""
-        blocks = len(self.edges) - 1
-        count = min(count, blocks)
-        cuts = [blocks * part // count for part in range(count + 1)]
+    def split(self, sizes: Sequence[float]) -> list["Span"]:
+        """Spans whose lengths are as nearly in these proportions as whole blocks allow. None is empty."""
+        ends = np.cumsum(sizes) / sum(sizes) * (len(self.edges) - 1)
+        cuts = sorted({0, *map(round, ends.tolist())})
         return [replace(self, edges=self.edges[first : last + 1]) for first, last in pairwise(cuts)]
 
     def check_identity(self) -> None:

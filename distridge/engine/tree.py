@@ -9,6 +9,7 @@ from typing import Any
 
 import dask.config
 import dask.utils
+from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 
 from distridge.data.blocks import BLOCK_BYTES, Span, block_edges
@@ -22,12 +23,12 @@ from distridge.reductions.standard import OnGradientsAlone
 
 FAN_IN = 8
 MOST_BLOCK_SCALE = 6
-TASK_BYTES = 2**28
+TASK_BYTES = 2**29
 MOST_TASKS = 4096
-# A cluster's workers differ in speed and come and go, so each gets several tasks.
-TASKS_PER_CLUSTER_THREAD = 2
-# Workers idle while the last tasks end, so a pass of few tasks is cut finer.
-FINE_TASKS, FINE_TASK_BYTES = 64, 2**26
+# About what a thread sums in the time that one more task costs a cluster.
+TASK_COST_BYTES = 2**24
+# Reductions up to this size travel inside each task.
+EMBEDDED_BYTES = 2**16
 CLUSTER_CACHE_SHARE = 0.25
 LOCAL_CACHE = "256MiB"
 
@@ -85,12 +86,7 @@ class Passes:
             if names.issuperset(whole.arrays):
                 return kept
         scheduler = self.scheduler
-        tasks = max(1, scheduler.threads()) * (TASKS_PER_CLUSTER_THREAD if scheduler.client else 1)
-        rounds = math.ceil(whole.nbytes / (tasks * TASK_BYTES))
-        count = min(tasks * max(1, rounds), max(MOST_TASKS, tasks))
-        if scheduler.client:
-            count = max(count, min(FINE_TASKS, whole.nbytes // (FINE_TASK_BYTES * self._block_scale)))
-        spans = whole.split(count)
+        spans = whole.split(self._task_sizes(whole.nbytes))
         keep = self._keep and whole.nbytes <= self._cache_bytes()
         if not (scheduler.in_process or whole.is_shared):
             spans = [span.loaded() for span in spans]
@@ -99,8 +95,19 @@ class Passes:
             name = f"distridge-load-{uuid.uuid4().hex}"
             graph = {(name, i): self._task((name, i), span.loaded) for i, span in enumerate(spans)}
             options = {"sync": False} if scheduler.client else {}
-            spans = self._kept[frozenset(whole.arrays)] = list(scheduler.get(graph, list(graph), **options))
+            with _in_order(graph, graph):
+                spans = self._kept[frozenset(whole.arrays)] = list(scheduler.get(graph, list(graph), **options))
         return spans
+
+    def _task_sizes(self, nbytes: int) -> list[float]:
+        """Rounds of one task a thread. On a cluster the last ones halve, so that unequal workers end together."""
+        threads = max(1, self.scheduler.threads())
+        count = max(1, min(math.ceil(nbytes / (threads * TASK_BYTES)), MOST_TASKS // threads))
+        rounds = [nbytes / (threads * count)] * count
+        round_cost = threads * TASK_COST_BYTES * self._block_scale
+        while self.scheduler.client and (len(rounds) == 1 or rounds[-1] > round_cost):
+            rounds[-1:] = [rounds[-1] / 2] * 2
+        return [size for size in rounds for _ in range(threads)]
 
     def _task(self, key: Any, function: Callable[..., Any], *args: Any) -> Task:
         return (checked_task if self.scheduler.client else Task)(key, function, *args)
@@ -116,20 +123,22 @@ class Passes:
         # Equal keys would return an earlier pass's result.
         name = uuid.uuid4().hex
         tick = bar.update if self.scheduler.in_process else None
-        shared = f"distridge-reduction-{name}"
-        graph[shared] = self._task(shared, functools.partial(same, reduction))
+        shared: Any = self._task(f"distridge-reduction-{name}", functools.partial(same, reduction))
+        # Dask first sends the tasks that depend on a result to the one worker that has it.
+        if sizeof(shared.args) > EMBEDDED_BYTES:
+            graph[shared.key], shared = shared, TaskRef(shared.key)
         leaves = [(f"distridge-summarise-{name}", index) for index in range(len(spans))]
         for key, span in zip(leaves, spans, strict=True):
             if isinstance(span, Span):
-                graph[key] = self._task(key, functools.partial(_summarise, blocks=span, tick=tick), TaskRef(shared))
+                graph[key] = self._task(key, functools.partial(_summarise, blocks=span, tick=tick), shared)
             else:
-                graph[key] = self._task(key, _summarise, TaskRef(shared), span, tick)
+                graph[key] = self._task(key, _summarise, shared, span, tick)
         level: list[Any] = leaves
         while len(level) > 1:
             groups = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
             level = [(f"distridge-merge-{name}", len(graph) + index) for index in range(len(groups))]
             for key, group in zip(level, groups, strict=True):
-                graph[key] = self._task(key, _merge, TaskRef(shared), *map(TaskRef, group))
+                graph[key] = self._task(key, _merge, shared, *map(TaskRef, group))
         if self.scheduler.client is None:
             with tuned_numerics():
                 return self.scheduler.get(graph, level[0])
@@ -137,12 +146,23 @@ class Passes:
         # Holding the leaves' own futures would keep every summary in memory. Any small result marks their end.
         marks = [] if bar.disable else [(f"distridge-mark-{name}", index) for index in range(len(leaves))]
         graph |= {key: Task(key, callable, TaskRef(leaf)) for key, leaf in zip(marks, leaves, strict=False)}
-        futures = self.scheduler.get(graph, [level[0], *marks], sync=False)
+        with _in_order(graph, leaves):
+            # Dask keeps to priorities only among the keys that are asked for, so the leaves are, and then let go.
+            futures = self.scheduler.get(graph, [level[0], *(marks or leaves)], sync=False)[: 1 + len(marks)]
         for future in self.scheduler.finished(futures):
             if future is futures[0] or future.status != "finished":
                 break
             bar.update(bar.total / len(marks))
         return futures[0].result()
+
+
+def _in_order(graph: dict[Any, Any], keys: Iterable[Any]) -> Any:
+    """A context in which a cluster starts these tasks in the order given."""
+    priorities = {key: -place for place, key in enumerate(keys)}
+    for key, task in graph.items():
+        # A task that ranked above those it needs would have them started first.
+        priorities.setdefault(key, min((priorities.get(k, 0) for k in getattr(task, "dependencies", ())), default=0))
+    return dask.annotate(priority=priorities.get)
 
 
 def _summarise(

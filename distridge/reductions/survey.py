@@ -1,6 +1,7 @@
 """The first pass: everything that can be learnt of the rows before their scale is known."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,13 @@ from distridge.reductions.moments import Moments
 from distridge.reductions.outer_products import GradientSums, OuterProducts
 from distridge.reductions.rows import Rows
 from distridge.reductions.standard import usable
+
+
+class Pieces(list[Rows]):
+    """Rows that are joined only when they are needed or sent: Dask takes long to send many small arrays."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pieces, ([Rows.join(self)] if self else [],)
 
 
 @dataclass(frozen=True)
@@ -24,13 +32,13 @@ class Pilot:
         if not self.needs_gradients:
             rows = replace(rows, grad=None, has_grad=None)
         if self.share >= 1:
-            return [rows]
+            return Pieces([rows])
         assert rows.number is not None
         # Not the seed of the bootstrap's groups, or the pilot would be their first few.
-        return [rows[np.flatnonzero(row_uniforms(rows.number, ~self.seed) < self.share)]]
+        return Pieces([rows[np.flatnonzero(row_uniforms(rows.number, ~self.seed) < self.share)]])
 
     def merge(self, first: list[Rows], second: list[Rows]) -> list[Rows]:
-        return first + second
+        return Pieces(first + second)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,5 +94,5 @@ class Survey:
             first.x + second.x,
             first.f + second.f,
             gradients,
-            first.pilot + second.pilot,
+            self.pilot.merge(first.pilot, second.pilot) if self.pilot else [],
         )

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ridges import PLAIN, changed, planted
 
 import distridge as dr
-from distridge.data.blocks import read_blocks
+from distridge.data.blocks import Span, read_blocks
 from distridge.data.stored_array import StoredArray
 
 SAMPLES = changed(planted(600, 6, noise=0.1)[0], inputs=None)
@@ -70,6 +70,25 @@ def test_passes_run_on_the_workers_and_are_counted(tmp_path, client):
     graphs = {task["key"][0] for task in stream.data if "summarise" in str(task["key"])}
     assert len(graphs) == model.report.passes > 1
     np.testing.assert_allclose(model.directions, dr.fit(samples, **SETTINGS).directions, atol=1e-9)
+
+
+def test_dask_knows_the_size_of_the_rows_that_workers_keep(tmp_path, client):
+    from distributed import get_task_stream
+
+    samples, _ = planted(120_000, 10, noise=0.1)
+    samples.to_zarr(tmp_path / "runs")
+    with get_task_stream(client) as stream:
+        dr.fit(tmp_path / "runs", scheduler=client, **SETTINGS)
+    kept = sum(task["nbytes"] for task in stream.data if "load" in str(task["key"]))
+    assert kept == pytest.approx(sum(array.nbytes for array in samples.arrays.values()), rel=0.01)
+
+
+@given(st.integers(1, 50), st.lists(st.floats(0.001, 1000), min_size=1, max_size=80))
+def test_tasks_share_out_every_block_once(blocks, sizes):
+    spans = Span({}, 0, range(blocks + 1)).split(sizes)
+    assert len(spans) <= len(sizes)
+    assert all(map(len, spans))
+    assert [edge for span in spans for edge in span.edges[:-1]] == list(range(blocks))
 
 
 @given(st.integers(1, 40), st.sets(st.integers(0, 100), min_size=2))
