@@ -13,6 +13,7 @@ from typing import Any
 import dask.config
 
 from distridge.engine import tls as certificates
+from distridge.engine.batch_watch import Watch, patient
 from distridge.engine.network import DASHBOARD, check_interface
 from distridge.errors import DistridgeError, check_count, import_extra
 
@@ -64,6 +65,8 @@ def job_queue(
 ) -> Iterator[Any]:
     """A dask-jobqueue cluster with no job yet. A job is one worker: Dask does not replace a job of several."""
     jobqueue = import_extra("dask_jobqueue", "jobqueue")
+    if kind == "lsf" and "account" in named:
+        named["project"] = named.pop("account")
     options = {**(options or {}), **named}
     if taken := sorted(OWN_OPTIONS & set(options)):
         raise DistridgeError(f"[cluster.options] cannot hold {', '.join(taken)}: [cluster] itself decides that.")
@@ -87,8 +90,10 @@ def job_queue(
         further = setting("worker-extra-args", options.pop("worker_extra_args", None)) or []
         scheduler = setting("scheduler-options", options.pop("scheduler_options", None)) or {}
         python = setting("python", options.pop("python", None)) or shlex.quote(sys.executable)
+        cluster_class = getattr(jobqueue, CLUSTERS[kind])
         try:
-            cluster = getattr(jobqueue, CLUSTERS[kind])(
+            cluster = cluster_class(
+                job_cls=patient(options.pop("job_cls", cluster_class.job_cls)),
                 cores=cores,
                 processes=1,
                 memory=memory,
@@ -119,22 +124,25 @@ def batch_cluster(
         program = cluster.job_cls.submit_command
         if shutil.which(program) is None:
             raise DistridgeError(f"{program} is not on PATH. Run this on a node that can submit {kind} jobs.")
-        try:
-            cluster.sync(_submit_first, cluster)
-        except (RuntimeError, ValueError) as error:
-            reason = str(error).rpartition("stderr:")[2].strip()
-            raise DistridgeError(f"{program} refused the job. Check [cluster]. It said: {reason}") from error
+        if (refusal := cluster.sync(_submit_first, cluster)) is not None:
+            raise DistridgeError(f"{program} refused the job. Check [cluster]. It said: {refusal}")
         cluster.adapt(minimum_jobs=min_jobs, maximum_jobs=max_jobs, wait_count=10)
         with Client(cluster) as client:
-            yield client
+            watch = Watch(kind, cluster)
+            cluster.loop.add_callback(watch.run, client)
+            try:
+                yield client
+            except Exception:
+                if watch.problem:
+                    raise DistridgeError(watch.problem) from None
+                raise
 
 
-async def _submit_first(cluster: Any) -> None:
-    """By hand, as the cluster itself would only log a refusal, and then could not close."""
-    ((name, spec),) = cluster.new_worker_spec().items()
-    address = cluster.scheduler.contact_address or cluster.scheduler.address
-    cluster.workers[name] = await spec["cls"](address, name=name, **spec["options"])
-    cluster.worker_spec[name] = spec
+async def _submit_first(cluster: Any) -> str | None:
+    """The batch system's reason, if it refuses."""
+    cluster.scale(jobs=1)
+    await cluster
+    return next(iter(cluster.workers.values())).refusal
 
 
 def _tls_files(tls: Any, base: Path, stack: contextlib.ExitStack) -> dict[str, str]:

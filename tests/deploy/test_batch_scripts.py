@@ -25,13 +25,14 @@ def _jobqueue():
 @pytest.mark.parametrize(
     ("kind", "directives"),
     [
-        ("slurm", ["#SBATCH -t 04:00:00", "#SBATCH -p normal", "#SBATCH --cpus-per-task=16"]),
-        ("pbs", ["#PBS -l walltime=04:00:00", "#PBS -q normal", "ncpus=16"]),
-        ("lsf", ["#BSUB -W 04:00", "#BSUB -q normal", "#BSUB -n 16"]),
+        ("slurm", ["#SBATCH -t 04:00:00", "#SBATCH -p normal", "#SBATCH --cpus-per-task=16", "#SBATCH -A wings"]),
+        ("pbs", ["#PBS -l walltime=04:00:00", "#PBS -q normal", "ncpus=16", "#PBS -A wings"]),
+        ("lsf", ["#BSUB -W 04:00", "#BSUB -q normal", "#BSUB -n 16", '#BSUB -P "wings"']),
     ],
 )
 def test_the_shipped_configurations(kind, directives, tmp_path):
-    table = tomllib.loads((DEPLOY / "batch" / f"{kind}.toml").read_text())["cluster"] | {"interface": "lo"}
+    table = tomllib.loads((DEPLOY / "batch" / f"{kind}.toml").read_text())["cluster"]
+    table |= {"interface": "lo", "account": "wings"}
     assert table.pop("kind") == kind
     check_keys(kind, table, KINDS[kind])
     del table["max_jobs"]

@@ -1,5 +1,7 @@
 import json
+import shutil
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -120,3 +122,63 @@ def test_a_refused_job_is_an_error_and_a_stopped_command_leaves_no_job(slurm, tm
     signal_inside(run, signal.SIGTERM)
     run.output(code=130)
     assert not {"PENDING", "RUNNING"} & set(jobs(slurm).values())
+
+
+def run_watching_closely(slurm):
+    """`distridge run`, looking at the queue every two seconds."""
+    code = "import distridge.engine.batch_watch as w, distridge.cli as cli; w.LOOK_SECONDS = 2; cli.main()"
+    return slurm.start(sys.executable, "-c", code, "run", "study.toml", "--json")
+
+
+def prologue(line):
+    return f"[cluster.options]\njob_script_prologue = [{json.dumps(line)}]\n"
+
+
+def test_jobs_that_start_no_worker_are_replaced_but_not_for_ever(slurm, tmp_path):
+    one_job = CLUSTER.replace("max_jobs = 2", "max_jobs = 1")
+    write_study(tmp_path, 8, one_job + prologue("exit 3"))
+    message = run_watching_closely(slurm).output(code=1)
+    assert "3 times over, the batch jobs ended without starting a worker" in message
+    assert "Traceback" not in message
+    assert list(jobs(slurm).values()).count("FAILED") >= 3
+
+    write_study(tmp_path, 8, one_job + prologue("mkdir first && exit 3"))
+    assert json.loads(run_watching_closely(slurm).output())["done"] == 8
+
+
+def test_a_limit_on_jobs_only_slows_a_campaign(slurm, tmp_path):
+    """The limit is a wrapper's, as Slurm's own needs an accounting database."""
+    wrapper = tmp_path / "bin" / "sbatch"
+    wrapper.parent.mkdir()
+    wrapper.write_text(
+        "#!/bin/sh\n"
+        'test -e limit && test -n "$(squeue -h)" && echo QOSMaxSubmitJobPerUserLimit >&2 && exit 1\n'
+        f'exec {shutil.which("sbatch")} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    slurm.environment["PATH"] = f"{wrapper.parent}:{slurm.environment['PATH']}"
+    write_study(tmp_path, 400, CLUSTER.replace("00:01:00", "01:00:00") + "min_jobs = 2")
+    for flag in ("slow", "limit"):
+        (tmp_path / flag).touch()
+    run = run_watching_closely(slurm)
+    until(lambda: "QOSMaxSubmitJobPerUserLimit" in run.printed() and calls(tmp_path), run)
+    (tmp_path / "limit").unlink()
+    until(lambda: len({job for _, job, _ in calls(tmp_path)}) == 2, run)
+    (tmp_path / "slow").unlink()
+    assert json.loads(run.output())["done"] == 400
+    assert "Traceback" not in run.printed()
+
+
+def test_a_job_that_slurm_kills_at_its_time_limit_costs_only_its_run(slurm, tmp_path):
+    write_study(tmp_path, 400, CLUSTER.replace("00:01:00", "01:00:00").replace("max_jobs = 2", "max_jobs = 1"))
+    (tmp_path / "slow").touch()
+    run = slurm.start(*DISTRIDGE, "run", "study.toml", "--json")
+    until(lambda: len(calls(tmp_path)) > 2, run)
+    first = calls(tmp_path)[0][1]
+    # The worker still believes that it has an hour.
+    slurm.run("scontrol", "update", f"JobId={first}", "EndTime=now+1")
+    until(lambda: jobs(slurm)[first] == "TIMEOUT", run)
+    (tmp_path / "slow").unlink()
+    report = json.loads(run.output())
+    assert (report["done"], report["failed"]) == (400, 0)
+    assert len(calls(tmp_path)) <= 401

@@ -1,0 +1,97 @@
+"""Batch jobs that never bring up a worker. Dask counts them as on their way, and would wait for ever."""
+
+import asyncio
+import logging
+import time
+from typing import Any
+
+logger = logging.getLogger("distridge")
+
+# Sites ask that their queue is not polled often.
+LOOK_SECONDS = 30.0
+MOST_FAILED_ROUNDS = 3
+# Lists the user's waiting and running jobs. By id, squeue would fail once the job is forgotten.
+LIVE_JOBS = {"slurm": ["squeue", "--me", "--all", "--noheader", "--format=%i"]}
+
+
+def patient(job_class: Any) -> Any:
+    """Jobs that keep the reason if they are refused. Dask would only log a traceback, and then could not close."""
+    from distributed.core import Status
+
+    class Job(job_class):
+        refusal: str | None = None
+        has_worked = False
+
+        async def start(self) -> None:
+            try:
+                await super().start()
+            except (RuntimeError, ValueError) as error:
+                self.refusal = str(error).rpartition("stderr:")[2].strip()
+                self.status = Status.running
+
+        async def close(self) -> None:
+            await super().close()
+            # Dask asserts this of every job that is still referred to, and dask-jobqueue leaves it out.
+            self.status = Status.closed
+
+    return Job
+
+
+class Watch:
+    """Has such jobs submitted again. If no job at all brings up a worker, it ends with the `problem`."""
+
+    def __init__(self, kind: str, cluster: Any) -> None:
+        self._cluster, self._listing = cluster, LIVE_JOBS.get(kind)
+        self._said: set[str] = set()
+        self.problem: str | None = None
+
+    async def run(self, client: Any) -> None:
+        cluster, failed_rounds, next_look = self._cluster, 0, time.monotonic() + LOOK_SECONDS
+        while cluster.status.name == "running":
+            for worker in cluster.scheduler.workers.values():
+                if job := cluster.workers.get(worker.name):
+                    job.has_worked, failed_rounds = True, 0
+            if time.monotonic() > next_look:
+                ended = await self._replace()
+                failed_rounds += bool(ended)
+                next_look = time.monotonic() + LOOK_SECONDS
+                if ended and failed_rounds >= MOST_FAILED_ROUNDS and not cluster.scheduler.workers:
+                    self.problem = (
+                        f"{MOST_FAILED_ROUNDS} times over, the batch jobs ended without starting a worker; the last "
+                        f"was job {ended[-1]}. The cause is in its output file. What was saved is kept."
+                    )
+                    await client.close()
+                    return
+            await asyncio.sleep(0.5)
+
+    async def _replace(self) -> list[str]:
+        """Forgets jobs that were refused or have ended unused, so that adaptive scaling asks again. Gives the ended."""
+        jobs = self._cluster.workers
+        awaited = {name: job for name, job in jobs.items() if not job.has_worked}
+        live = await self._live_jobs() if any(job.job_id for job in awaited.values()) else None
+        ended = []
+        for name, job in awaited.items():
+            is_on_its_way = job.job_id and (live is None or job.job_id in live)
+            if is_on_its_way or jobs.get(name) is not job:
+                continue
+            await job.close()
+            jobs.pop(name, None)
+            if job.job_id:
+                ended.append(job.job_id)
+                logger.warning("Job %s ended without starting a worker. See its output file.", job.job_id)
+            elif job.refusal not in self._said:
+                self._said.add(job.refusal)
+                logger.warning("A job was refused, and will be submitted again now and then: %s", job.refusal)
+        return ended
+
+    async def _live_jobs(self) -> list[str] | None:
+        """None if the batch system cannot be asked."""
+        if self._listing is None:
+            return None
+        pipe = asyncio.subprocess.PIPE
+        try:
+            process = await asyncio.create_subprocess_exec(*self._listing, stdout=pipe, stderr=pipe)
+        except OSError:
+            return None
+        listed, _ = await process.communicate()
+        return None if process.returncode else listed.decode().split()
