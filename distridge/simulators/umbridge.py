@@ -65,6 +65,8 @@ class UMBridge(Simulator):
             raise DistridgeError(
                 f"Model {self.model!r} takes {sum(self._input_sizes)} inputs, but the study has {len(request.inputs)}."
             )
+        if not support.get("Evaluate"):
+            raise DistridgeError(f"Model {self.model!r} does not support Evaluate. Choose one that does.")
         if request.gradient and not support.get("Gradient"):
             raise DistridgeError(f"Model {self.model!r} has no gradient. Use gradient='forward' or 'central'.")
 
@@ -89,13 +91,14 @@ class UMBridge(Simulator):
     def _evaluate(self, x: Array, request: Request) -> Any:
         vectors = [part.tolist() for part in np.split(x, np.cumsum(self._input_sizes)[:-1])]
         common = {"name": self.model, "input": vectors, "config": self.config}
-        values = np.concatenate(self._ask("Evaluate", **common)["output"])
+        # The C++ server writes NaN as null.
+        values = np.array([number for part in self._ask("Evaluate", **common)["output"] for number in part], float)
         if not request.gradient:
             return values
 
         def gradient(vector: int, weights: list[float]) -> Array:
             parts = [self._ask("Gradient", outWrt=vector, inWrt=i, sens=weights, **common) for i in range(len(vectors))]
-            return np.concatenate([part["output"] for part in parts])
+            return np.array([number for part in parts for number in part["output"]], float)
 
         return values, [
             gradient(i, unit) for i, size in enumerate(self._output_sizes) for unit in np.eye(size).tolist()

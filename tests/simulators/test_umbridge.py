@@ -111,3 +111,11 @@ def test_a_server_that_has_gone_is_not_the_fault_of_a_row(monkeypatch):
     with pytest.raises(dr.DistridgeError, match="is running") as raised:
         model.check(request)
     assert "secret" not in str(raised.value)
+
+
+def test_null_is_read_as_nan(server, monkeypatch):
+    """As the C++ server writes it. The reference server cannot."""
+    model, request = dr.UMBridge(server, "plain"), Request(("a", "b", "c"))
+    model.check(request)
+    monkeypatch.setattr(model, "_ask", lambda *_, **__: {"output": [[1.0], [None, 2.0]]})
+    np.testing.assert_array_equal(np.isnan(model.run(np.ones(3), request, None)), [False, True, False])
