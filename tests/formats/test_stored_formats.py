@@ -73,3 +73,10 @@ def test_a_format_1_model_stays_constant_beyond_its_region(tmp_path):
     model = dr.load(tmp_path / "held.zarr")
     predicted = model.predict(np.array([[0.1, 0.2, -0.1], [9, 9, 9], [90, 90, 90]]))
     np.testing.assert_allclose(predicted, [0.16877335482520125, 0.8691687859314831, 0.8691687859314831])
+
+
+def test_a_format_2_model_still_fades(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("fading-version-2.zip"), tmp_path)
+    model, x = dr.load(tmp_path / "fading.zarr"), np.array([[1, 1, 1], [6, 9, 2], [30, 60, 9]])
+    np.testing.assert_allclose(model.predict(x), [1.2331169446466606, 3.609311131625821, 1.9585711472911487])
+    np.testing.assert_allclose(model.predict_std(x), [0.026826908255150488, 0.07335685261759439, 0.19120904482350465])
