@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distridge.campaign.failure_regions import Region, failure_regions
+from distridge.campaign.failure_regions import Range, Region, failure_regions
 from distridge.campaign.report import REGION_VALUES, status
 from distridge.data.location import ATTRIBUTE, Location
 from distridge.data.sources import as_samples
 from distridge.engine.tree import Passes
 from distridge.errors import DistridgeError, check_choice
+from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 from distridge.plot import canvas
 from distridge.reductions.rows import Rows
@@ -71,18 +72,24 @@ def failures(
     ax.scatter(x[~failed], y[~failed], color=canvas.BLUE, label=f"{found.tried - found.failed:,} done", **dots)
     crosses: dict[str, Any] = dots | {"marker": "x", "linewidths": 1.2, "alpha": 1, "s": dots["s"] + 6}
     ax.scatter(x[failed], y[failed], color=canvas.ORANGE, label=f"{found.failed:,} failed", **crosses)
-    sides: list[Any] = [(ax.set_xscale, ax.axvspan), (ax.set_yscale, ax.axhspan)]
-    for column, (set_scale, shade) in zip(columns, sides, strict=False):
-        values = runs.x[:, column]
+    for column, set_scale in zip(columns, (ax.set_xscale, ax.set_yscale), strict=False):
         if found.inputs.logarithmic[column]:
             set_scale("log")
-        for region in (region for region in found.regions if region.input == names[column]):
-            low = values.min() if region.low is None else region.low
-            high = values.max() if region.high is None else region.high
-            shade(low, high, color=canvas.ORANGE, alpha=0.12, linewidth=0, zorder=0)
+    for region in found.regions:
+        ranges = {each.input: each for each in (region, *region.narrowed_by)}
+        if ranges.keys() & set(chosen):
+            across, up = (
+                _limits(ranges.get(name), values) for name, values in zip([*chosen, ""], (x, y), strict=False)
+            )
+            ax.fill_between(across, up[0], up[1], color=canvas.ORANGE, alpha=0.12, linewidth=0, zorder=0)
     canvas.label(ax, *[*map(canvas.short, chosen), "Row"][:2])
     canvas.legend_in_headroom(ax)
     return ax
+
+
+def _limits(within: Range | None, values: Array) -> list[float]:
+    low, high = (within.low, within.high) if within else (None, None)
+    return [values.min() if low is None else low, values.max() if high is None else high]
 
 
 def _is_campaign(source: Any) -> bool:
@@ -98,4 +105,5 @@ def _telling_inputs(found: Failures) -> list[str]:
     ranks = found.sample.x.argsort(axis=0).argsort(axis=0)
     lean = np.abs((failed - failed.mean()) @ ranks) * (np.ptp(found.sample.x, axis=0) > 0)
     others = [found.inputs.names[column] for column in np.argsort(-lean, kind="stable")[:2]]
-    return list(dict.fromkeys([*(region.input for region in found.regions), *others]))[:2]
+    named = [each.input for region in found.regions for each in (region, *region.narrowed_by)]
+    return list(dict.fromkeys([*named, *others]))[:2]

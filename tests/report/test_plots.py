@@ -167,7 +167,18 @@ def test_failures_of_a_campaign_leave_out_pending_runs(ax, tmp_path):
     assert (ax.get_xlabel(), ax.get_xscale()) == ("k", "log")
     assert labelled(ax, "16 failed").get_offsets()[:, 0].min() > 1e-2
     assert len(labelled(ax, "48 done").get_offsets()) == 48
-    assert ax.patches[0].get_x() == dr.status(store).regions[0].low
+    assert shaded(ax).x0 == dr.status(store).regions[0].low
+
+
+def shaded(ax):
+    return ax.collections[2].get_paths()[0].get_extents()
+
+
+def test_failures_in_a_corner_are_shaded_there(ax):
+    x = np.random.default_rng(0).uniform(size=(1000, 4))
+    dr.plot.failures(dr.Samples(x, np.where((x[:, 1] > 0.7) & (x[:, 3] < 0.4), np.nan, 1.0)), ax=ax)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("x2", "x4")
+    np.testing.assert_allclose(shaded(ax).extents, [0.7, 0, 1, 0.4], atol=0.02)
 
 
 def test_what_cannot_be_drawn_is_refused_with_the_remedy(ax, runs, model):
