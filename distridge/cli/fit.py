@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from distridge.cli.options import cluster_options, json_option, show
+from distridge.cli.options import cluster_options, json_option, reading_options, show
 
 
 @click.command("fit")
@@ -25,20 +25,11 @@ from distridge.cli.options import cluster_options, json_option, show
 @click.option("--check-gradients/--no-check-gradients", default=None, help="Hold gradients against values.")
 @click.option("--max-iterations", type=int)
 @click.option("--seed", type=int)
-@click.option("--array", "arrays", type=(click.Choice(["x", "f", "grad", "weight"]), str), multiple=True,
-              metavar="ROLE NAME", help="Read x, f, grad or weight from the array of this name.")  # fmt: skip
-@click.option("--accept-missing", is_flag=True, help="Read absent chunks as their fill value.")
+@reading_options
 @json_option
 @cluster_options
 def command(
-    store: str,
-    save: str | None,
-    overwrite: bool,
-    output: tuple[str, ...],
-    arrays: tuple[tuple[str, Any], ...],
-    accept_missing: bool,
-    as_json: bool,
-    **settings: Any,
+    store: Any, save: str | None, overwrite: bool, output: tuple[str, ...], as_json: bool, **settings: Any
 ) -> None:
     """Fit a ridge surrogate to the runs in STORE.
 
@@ -51,9 +42,8 @@ def command(
 
     if save:
         check_replaceable(Location.of(save), KIND, overwrite)
-    samples = dr.open_zarr(store, accept_missing=accept_missing, **dict(arrays))
     given = {name: value for name, value in settings.items() if value is not None}
-    model = dr.fit(samples, output=output[0] if len(output) == 1 else output or None, **given)
+    model = dr.fit(store, output=output[0] if len(output) == 1 else output or None, **given)
     if save:
         model.save(save, overwrite=overwrite)
     show(model, as_json)

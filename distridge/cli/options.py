@@ -22,6 +22,23 @@ def show(result: Any, as_json: bool) -> None:
     click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else str(result))
 
 
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options for stores that others wrote. If one is given, the verb gets its `store` opened."""
+
+    @click.option("--array", "arrays", type=(click.Choice(["x", "f", "grad", "weight"]), str), multiple=True,
+                  metavar="ROLE NAME", help="Read x, f, grad or weight from the array of this name.")  # fmt: skip
+    @click.option("--accept-missing", is_flag=True, help="Read absent chunks as their fill value.")
+    @functools.wraps(command)
+    def with_store(store: Any, arrays: tuple[tuple[str, Any], ...], accept_missing: bool, **kwargs: Any) -> None:
+        import distridge as dr
+
+        if arrays or accept_missing:
+            store = dr.open_zarr(store, accept_missing=accept_missing, **dict(arrays))
+        return command(store=store, **kwargs)
+
+    return with_store
+
+
 CLUSTER_OPTIONS = [
     click.option("--workers", type=click.IntRange(min=1), help="Start this many local worker processes."),
     click.option("--scheduler", "address", metavar="ADDRESS", help="Use the running Dask scheduler at this address."),

@@ -1,8 +1,10 @@
 """`distridge report`."""
 
+from typing import Any
+
 import click
 
-from distridge.cli.options import cluster_options
+from distridge.cli.options import cluster_options, reading_options
 
 
 @click.command("report")
@@ -12,9 +14,10 @@ from distridge.cli.options import cluster_options
 @click.option("--model", metavar="MODEL", help="Use this saved model of the runs, and fit none.")
 @click.option("--output", multiple=True, help="Report on this output only. Can be repeated.")
 @click.option("--title", help="The page's heading.")
+@reading_options
 @cluster_options
 def command(
-    store: str, save: str, overwrite: bool, model: str | None, output: tuple[str, ...], title: str | None
+    store: Any, save: str, overwrite: bool, model: str | None, output: tuple[str, ...], title: str | None
 ) -> None:
     """Write one self-contained web page of findings and figures on the runs in STORE.
 

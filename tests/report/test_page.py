@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import matplotlib
 import numpy as np
 import pytest
+import zarr
 from click.testing import CliRunner
 
 import distridge as dr
@@ -90,6 +91,16 @@ def test_a_saved_model_is_used_and_held_against_the_store(tmp_path, runs):
     text = words((tmp_path / "page.html").read_text(encoding="utf-8"))
     expected = ("degree 5", "error on new runs is unknown", "may be of other runs", "has 200 usable", "is not shown")
     assert [phrase for phrase in expected if phrase not in text] == []
+
+
+def test_the_verbs_read_arrays_of_other_names(tmp_path, runs):
+    store, page = str(tmp_path / "theirs.zarr"), tmp_path / "page.html"
+    zarr.save_group(store, designs=runs.x, drag=runs.f)
+    names = ["--array", "x", "designs", "--array", "f", "drag"]
+    assert "no array 'x'" in CliRunner().invoke(main, ["report", store, "-o", str(page)]).output
+    for verb, result in (("fit", tmp_path / "model.zarr"), ("report", page)):
+        assert CliRunner().invoke(main, [verb, store, *names, "-o", str(result)]).exit_code == 0
+        assert result.exists()
 
 
 def test_nothing_is_replaced_unasked_and_bad_requests_write_nothing(tmp_path, runs, model):
