@@ -40,7 +40,7 @@ def prepare(
             "Provide grad, or check that x has one row for each run."
         )
     passes = Passes(samples, output, scheduler, 8 * request.summary_values)
-    if several_passes and request.pilot(len(samples.inputs), len(samples)).share < 1:
+    if request.is_wide or (several_passes and request.pilot(len(samples.inputs), len(samples)).share < 1):
         passes.expect_more()
     study = survey(passes, request)
     if check:

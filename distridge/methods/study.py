@@ -19,6 +19,7 @@ from distridge.reductions.survey import Findings, Pilot, Survey
 MOST_DENSE_INPUTS = 1000
 DEFAULT_RANK = 20
 PILOT_VALUES = 5_000_000
+WIDE_PILOT_ROWS = 64
 # An input is called skewed where it reaches this many times as far above its mean as below.
 SKEW = 4
 
@@ -59,9 +60,12 @@ class Request:
 
     def pilot(self, inputs: int, usable_rows: int) -> Pilot:
         wanted = min(self.pilot_rows, PILOT_VALUES // inputs)
+        if is_wide := inputs > MOST_DENSE_INPUTS:
+            # Wide rows serve only to check the gradients. The fit gets a pilot of its own, inside the leading span.
+            wanted = min(wanted, max(WIDE_PILOT_ROWS, PILOT_VALUES // 10 // inputs))
         # Keeping a few more rows is cheaper than the passes that it saves.
         share = 1 if usable_rows <= 1.5 * wanted else wanted / usable_rows
-        return Pilot(share, self.seed, self.has_gradients and self.pilot_gradients)
+        return Pilot(share, self.seed, self.has_gradients and (self.pilot_gradients or is_wide))
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +125,7 @@ class Study:
     def in_leading_span(self, withhold: Array | None = None) -> "Study":
         """A wide study as one of a few inputs, its leading eigenvectors' coordinates."""
         request, scaling = self.request, replace(self.scaling, span=None, withhold=withhold)
-        leading = leading_span(self.stored, scaling, request.rows, request.rank, request.seed)
+        leading = leading_span(self.stored, scaling, request.rank, request.seed)
         if leading is None:
             raise DistridgeError(
                 f"With more than {MOST_DENSE_INPUTS} inputs, {request.output} needs gradients that are finite and "
@@ -189,7 +193,7 @@ def survey(stored: Reduce, request: Request) -> Study:
         found = stored(replace(first, pilot=wanted))
     _check(found, request)
     inputs = request.standardised or request.inputs.standardised(found.x.mean, found.x.deviation)
-    complete = found.gradients.rows if found.gradients else 0 if request.has_gradients else found.rows
+    complete = found.with_gradients if request.has_gradients else found.rows
     f_mean, f_std = float(found.f.mean[0]), float(found.f.deviation[0])
     scaling = Scaling(inputs, request.physical_gradients, found.x.mean, f_mean, f_std, complete == request.rows)
     pilot, gradients, trace = scaling.of_usable(Rows.join(found.pilot)), None, 0.0

@@ -6,7 +6,7 @@ import numpy as np
 
 from distridge.numerics.arrays import Array
 from distridge.numerics.symmetric import eigenpairs
-from distridge.reductions.outer_products import BlockProduct, GradientSums
+from distridge.reductions.outer_products import BlockProduct, GradientSums, Image
 from distridge.reductions.rows import Reduce
 from distridge.reductions.standard import OnGradientsAlone, OnStandardRows, Scaling
 
@@ -25,19 +25,17 @@ class Leading(NamedTuple):
     converged: int
 
 
-def leading_span(stored: Reduce, scaling: Scaling, rows: int, rank: int, seed: int) -> Leading | None:
+def leading_span(stored: Reduce, scaling: Scaling, rank: int, seed: int) -> Leading | None:
     """At most `rank` eigenvectors. None if there are no gradients to find them from."""
-    inputs, gain = len(scaling.inputs), scaling.gradient_gain
+    inputs = len(scaling.inputs)
     # Vectors are rows here, so that each block is contiguous.
     block = np.random.default_rng(seed).standard_normal((rank + EXTRA_COLUMNS, inputs))
     basis = np.empty((MOST_PASSES * len(block), inputs))
     projected = np.zeros((len(basis), len(basis)))
     block, size, converged = _orthonormal_rows(block, 0), 0, 0
-    image, trace, total, weight, counted = stored(OnStandardRows(BlockProduct(block, with_totals=True), scaling))
-    if not trace:
+    image, squares, total, weight, counted = _applied(stored, scaling, block, with_totals=True)
+    if not (trace := float(squares.sum())):
         return None
-    # Where every row counts and no gradient depends on x, the other passes need neither x nor scaled copies.
-    plain = counted == rows and not scaling.inputs.logarithmic.any()
     for passes in range(1, MOST_PASSES + 1):
         image = image / weight
         first, size = size, size + len(block)
@@ -54,13 +52,19 @@ def leading_span(stored: Reduce, scaling: Scaling, rows: int, rank: int, seed: i
             break
         block = _orthonormal_rows(image, 1e-10 * values[0])
         block = _orthonormal_rows(block - (block @ basis[:size].T) @ basis[:size], 0.5)
-        if plain:
-            image = stored(OnGradientsAlone(BlockProduct(block * gain))).product * gain
-        else:
-            image = stored(OnStandardRows(BlockProduct(block), scaling)).product
+        image = _applied(stored, scaling, block).product
     span = basis[:size].T @ leading
     sums = GradientSums(counted, np.array([weight]), np.diag(weight * values[:rank])[None], total @ span)
     return Leading(span, sums, trace / weight, converged)
+
+
+def _applied(stored: Reduce, scaling: Scaling, block: Array, with_totals: bool = False) -> Image:
+    """One pass. Where every row counts and no gradient depends on x, it needs neither x nor scaled copies."""
+    if not scaling.all_finite or scaling.withhold is not None or scaling.inputs.logarithmic.any():
+        return stored(OnStandardRows(BlockProduct(block, with_totals), scaling))
+    gain = scaling.gradient_gain
+    image = stored(OnGradientsAlone(BlockProduct(block * gain, with_totals)))
+    return image._replace(product=image.product * gain, squares=image.squares * gain**2, total=image.total * gain)
 
 
 def _orthonormal_rows(block: Array, floor: float) -> Array:

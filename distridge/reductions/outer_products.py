@@ -70,10 +70,10 @@ class OuterProducts:
 
 
 class Image(NamedTuple):
-    """Σ w (block ∇f) ∇fᵀ; on request Σ w ‖∇f‖² and Σ w ∇f; and the weight and count of the rows with gradients."""
+    """Σ w (block ∇f) ∇fᵀ; on request Σ w ∇f² and Σ w ∇f, by input; and the weight and count of the rows with gradients."""
 
     product: Array
-    trace: float
+    squares: Any
     total: Any
     weight: float
     rows: int
@@ -90,9 +90,14 @@ class BlockProduct:
     def summarise(self, rows: Rows) -> Image:
         assert rows.grad is not None
         grad, weights = rows.grad, rows.grad_weights
-        trace, total = (float(weights @ np.vecdot(grad, grad)), weights @ grad) if self.with_totals else (0.0, 0.0)
+        squares = total = 0.0
+        if self.with_totals:
+            squares, total = (
+                np.einsum("ij,ij->j", grad if rows.weight is None else grad * weights[:, None], grad),
+                weights @ grad,
+            )
         return Image(
-            ((grad @ self.block.T).T * weights) @ grad, trace, total, weights.sum(), int(np.count_nonzero(weights))
+            ((grad @ self.block.T).T * weights) @ grad, squares, total, weights.sum(), int(np.count_nonzero(weights))
         )
 
     def merge(self, first: Image, second: Image) -> Image:

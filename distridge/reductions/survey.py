@@ -46,6 +46,7 @@ class Findings:
     """Counts of rows, moments of the warped inputs and of the output, and what the optional parts gathered."""
 
     rows: int
+    with_gradients: int
     outside: int
     x: Moments
     f: Moments
@@ -77,6 +78,7 @@ class Survey:
             outside = int(np.count_nonzero(((columns < low[crossed]) | (columns > high[crossed])).any(axis=1)))
         return Findings(
             len(rows),
+            0 if rows.grad is None else int(np.count_nonzero(rows.grad_weights)),
             outside,
             x,
             Moments.of(rows.f[:, None], rows.weight),
@@ -90,6 +92,7 @@ class Survey:
             gradients = self.outer_products.merge(first.gradients, second.gradients)
         return Findings(
             first.rows + second.rows,
+            first.with_gradients + second.with_gradients,
             first.outside + second.outside,
             first.x + second.x,
             first.f + second.f,

@@ -100,6 +100,25 @@ def test_wide_eigenpairs_agree_with_a_dense_solve(tmp_path):
     assert np.all(subspace.eigenvalue_intervals[:, 0] < subspace.eigenvalues)
 
 
+@pytest.mark.parametrize("failed", [0, 20])
+def test_wide_eigenvalues_follow_weights_units_and_failures(failed):
+    clean, generator = decaying(200, 1100), np.random.default_rng(0)
+    weight, units = generator.uniform(size=200), 10 ** generator.uniform(-3, 3, 1100)
+    f = np.where(np.arange(200) < failed, np.nan, clean.f)
+    inputs = [dr.Normal(0, unit) for unit in units]
+    subspace = dr.active_subspace(dr.Samples(clean.x * units, f, clean.grad / units, weight, inputs), rank=5)
+    weighted = (clean.grad * np.sqrt(weight / weight[failed:].sum())[:, None])[failed:]
+    squares = np.linalg.svd(weighted, compute_uv=False) ** 2
+    np.testing.assert_allclose(subspace.eigenvalues, squares[:5], rtol=1e-5)
+    assert subspace.trace == pytest.approx(squares.sum())
+
+
+def test_wide_gradients_are_checked():
+    samples = decaying(600, 1500)
+    with pytest.raises(dr.DistridgeError, match="sign looks reversed"):
+        dr.active_subspace(changed(samples, grad=-samples.grad))
+
+
 @pytest.mark.parametrize("settings", [{"dim": 4, "degree": 2, **PLAIN}, {"degree": 2}])
 def test_wide_fit_predicts_new_rows(settings):
     samples = decaying(600, 1500)
