@@ -1,5 +1,6 @@
 """`fit`, `active_subspace` and `predict` beside PSDR, ATHENA, dask.array and a plain read."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from functools import partial
 import numpy as np
 
 import distridge as dr
-from benchmarks.harness import Figure, best_time, duration, main
+from benchmarks.harness import Figure, best_in_turns, best_time, duration, main
 from benchmarks.problems import PLAIN, naca, peer, ridge, solar_cell, standard, threaded_read
 
 DASK_ARRAY = """
@@ -56,9 +57,12 @@ def athena(scratch, quick):
 def tall_store(scratch, quick):
     path, rows = scratch / "runs.zarr", 100_000 if quick else 1_000_000
     ridge(rows, 100, 3, lazy=True).to_zarr(path)
+    os.sync()
     # In a process of its own, as distridge's settings of the allocator speed dask.array up too.
-    theirs = float(subprocess.check_output([sys.executable, "-c", DASK_ARRAY, path]))
-    ours = best_time(lambda: dr.active_subspace(path, bootstrap=0))
+    theirs, ours = best_in_turns(
+        lambda: float(subprocess.check_output([sys.executable, "-c", DASK_ARRAY, path])),
+        lambda: best_time(lambda: dr.active_subspace(path, bootstrap=0)),
+    )
     yield Figure(
         f"`g.T @ g` on dask.array / C, {rows:,} × 100 store",
         f"{duration(theirs)} / {duration(ours)}",
@@ -67,7 +71,8 @@ def tall_store(scratch, quick):
     )
 
     fit = partial(dr.fit, path, dim=3, degree=4, **PLAIN)
-    model, read, ours = fit(), best_time(lambda: threaded_read(path)), best_time(fit)
+    model = fit()
+    read, ours = best_in_turns(partial(best_time, partial(threaded_read, path)), partial(best_time, fit))
     yield Figure(
         "`fit` (3, 4) on it / one threaded read", f"{duration(ours)} / {duration(read)}", ours / read, at_most=7
     )

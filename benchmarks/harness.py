@@ -44,6 +44,12 @@ def best_time(work: Callable[[], object], repeats: int = 3) -> float:
     return min(times)
 
 
+def best_in_turns(*timings: Callable[[], float], rounds: int = 3) -> list[float]:
+    """The least result of each timing. They take turns, as the machine's speed drifts."""
+    results = [[timing() for timing in timings] for _ in range(rounds)]
+    return [min(each) for each in zip(*results, strict=True)]
+
+
 def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 

@@ -51,7 +51,7 @@ def _cluster(scratch, workers):
             client.wait_for_workers(workers, timeout=300)
             yield client
     finally:
-        for process in filter(lambda process: process.pid, processes):
+        for process in filter(lambda process: process.pid, reversed(processes)):
             process.kill()
             process.join()
 

@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 
 import distridge as dr
-from benchmarks.harness import Figure, best_time, duration, main, peak_memory
+from benchmarks.harness import Figure, best_in_turns, best_time, duration, main, peak_memory
 from benchmarks.problems import PLAIN, ridge, threaded_read
 
 FIT = "model = dr.fit({path!r}, dim=2, degree=3, gradient_weight=0, smoothing=0)"
@@ -57,6 +57,7 @@ def wide(scratch, quick):
     x = dask.array.random.default_rng(0).standard_normal((rows, inputs), chunks=(64, -1))
     y, curvature = x @ basis + 1, 1 / np.arange(1.0, 201)
     dr.Samples(x, y**2 @ curvature / 2, (y * curvature) @ basis.T, inputs=dr.Normal()).to_zarr(path)
+    os.sync()
     truth = np.linalg.svd((y * curvature).compute(), compute_uv=False)[:rank] ** 2 / rows
 
     def error(eigenvalues):
@@ -120,8 +121,7 @@ def two_workers(scratch, quick):
             lambda: pool.map(_alone, [scratch / "first", scratch / "second"], chunksize=1),
             lambda: dr.active_subspace(scratch / "whole", bootstrap=0),
         )
-        # In turns, as the machine's speed drifts.
-        independent, ours = np.min([[best_time(work, 1) for work in works] for _ in range(6)], axis=0)
+        independent, ours = best_in_turns(*(partial(best_time, work, 1) for work in works), rounds=6)
     detail = f"{duration(independent)} / {duration(ours)}"
     yield Figure("Throughput of two workers / two independent processes", detail, independent / ours, 0.9)
 

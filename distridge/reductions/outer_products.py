@@ -70,7 +70,7 @@ class OuterProducts:
 
 
 class Image(NamedTuple):
-    """Σ w (block ∇f) ∇fᵀ; on request Σ w ∇f² and Σ w ∇f, by input; and the weight and count of the rows with gradients."""
+    """Σ w (block ∇f) ∇fᵀ; on request each input's Σ w ∇f² and Σ w ∇f; the weight and count of rows with gradients."""
 
     product: Array
     squares: Any
@@ -90,7 +90,8 @@ class BlockProduct:
     def summarise(self, rows: Rows) -> Image:
         assert rows.grad is not None
         grad, weights = rows.grad, rows.grad_weights
-        squares = total = 0.0
+        squares: Any = 0.0
+        total: Any = 0.0
         if self.with_totals:
             squares, total = (
                 np.einsum("ij,ij->j", grad if rows.weight is None else grad * weights[:, None], grad),
