@@ -24,7 +24,7 @@ class Moments:
         if rows == 0:
             return cls(0.0, np.zeros(columns), np.zeros(columns), np.full(columns, np.inf), np.full(columns, -np.inf))
         weights = np.ones(rows) if weight is None else weight
-        total, low, high = float(weights.sum()), down_columns(np.minimum, x), down_columns(np.maximum, x)
+        total, low, high = float(weights.sum()), down_columns(np.fmin, x), down_columns(np.fmax, x)
         mean = dot(weights, x) / total
         if weight is None and columns > 16 and (np.abs(mean) < high - low).all():
             # With no offset to cancel, one sweep does.
