@@ -7,6 +7,8 @@ from typing import TypeVar
 
 import dask.system
 
+from distridge.engine.tuning import tuned_numerics
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -14,6 +16,7 @@ Result = TypeVar("Result")
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Like `map`. Items are drawn a few at a time, as each may be large."""
     results: list[Result] = []
+    function = tuned_numerics()(function)
     remaining = iter(items)
     with ThreadPoolExecutor(dask.system.CPU_COUNT) as pool:
         while batch := list(islice(remaining, 2 * dask.system.CPU_COUNT)):

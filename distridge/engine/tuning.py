@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded before the libraries are listed)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from distridge.numerics.arrays import WIDE_ROW
 
@@ -22,8 +22,16 @@ _limit: Any = None
 
 
 @cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> tuple[ThreadpoolController, ThreadpoolController]:
+    """The BLAS libraries whose limit holds for the whole process, and those where each thread has its own."""
+    blas = ThreadpoolController().select(user_api="blas")
+    paths: tuple[list[str], list[str]] = [], []
+    for library in blas.info():
+        kind = library["internal_api"]
+        paths[kind == "mkl" or (kind == "openblas" and library["threading_layer"] == "openmp")].append(
+            library["filepath"]
+        )
+    return blas.select(filepath=paths[0]), blas.select(filepath=paths[1])
 
 
 @cache
@@ -41,16 +49,19 @@ def _reuse_freed_memory() -> None:
 def tuned_numerics() -> Iterator[None]:
     """One BLAS thread, as Dask provides the parallelism and threads on top of it only contend.
 
-    That limit holds for the whole process, so the first to enter sets it and the last to leave lifts it.
+    Where that limit holds for the whole process, the first to enter sets it and the last to leave lifts it.
     """
     global _users, _limit
     _reuse_freed_memory()
+    shared, own = _libraries()
     with _lock:
         if _users == 0:
-            _limit = _controller().limit(limits=1)
+            _limit = shared.limit(limits=1)
+            # Or threadpoolctl would ignore every other thread from now on.
+            OpenBLASController.clear_controlling_thread()
         _users += 1
     try:
-        with np.errstate():  # Restores the buffer's size.
+        with own.limit(limits=1), np.errstate():  # The latter restores the buffer's size.
             np.setbufsize(WIDE_ROW)
             yield
     finally:
@@ -58,3 +69,4 @@ def tuned_numerics() -> Iterator[None]:
             _users -= 1
             if _users == 0:
                 _limit.restore_original_limits()
+                OpenBLASController.clear_controlling_thread()
