@@ -45,7 +45,7 @@ def only(samples, output):
 
 
 def angle(one, other):
-    return subspace_angles(np.reshape(one, (len(one), -1)), np.reshape(other, (len(other), -1))).max()
+    return subspace_angles(*(np.asarray(each, float).reshape(len(each), -1) for each in (one, other))).max()
 
 
 def rms(values):

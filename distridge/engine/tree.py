@@ -146,7 +146,8 @@ class Passes:
         # Holding the leaves' own futures would keep every summary in memory. Any small result marks their end.
         marks = [] if bar.disable else [(f"distridge-mark-{name}", index) for index in range(len(leaves))]
         graph |= {key: Task(key, callable, TaskRef(leaf)) for key, leaf in zip(marks, leaves, strict=False)}
-        with _in_order(graph, leaves):
+        # Rows that other tasks make stay in Dask's own order, which holds the fewest blocks at once.
+        with _in_order(graph, () if isinstance(spans[0], TaskRef) else leaves):
             # Dask keeps to priorities only among the keys that are asked for, so the leaves are, and then let go.
             futures = self.scheduler.get(graph, [level[0], *(marks or leaves)], sync=False)[: 1 + len(marks)]
         for future in self.scheduler.finished(futures):
