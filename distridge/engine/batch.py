@@ -128,7 +128,7 @@ def batch_cluster(
             raise DistridgeError(f"{program} refused the job. Check [cluster]. It said: {refusal}")
         cluster.adapt(minimum_jobs=min_jobs, maximum_jobs=max_jobs, wait_count=10)
         with Client(cluster) as client:
-            watch = Watch(kind, cluster)
+            watch = Watch(kind, cluster, walltime_seconds(kind, cluster.new_spec["options"]["walltime"]))
             cluster.loop.add_callback(watch.run, client)
             try:
                 yield client

@@ -1,4 +1,4 @@
-"""Batch jobs that never bring up a worker. Dask counts them as on their way, and would wait for ever."""
+"""Batch jobs that never bring up a worker, or are too short for a run. Dask would wait for them for ever."""
 
 import asyncio
 import logging
@@ -10,6 +10,7 @@ logger = logging.getLogger("distridge")
 # Sites ask that their queue is not polled often.
 LOOK_SECONDS = 30.0
 MOST_FAILED_ROUNDS = 3
+LONG_TASK_SHARE = 0.5
 # Lists the user's waiting and running jobs. By id, squeue would fail once the job is forgotten.
 LIVE_JOBS = {"slurm": ["squeue", "--me", "--all", "--noheader", "--format=%i"]}
 
@@ -38,10 +39,10 @@ def patient(job_class: Any) -> Any:
 
 
 class Watch:
-    """Has such jobs submitted again. If no job at all brings up a worker, it ends with the `problem`."""
+    """Has jobs without a worker submitted again. If none at all brings one up, it ends with the `problem`."""
 
-    def __init__(self, kind: str, cluster: Any) -> None:
-        self._cluster, self._listing = cluster, LIVE_JOBS.get(kind)
+    def __init__(self, kind: str, cluster: Any, walltime: float) -> None:
+        self._cluster, self._listing, self._walltime = cluster, LIVE_JOBS.get(kind), walltime
         self._said: set[str] = set()
         self.problem: str | None = None
 
@@ -51,6 +52,11 @@ class Watch:
             for worker in cluster.scheduler.workers.values():
                 if job := cluster.workers.get(worker.name):
                     job.has_worked, failed_rounds = True, 0
+                if max(worker.executing.values(), default=0) > LONG_TASK_SHARE * self._walltime:
+                    self._say(
+                        "A task has taken over half of its job's walltime. A run that its job cuts off starts again, "
+                        "and one longer than the walltime never ends: raise walltime in [cluster]."
+                    )
             if time.monotonic() > next_look:
                 ended = await self._replace()
                 failed_rounds += bool(ended)
@@ -79,10 +85,14 @@ class Watch:
             if job.job_id:
                 ended.append(job.job_id)
                 logger.warning("Job %s ended without starting a worker. See its output file.", job.job_id)
-            elif job.refusal not in self._said:
-                self._said.add(job.refusal)
-                logger.warning("A job was refused, and will be submitted again now and then: %s", job.refusal)
+            else:
+                self._say(f"A job was refused, and will be submitted again now and then: {job.refusal}")
         return ended
+
+    def _say(self, warning: str) -> None:
+        if warning not in self._said:
+            self._said.add(warning)
+            logger.warning(warning)
 
     async def _live_jobs(self) -> list[str] | None:
         """None if the batch system cannot be asked."""

@@ -65,14 +65,27 @@ class Scheduler:
         from distributed import as_completed
 
         queue = as_completed(futures, loop=self.client.loop)
-        next_look = time.monotonic() + IDLE_WARNING_SECONDS
-        patience = IDLE_WARNING_SECONDS
+        census = Census(self)
         while not queue.is_empty():
             with queue.thread_condition:
                 queue.thread_condition.wait_for(queue.has_ready, timeout=0.1)
             yield from queue.next_batch(block=False)
-            if time.monotonic() > next_look:
-                if not self.threads():
-                    logger.warning("The Dask cluster has no workers. Waiting for one; Ctrl-C stops.")
-                    patience *= 2
-                next_look = time.monotonic() + patience
+            census.update()
+
+
+class Census:
+    """Counts a cluster's threads at most once a second, and says so when there are none for long."""
+
+    def __init__(self, scheduler: Scheduler, threads: int = 0) -> None:
+        self._scheduler, self.threads = scheduler, threads
+        self._counted_at = self._idle_since = time.monotonic()
+        self._patience = IDLE_WARNING_SECONDS
+
+    def update(self) -> None:
+        if (now := time.monotonic()) - self._counted_at > 1:
+            self.threads, self._counted_at = self._scheduler.threads(), now
+            if self.threads:
+                self._idle_since = now
+            elif now - self._idle_since > self._patience:
+                logger.warning("The Dask cluster has no workers. Waiting for one; Ctrl-C stops.")
+                self._patience *= 4

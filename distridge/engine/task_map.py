@@ -3,10 +3,8 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import logging
 import queue
 import sys
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -15,9 +13,7 @@ from typing import Any
 import dask
 
 from distridge.engine.preflight import checked_task, explained, same
-from distridge.engine.scheduler import IDLE_WARNING_SECONDS, Scheduler
-
-logger = logging.getLogger("distridge")
+from distridge.engine.scheduler import Census, Scheduler
 
 CLOSE_SECONDS = 15
 
@@ -31,18 +27,17 @@ class TaskMap:
 
     def __init__(self, scheduler: Scheduler, function: Callable[[Any, Any], Any], shared: Any, cores: int) -> None:
         """`cores` is how many one task keeps busy."""
-        self._scheduler, self._client = scheduler, scheduler.client
+        self._client = scheduler.client
         self._name = f"distridge-run-{uuid.uuid4().hex}"
         self._submitted = 0
         self._items: dict[Any, Any] = {}
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._threads, self._counted_at = scheduler.threads(), time.monotonic()
-        self._idle_since, self._patience = time.monotonic(), IDLE_WARNING_SECONDS
+        self._census = Census(scheduler, scheduler.threads())
         self._function, self._shared = function, shared
         self._sent: Any = None
         if self._client is None:
-            self._threads = max(1, self._threads // cores)
-            self._pool = concurrent.futures.ThreadPoolExecutor(self._threads, "distridge-run")
+            self._census.threads = max(1, self._census.threads // cores)
+            self._pool = concurrent.futures.ThreadPoolExecutor(self._census.threads, "distridge-run")
 
     def __len__(self) -> int:
         return len(self._items)
@@ -52,17 +47,11 @@ class TaskMap:
         return list(self._items.values())
 
     def threads(self) -> int:
-        """How many tasks can run at once, as of the last second. Says so when there are none for long."""
-        now = time.monotonic()
-        if self._client is not None and now - self._counted_at > 1:
+        """How many tasks can run at once, as of the last second."""
+        if self._client is not None:
             with explained(self._client):
-                self._threads, self._counted_at = self._scheduler.threads(), now
-            if self._threads:
-                self._idle_since = now
-            elif now - self._idle_since > self._patience:
-                logger.warning("The Dask cluster has no workers. Waiting for one; Ctrl-C stops.")
-                self._patience *= 4
-        return self._threads
+                self._census.update()
+        return self._census.threads
 
     def submit(self, items: Iterable[Any], *, urgent: bool = False) -> None:
         items = list(items)
@@ -108,7 +97,7 @@ class TaskMap:
 
     def even_out(self) -> None:
         """Move tasks that wait behind a long one to idle workers. Dask would, but up to a second later."""
-        if self._client is not None and 1 < len(self._items) < 2 * self._threads:
+        if self._client is not None and 1 < len(self._items) < 2 * self._census.threads:
             with contextlib.suppress(Exception):
                 self._client.run_on_scheduler(_steal)
 

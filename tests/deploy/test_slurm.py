@@ -125,8 +125,9 @@ def test_a_refused_job_is_an_error_and_a_stopped_command_leaves_no_job(slurm, tm
 
 
 def run_watching_closely(slurm):
-    """`distridge run`, looking at the queue every two seconds."""
-    code = "import distridge.engine.batch_watch as w, distridge.cli as cli; w.LOOK_SECONDS = 2; cli.main()"
+    """`distridge run`, looking at the queue every two seconds, and taking any task for a long one."""
+    settings = "w.LOOK_SECONDS, w.LONG_TASK_SHARE = 2, 1e-6"
+    code = f"import distridge.engine.batch_watch as w, distridge.cli as cli; {settings}; cli.main()"
     return slurm.start(sys.executable, "-c", code, "run", "study.toml", "--json")
 
 
@@ -167,6 +168,7 @@ def test_a_limit_on_jobs_only_slows_a_campaign(slurm, tmp_path):
     (tmp_path / "slow").unlink()
     assert json.loads(run.output())["done"] == 400
     assert "Traceback" not in run.printed()
+    assert run.printed().count("raise walltime") == 1
 
 
 def test_a_job_that_slurm_kills_at_its_time_limit_costs_only_its_run(slurm, tmp_path):
