@@ -111,6 +111,11 @@ def prediction(scratch, quick):
         yield Figure(
             f"PSDR / `{call}`, {len(x):,} rows, (2, 4)", f"{duration(seconds)} / {duration(ours)}", seconds / ours, 5
         )
+    chosen, few = dr.fit(drag), x[:100_000]
+    given = dr.fit(drag, dim=chosen.dim, degree=chosen.degree)
+    fading, plain = (best_time(partial(each.predict, few)) for each in (chosen, given))
+    work = f"`predict` of the default model, ({chosen.dim}, {chosen.degree}), which fades / with that degree given"
+    yield Figure(work, f"{duration(fading)} / {duration(plain)}", fading / plain)
     rows, directions = list(x[:5000]), model.directions
     ours, bare = best_time(lambda: [model.predict(r) for r in rows]), best_time(lambda: [r @ directions for r in rows])
     yield Figure("One-row `predict` / `x @ U`", f"{ours * 200:.3g} µs / {bare * 200:.3g} µs", ours / bare, at_most=50)

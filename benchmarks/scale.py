@@ -34,8 +34,9 @@ def tall(scratch, quick):
         path = str(scratch / f"{count}.zarr")
         ridge(count, 10, 2, lazy=True, gradients=False).to_zarr(path)
         os.sync()  # Or the fit would compete with the writing of its own store.
+        # The read comes first, as only the smaller store may still be in the page cache.
+        reads.append(best_time(partial(threaded_read, path), 2))
         results.append(_measured(FIT.format(path=path), "dr.local_cluster(2, memory_limit='1GB')"))
-        reads.append(best_time(partial(threaded_read, path), 1))
     (small_time, small_peak), (seconds, peak) = results
     detail = f"{duration(seconds)} / {duration(small_time)}"
     yield Figure(f"Time of {rows:,} × 10 / a tenth of it, two 1 GB workers", detail, seconds / small_time, at_most=11)
