@@ -17,7 +17,7 @@ HELD_FIT = """
 import pathlib, time, dask, distridge as dr
 from distridge.data.stored_array import StoredArray
 
-read = StoredArray._read
+read = StoredArray.read
 
 def held(array, start, stop):
     if start:
@@ -26,7 +26,7 @@ def held(array, start, stop):
             time.sleep(0.1)
     return read(array, start, stop)
 
-StoredArray._read = held
+StoredArray.read = held
 dr.fit("s3://study/runs.zarr", dim=2, degree=3).save("model.zarr")
 """
 
