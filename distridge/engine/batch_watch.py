@@ -11,8 +11,8 @@ logger = logging.getLogger("distridge")
 LOOK_SECONDS = 30.0
 MOST_FAILED_ROUNDS = 3
 LONG_TASK_SHARE = 0.5
-# Lists the user's waiting and running jobs. By id, squeue would fail once the job is forgotten.
-LIVE_JOBS = {"slurm": ["squeue", "--me", "--all", "--noheader", "--format=%i"]}
+# Lists the user's jobs that have just ended. Absence from the queue would prove nothing, as a site can filter it.
+ENDED_JOBS = {"slurm": ["squeue", "--me", "--all", "--noheader", "--format=%i", "--states=BF,CA,CD,DL,F,NF,OOM,PR,TO"]}
 
 
 def patient(job_class: Any) -> Any:
@@ -42,7 +42,7 @@ class Watch:
     """Has jobs without a worker submitted again. If none at all brings one up, it ends with the `problem`."""
 
     def __init__(self, kind: str, cluster: Any, walltime: float) -> None:
-        self._cluster, self._listing, self._walltime = cluster, LIVE_JOBS.get(kind), walltime
+        self._cluster, self._listing, self._walltime = cluster, ENDED_JOBS.get(kind), walltime
         self._said: set[str] = set()
         self.problem: str | None = None
 
@@ -74,10 +74,10 @@ class Watch:
         """Forgets jobs that were refused or have ended unused, so that adaptive scaling asks again. Gives the ended."""
         jobs = self._cluster.workers
         awaited = {name: job for name, job in jobs.items() if not job.has_worked}
-        live = await self._live_jobs() if any(job.job_id for job in awaited.values()) else None
+        gone = await self._ended_jobs() if any(job.job_id for job in awaited.values()) else []
         ended = []
         for name, job in awaited.items():
-            is_on_its_way = job.job_id and (live is None or job.job_id in live)
+            is_on_its_way = job.job_id and job.job_id not in gone
             if is_on_its_way or jobs.get(name) is not job:
                 continue
             await job.close()
@@ -94,14 +94,13 @@ class Watch:
             self._said.add(warning)
             logger.warning(warning)
 
-    async def _live_jobs(self) -> list[str] | None:
-        """None if the batch system cannot be asked."""
+    async def _ended_jobs(self) -> list[str]:
         if self._listing is None:
-            return None
+            return []
         pipe = asyncio.subprocess.PIPE
         try:
             process = await asyncio.create_subprocess_exec(*self._listing, stdout=pipe, stderr=pipe)
         except OSError:
-            return None
+            return []
         listed, _ = await process.communicate()
-        return None if process.returncode else listed.decode().split()
+        return listed.decode().split()
