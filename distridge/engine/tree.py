@@ -24,6 +24,8 @@ from distridge.reductions.standard import OnGradientsAlone
 FAN_IN = 8
 MOST_BLOCK_SCALE = 6
 TASK_BYTES = 2**29
+# Rows that travel inside a task are held whole, and more than once, by its worker.
+TRAVELLING_TASK_BYTES = 2**26
 MOST_TASKS = 4096
 # About what a thread sums in the time that one more task costs a cluster.
 TASK_COST_BYTES = 2**24
@@ -86,9 +88,10 @@ class Passes:
             if names.issuperset(whole.arrays):
                 return kept
         scheduler = self.scheduler
-        spans = whole.split(self._task_sizes(whole.nbytes))
+        travels = not (scheduler.in_process or whole.is_shared)
+        spans = whole.split(self._task_sizes(whole.nbytes, TRAVELLING_TASK_BYTES if travels else TASK_BYTES))
         keep = self._keep and whole.nbytes <= self._cache_bytes()
-        if not (scheduler.in_process or whole.is_shared):
+        if travels:
             spans = [span.loaded() for span in spans]
         if keep and (scheduler.client or (whole.is_stored and scheduler.in_process)):
             # As tasks, not scattered data, so that the cluster can load them again after losing a worker.
@@ -99,10 +102,10 @@ class Passes:
                 spans = self._kept[frozenset(whole.arrays)] = list(scheduler.get(graph, list(graph), **options))
         return spans
 
-    def _task_sizes(self, nbytes: int) -> list[float]:
+    def _task_sizes(self, nbytes: int, most: int) -> list[float]:
         """Rounds of one task a thread. On a cluster the last ones halve, so that unequal workers end together."""
         threads = max(1, self.scheduler.threads())
-        count = max(1, min(math.ceil(nbytes / (threads * TASK_BYTES)), MOST_TASKS // threads))
+        count = max(1, min(math.ceil(nbytes / (threads * most)), MOST_TASKS // threads))
         rounds = [nbytes / (threads * count)] * count
         round_cost = threads * TASK_COST_BYTES * self._block_scale
         while self.scheduler.client and (len(rounds) == 1 or rounds[-1] > round_cost):
