@@ -25,13 +25,13 @@ _limit: Any = None
 def _libraries() -> tuple[ThreadpoolController, ThreadpoolController]:
     """The BLAS libraries whose limit holds for the whole process, and those where each thread has its own."""
     blas = ThreadpoolController().select(user_api="blas")
-    paths: tuple[list[str], list[str]] = [], []
+    shared: list[str] = []
+    own: list[str] = []
     for library in blas.info():
         kind = library["internal_api"]
-        paths[kind == "mkl" or (kind == "openblas" and library["threading_layer"] == "openmp")].append(
-            library["filepath"]
-        )
-    return blas.select(filepath=paths[0]), blas.select(filepath=paths[1])
+        is_own = kind == "mkl" or (kind == "openblas" and library["threading_layer"] == "openmp")
+        (own if is_own else shared).append(library["filepath"])
+    return blas.select(filepath=shared), blas.select(filepath=own)
 
 
 @cache

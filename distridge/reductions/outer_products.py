@@ -90,16 +90,12 @@ class BlockProduct:
     def summarise(self, rows: Rows) -> Image:
         assert rows.grad is not None
         grad, weights = rows.grad, rows.grad_weights
-        squares: Any = 0.0
-        total: Any = 0.0
+        totals: tuple[Any, Any] = 0.0, 0.0
         if self.with_totals:
-            squares, total = (
-                np.einsum("ij,ij->j", grad if rows.weight is None else grad * weights[:, None], grad),
-                weights @ grad,
-            )
-        return Image(
-            ((grad @ self.block.T).T * weights) @ grad, squares, total, weights.sum(), int(np.count_nonzero(weights))
-        )
+            weighted = grad if rows.weight is None else grad * weights[:, None]
+            totals = np.einsum("ij,ij->j", weighted, grad), weights @ grad
+        product = ((grad @ self.block.T).T * weights) @ grad
+        return Image(product, *totals, weights.sum(), int(np.count_nonzero(weights)))
 
     def merge(self, first: Image, second: Image) -> Image:
         return Image._make(map(operator.add, first, second))
