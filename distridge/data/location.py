@@ -15,7 +15,7 @@ from zarr.storage import FsspecStore, LocalStore, ZipStore
 from distridge.errors import DistridgeError, import_extra
 
 ATTRIBUTE = "distridge"
-FORMAT_VERSIONS = {"runs": 1, "model": 2}
+FORMAT_VERSIONS = {"runs": 1, "model": 3}
 S3_SCHEMES = ("s3://", "s3a://")
 # A password can hold slashes, but digits and a slash after the colon are a port.
 USER = r"(?:[^/\s]*@|[^/:\s]*:(?!\d*/)[^@\s]*@)"
