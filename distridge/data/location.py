@@ -9,9 +9,10 @@ from typing import Any, Literal, Self
 
 import zarr
 from zarr.abc.store import Store
-from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
+from distridge.data.objects import despite_stale_handles
+from distridge.data.remote import keys_under
 from distridge.errors import DistridgeError, import_extra
 
 ATTRIBUTE = "distridge"
@@ -65,7 +66,8 @@ class Location:
             import_extra("s3fs", "s3")
             from distridge.data.s3 import S3Files
 
-            files = S3Files(asynchronous=True, **options)
+            # With more, s3fs asks for each object's size before it reads it. Zarr reads many objects at once anyway.
+            files = S3Files(asynchronous=True, **{"max_concurrency": 1, **options})
             return FsspecStore(files, path=self.address.partition("://")[2].rstrip("/"), read_only=not writable)
         try:
             return FsspecStore.from_url(self.address, storage_options=options, read_only=not writable)
@@ -75,7 +77,8 @@ class Location:
     def open_group(self, mode: Literal["r", "r+"] = "r") -> zarr.Group:
         """The group that is there already. Consolidated metadata is ignored, as it can be stale."""
         try:
-            return zarr.open_group(self.store(writable=mode == "r+"), mode=mode, use_consolidated=False)
+            store = self.store(writable=mode == "r+")
+            return despite_stale_handles(lambda: zarr.open_group(store, mode=mode, use_consolidated=False))
         except DistridgeError:
             raise
         except FileNotFoundError as error:
@@ -91,9 +94,30 @@ class Location:
             return not path.exists() or (path.is_dir() and not any(path.iterdir()))
         store = self.store()
         try:
-            return sync(store.is_empty(""))
+            return not keys_under(StorePath(store), "")
         except Exception as error:
             raise DistridgeError(f"{self} cannot be reached: {describe(error)}") from error
+
+
+def array_in(group: zarr.Group, name: str, store: object) -> zarr.Array | None:
+    """Found by its name, as a web server may list no folders."""
+    try:
+        member = despite_stale_handles(lambda: group.get(name))
+    except Exception as error:
+        if "rectilinear" in str(error).lower():
+            raise uneven_chunks(f"{name} in {store}") from error
+        raise DistridgeError(
+            f"The metadata of {name} in {store} cannot be read ({describe(error)}). If it is damaged, restore it "
+            "from a copy. If a newer Zarr wrote it, upgrade Zarr."
+        ) from error
+    return member if isinstance(member, zarr.Array) else None
+
+
+def uneven_chunks(name: str) -> DistridgeError:
+    return DistridgeError(
+        f"{name} has rectilinear chunks, and distridge reads only chunks of one size. Write it again with such "
+        "chunks, or open it with xarray or Dask and pass that."
+    )
 
 
 def without_credentials(text: str) -> str:

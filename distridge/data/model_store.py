@@ -2,14 +2,15 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import zarr
 
 from distridge.data.chunk_file import ChunkedArray
 from distridge.data.creation import creating
-from distridge.data.location import ATTRIBUTE, Location, describe, read_stamp
+from distridge.data.location import ATTRIBUTE, Location, array_in, read_stamp
 from distridge.data.stored_array import StoredArray
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
@@ -30,18 +31,33 @@ def holds_model(path: Any) -> bool:
     return isinstance(stamp, dict) and stamp.get("kind") == KIND
 
 
-def read_model(location: Location) -> tuple[Any, dict[str, Array]]:
+def read_model(location: Location) -> tuple[Any, Mapping[str, Array]]:
+    """The description, and the arrays, each of which is read when it is looked up."""
     group = location.open_group()
     stamp = read_stamp(group.attrs, KIND, location)
     if stamp is None:
         raise DistridgeError(f"{location} is not a distridge model. Give the path that model.save() wrote.")
     if stamp.get("crc32") != _checksum(stamp.get("model")):
         raise DistridgeError(f"The description in {location} is damaged. Restore the model from a copy.")
-    try:
-        arrays = dict(group.arrays())
-    except Exception as error:
-        raise DistridgeError(f"{location} is damaged ({describe(error)}). Restore it from a copy.") from error
-    return stamp["model"], {name: np.asarray(StoredArray(array, stamp)) for name, array in arrays.items()}
+    return stamp["model"], _Arrays(group, stamp, location)
+
+
+class _Arrays(Mapping[str, Array]):
+    """Looking one up needs no listing of the store, which a web server may not give."""
+
+    def __init__(self, group: zarr.Group, stamp: dict[str, Any], location: Location) -> None:
+        self._group, self._stamp, self._location = group, stamp, location
+
+    def __getitem__(self, name: str) -> Array:
+        if (array := array_in(self._group, name, self._location)) is None:
+            raise KeyError(name)
+        return np.asarray(StoredArray(array, self._stamp))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._group.array_keys())
+
+    def __len__(self) -> int:
+        return len(list(self._group.array_keys()))
 
 
 def _checksum(description: Any) -> int:

@@ -4,10 +4,9 @@ Zarr's own local writes are not flushed, so a power cut could empty a chunk that
 Zarr is imported only for stores that are not folders, as it would slow the start of every worker.
 """
 
-import asyncio
 import contextlib
+import errno
 import os
-import posixpath
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -23,7 +22,8 @@ T = TypeVar("T")
 SCRATCH = "campaign/partial"
 # How long a server may be away before a campaign gives up on it.
 OUTAGE_SECONDS = 120.0
-REQUESTS_AT_ONCE, UPLOADS_AT_ONCE = 32, 8
+UPLOADS_AT_ONCE = 8
+STALE_PAUSES = (0.0, 0.1, 0.4, 1.5)
 
 
 class StorageError(DistridgeError):
@@ -54,6 +54,20 @@ class Objects:
             return cls(str(name), str(group.store.root.resolve() / group.path))
         return cls(str(name), None, group.store_path, 0.0 if group.read_only else OUTAGE_SECONDS)
 
+    def __getstate__(self) -> dict[str, Any]:
+        if self.root:
+            return vars(self)
+        from distridge.data.address import Address
+
+        return vars(self) | {"remote": Address.of(self.remote) or self.remote}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not self.root:
+            from distridge.data.address import Address
+
+            vars(self)["remote"] = self.remote.open() if isinstance(self.remote, Address) else self.remote
+
     def get(self, key: str) -> bytes | None:
         return self.get_many([key])[0]
 
@@ -61,8 +75,7 @@ class Objects:
         """None stands for an object that does not exist."""
         if self.root:
             return self._trying("read", lambda: [_read_file(f"{self.root}/{key}") for key in keys])
-        buffers = self._trying("read", lambda: _together(lambda key: (self.remote / key).get(), keys))
-        return [None if buffer is None else buffer.to_bytes() for buffer in buffers]
+        return self._trying("read", lambda: _remote().get(self.remote, keys))
 
     def keys(self, folder: str) -> list[str]:
         """Every key under a folder, at any depth."""
@@ -76,7 +89,7 @@ class Objects:
         if not self.root:
             bodies = ((key, b"".join(parts)) for key, parts in items)
             while batch := dict(islice(bodies, UPLOADS_AT_ONCE)):
-                self._trying("written", partial(self._send, batch))
+                self._trying("written", partial(_remote().put, self.remote, batch, self.guard))
             return
         folders = set()
         for key, parts in items:
@@ -88,9 +101,9 @@ class Objects:
     def delete(self, keys: Sequence[str]) -> None:
         self._check_guard()
         if self.root:
-            self._trying("written", lambda: self._delete_files(keys))
+            self._trying("deleted from", lambda: self._delete_files(keys))
         else:
-            self._trying("written", lambda: _together(lambda key: (self.remote / key).delete(), keys))
+            self._trying("deleted from", lambda: _remote().delete(self.remote, keys))
 
     def clear(self) -> None:
         self.delete(self.keys(""))
@@ -111,7 +124,7 @@ class Objects:
         deadline, pause = time.monotonic() + self.patience, 0.1
         while True:
             try:
-                return action()
+                return despite_stale_handles(action)
             except (DistridgeError, MemoryError):
                 raise
             except Exception as error:
@@ -131,27 +144,7 @@ class Objects:
         if self.root:
             walk = os.walk(f"{self.root}/{folder}", onerror=_raise_unless_absent)
             return [f"{path[len(self.root) + 1 :]}/{name}" for path, _, names in walk for name in names]
-        from zarr.core.sync import collect_aiterator
-
-        prefix = posixpath.join(self.remote.path, "")
-        keys = collect_aiterator(self.remote.store.list_prefix(posixpath.join(prefix, folder, "")))
-        return [key.removeprefix(prefix) for key in keys]
-
-    def _send(self, bodies: dict[str, bytes]) -> None:
-        from zarr.buffer.cpu import Buffer
-
-        files = getattr(self.remote.store, "fs", None)
-        if self.guard and files is not None and hasattr(files, "condition"):
-            # Should this process sleep between its guard and its write, the server refuses to undo a successor's
-            # work, and the guard below then raises. A server that takes no conditions gets the plain write.
-            with contextlib.suppress(OSError):
-                paths = {posixpath.join(self.remote.store.path, self.remote.path, key): key for key in bodies}
-                conditions = dict(zip(paths, _together(files.condition, list(paths)), strict=True))
-                self.guard()
-                _together(lambda path: files._pipe_file(path, bodies[paths[path]], **conditions[path]), list(paths))
-                return
-        self._check_guard()
-        _together(lambda key: (self.remote / key).set(Buffer.from_bytes(bodies[key])), list(bodies))
+        return _remote().keys_under(self.remote, folder)
 
     def _write_file(self, key: str, parts: Iterable[Any], durable: bool) -> None:
         path, draft = f"{self.root}/{key}", f"{self.root}/{SCRATCH}/{uuid.uuid4().hex}"
@@ -194,6 +187,18 @@ class Objects:
                 os.rmdir(f"{self.root}/{folder}")
 
 
+def despite_stale_handles(action: Callable[[], T]) -> T:
+    """On NFS, a file that another machine has just replaced gives ESTALE, until it is opened again by name."""
+    for pause in STALE_PAUSES:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(pause)
+    return action()
+
+
 def _read_file(path: str) -> bytes | None:
     try:
         with open(path, "rb", buffering=0) as file:
@@ -217,13 +222,7 @@ def _raise_unless_absent(error: OSError) -> None:
         raise error
 
 
-def _together(request: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    from zarr.core.sync import sync
+def _remote() -> Any:
+    from distridge.data import remote
 
-    async def send() -> list[Any]:
-        answers = []
-        for first in range(0, len(items), REQUESTS_AT_ONCE):
-            answers += await asyncio.gather(*map(request, items[first : first + REQUESTS_AT_ONCE]))
-        return answers
-
-    return sync(send())
+    return remote

@@ -1,13 +1,17 @@
 """s3fs, with conditional writes, and closing its connections at exit: left open, each worker ends with warnings."""
 
+import asyncio
 import atexit
 import contextlib
 from typing import Any
 
 import s3fs
-from zarr.core.sync import sync
+
+from distridge.data.remote import together
 
 CLOSE_SECONDS = 2.0
+# The most that S3 takes in one request.
+MAX_PUT_BYTES = 5 * 2**30
 
 _clients: set[Any] = set()
 
@@ -25,9 +29,12 @@ class S3Files(s3fs.S3FileSystem):
         except FileNotFoundError:
             return {"mode": "create"}
 
+    async def put_if(self, path: str, body: bytes, condition: dict[str, str]) -> None:
+        """In one request, as s3fs drops the condition from an upload in parts."""
+        await self._pipe_file(path, body, chunksize=MAX_PUT_BYTES, **condition)
+
 
 @atexit.register
 def _close_clients() -> None:
-    for client in list(_clients):
-        with contextlib.suppress(Exception):
-            sync(client.close(), timeout=CLOSE_SECONDS)
+    with contextlib.suppress(Exception):
+        together(lambda client: asyncio.wait_for(client.close(), CLOSE_SECONDS), list(_clients))

@@ -1,10 +1,23 @@
 import json
+import re
 import sys
 import time
 
 import numpy as np
 import pytest
-from deploy.rig import ACCESS_KEY, DISTRIDGE, SECRET_KEY, Minio, calls, many_rows, signal_inside, until, write_study
+import zarr
+from deploy.rig import (
+    ACCESS_KEY,
+    DISTRIDGE,
+    SECRET_KEY,
+    Minio,
+    calls,
+    many_rows,
+    need,
+    signal_inside,
+    until,
+    write_study,
+)
 
 import distridge as dr
 
@@ -155,8 +168,8 @@ print(np.asarray(dr.open_zarr({STORE!r}).x).shape, s3fs.S3FileSystem().ls("study
     assert host.python(script).splitlines() == ["(30, 30) ['study/runs.zarr']", "(400, 3) ['study/runs.zarr']"]
 
 
-@pytest.mark.parametrize("key", ["zarr.json", "new"])
-def test_a_write_after_a_long_sleep_does_not_undo_a_successor(host, minio, key):
+@pytest.mark.parametrize(("key", "size"), [("zarr.json", 5), ("new", 5), ("zarr.json", 101 * 2**20)])
+def test_a_write_after_a_long_sleep_does_not_undo_a_successor(host, minio, key, size):
     script = f"""
 from dataclasses import replace
 from distridge.data.location import Location
@@ -169,8 +182,106 @@ def guard():
         raise dr.DistridgeError("replaced")
     successor.put({key!r}, b"newer")
 try:
-    replace(successor, guard=guard).put({key!r}, b"older")
+    replace(successor, guard=guard).put({key!r}, bytes({size}))
 except dr.DistridgeError as error:
-    print(error, successor.get({key!r}))
+    print(error, successor.get({key!r})[:5])
 """
     assert host.python(script).strip() == "replaced b'newer'"
+
+
+def test_names_are_taken_literally(host, minio):
+    script = """
+import s3fs
+def write(name, rows, **more):
+    dr.Samples(np.eye(rows), np.ones(rows), **more).to_zarr(f"s3://study/{name}.zarr", overwrite=True)
+names = ["run1", "run[1]", "run*", "run?"]
+for name in names:
+    write(name, 3, grad=np.eye(3))
+for name in names[1:]:
+    write(name, 4)
+for name in names:
+    runs = dr.open_zarr(f"s3://study/{name}.zarr")
+    print(np.trace(np.asarray(runs.x)), runs.grad is not None)
+print(len(s3fs.S3FileSystem().ls("study")))
+"""
+    assert host.python(script).splitlines() == ["3.0 True", "4.0 False", "4.0 False", "4.0 False", "4"]
+
+
+@pytest.mark.parametrize(("deletable", "left"), [("elsewhere", 1), ("runs.zarr.partial-*", 2)])
+def test_an_overwrite_that_may_not_delete_fails_and_keeps_the_old_store(host, minio, deletable, left):
+    grants = {"s3:ListBucket": "", "s3:GetObject": "/*", "s3:PutObject": "/*", "s3:DeleteObject": f"/{deletable}"}
+    statements = [
+        {"Effect": "Allow", "Principal": "*", "Action": [action], "Resource": [f"arn:aws:s3:::study{keys}"]}
+        for action, keys in grants.items()
+    ]
+    script = f"""
+import s3fs
+files = s3fs.S3FileSystem()
+dr.Samples(np.eye(3), np.ones(3), np.eye(3)).to_zarr({STORE!r})
+policy = {json.dumps({"Version": "2012-10-17", "Statement": statements})!r}
+files.call_s3("put_bucket_policy", Bucket="study", Policy=policy)
+try:
+    dr.Samples(2 * np.eye(3), np.ones(3)).to_zarr({STORE!r}, overwrite=True, storage_options=dict(anon=True))
+except dr.DistridgeError as error:
+    print(error)
+runs = dr.open_zarr({STORE!r})
+print(np.trace(np.asarray(runs.x)), np.trace(np.asarray(runs.grad)), len(files.ls("study")))
+"""
+    message, state = host.python(script).splitlines()
+    assert f"{STORE} could not be deleted from (PermissionError" in message
+    assert state == f"3.0 3.0 {left}"
+
+
+def test_folder_markers_are_no_contents_and_reads_ask_once(host, minio):
+    script = f"""
+import logging, s3fs, sys
+files = s3fs.S3FileSystem()
+for folder in ("runs.zarr/", "runs.zarr/campaign/drivers/"):
+    files.call_s3("put_object", Bucket="study", Key=folder)
+dr.sample({STORE!r}, dict(a=dr.Uniform(0, 1)), 5)
+assert dr.evaluate({STORE!r}, lambda x: x[0], isolate=False).done == 5
+runs = dr.open_zarr({STORE!r})
+logging.getLogger("s3fs").addHandler(logging.StreamHandler(sys.stdout))
+logging.getLogger("s3fs").setLevel(logging.DEBUG)
+np.asarray(runs.x)
+"""
+    assert re.findall(r"CALL: (\w+)", host.python(script)) == ["get_object"]
+
+
+def test_the_draft_of_a_killed_overwrite_goes_with_the_next(host, minio):
+    script = f"""
+import dask.array as da, os
+def die(block):
+    os._exit(9)
+x = da.ones((4, 3))
+dr.Samples(x, x[:, 0]).to_zarr({STORE!r}, overwrite=True)
+dr.Samples(x.map_blocks(die, meta=np.empty((0, 0))), x[:, 0]).to_zarr({STORE!r}, overwrite=True)
+"""
+    host.run(sys.executable, "-c", f"import distridge as dr, numpy as np\n{script}", code=9)
+    count = "import s3fs; print(len(s3fs.S3FileSystem().ls('study', refresh=True)))"
+    rewrite = f"dr.Samples(np.eye(3), np.ones(3)).to_zarr({STORE!r}, overwrite=True)"
+    assert host.python(f"{count}\n{rewrite}\n{count}").split() == ["2", "1"]
+
+
+def test_a_web_server_need_not_list_folders(host, tmp_path):
+    need(modules=["aiohttp"])
+    x, f = (array[:200] for array in many_rows())
+    model = dr.fit(dr.Samples(x, f), dim=1, degree=2)
+    model.save(tmp_path / "model.zarr")
+    group = zarr.create_group(tmp_path / "theirs.zarr")
+    group.create_array("x", data=np.where(np.arange(10) == 4, 0, x), chunks=(100, 1))
+    group.create_array("f", data=f)
+    script = """
+import http.server, threading
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def list_directory(self, path):
+        self.send_error(403)
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+url = f"http://127.0.0.1:{server.server_port}"
+print(dr.load(f"{url}/model.zarr").predict(np.ones(10)))
+print(dr.fit(f"{url}/theirs.zarr", dim=1, degree=2))
+"""
+    prediction, summary = host.python(script).split("\n", 1)
+    assert float(prediction) == pytest.approx(model.predict(np.ones(10)))
+    assert "Columns 4:5 of x are absent" in summary
