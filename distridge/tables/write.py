@@ -2,7 +2,6 @@
 
 import os
 import re
-import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from distridge.data.drafts import draft_of, remove_drafts
 from distridge.data.location import Location, describe
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
@@ -35,7 +35,7 @@ def write_table(target: Location, names: Sequence[str], blocks: Iterable[Sequenc
             f"{target} must be a local .csv, .tsv, .txt or .parquet file, or end in .zarr for a store."
         )
     spell = as_text if suffix in DELIMITERS else str
-    staging = path.with_name(f"{path.name}.partial-{uuid.uuid4().hex[:8]}")
+    staging = Path(draft_of(path))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as cleanup:
@@ -54,6 +54,7 @@ def write_table(target: Location, names: Sequence[str], blocks: Iterable[Sequenc
             os.replace(staging, path)
     except OSError as error:
         raise DistridgeError(f"{target} could not be written: {describe(error)}") from error
+    remove_drafts(path)
 
 
 def _writer(path: Path, suffix: str, schema: pa.Schema) -> csv.CSVWriter | parquet.ParquetWriter:
