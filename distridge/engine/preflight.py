@@ -6,9 +6,12 @@ Workers of any version are sent to `inspect` and `run_checked`, so those two kee
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
+import importlib.metadata
 import operator
 import pickle
 import pkgutil
+import platform
 import socket
 import warnings
 from collections.abc import Callable, Iterator
@@ -25,11 +28,13 @@ ANSWER_SECONDS = 45
 # How long a worker tries for a store's server that the caller has just reached.
 REACH_SECONDS = 5.0
 REMEDY = "Install the same version of distridge there, and start it again."
+# Those whose objects travel in tasks, or that read the store.
+PACKAGES = ("numpy", "scipy", "zarr", "numcodecs", "fsspec", "s3fs", "xarray", "dask", "cloudpickle")
 
 
 def check_workers(client: Any, check: Callable[[], object] = object) -> None:
     """Raise unless every worker has this version of distridge and passes `check`. One round trip."""
-    content = cloudpickle.dumps(check)
+    content = _packed(check)
 
     async def ask() -> dict[str, Any]:
         answers = client.run(inspect, distridge.__version__, content, on_error="return")
@@ -54,12 +59,13 @@ def checked_task(key: Any, function: Callable[..., Any], *args: Any) -> Task:
     cannot load them reports an error where it would otherwise die.
     """
     entry = Task(None, pkgutil.resolve_name, f"{__name__}:{run_checked.__name__}")
-    return Task(key, operator.call, entry, distridge.__version__, cloudpickle.dumps(function), *args)
+    return Task(key, operator.call, entry, distridge.__version__, _packed(function), *args)
 
 
 @contextlib.contextmanager
 def explained(client: Any) -> Iterator[None]:
     """Where work fails because of the cluster or one of its workers, says which and why."""
+    from distributed import KilledWorker
     from distributed.client import ClosedClientError
     from distributed.comm import CommClosedError
 
@@ -76,7 +82,7 @@ def explained(client: Any) -> Iterator[None]:
         ) from error
     except Exception as error:
         check_workers(client)
-        if type(error).__name__ == "KilledWorker":
+        if isinstance(error, KilledWorker):
             raise DistridgeError(
                 "Every worker that took one of the tasks has died, most likely for lack of memory. See the "
                 "workers' logs, and give each more memory or fewer threads."
@@ -90,10 +96,8 @@ async def inspect(version: str, content: bytes) -> str | None:
         await asyncio.to_thread(run_checked, version, content)
     except DistridgeError as error:
         return str(error)
-    except ImportError as error:
-        return f"{error}. Install there what the calling process has installed, with the same extras of distridge."
     except Exception as error:
-        return f"The store cannot be opened there ({type(error).__name__}). Put it where all workers can read it."
+        return f"The check failed ({type(error).__name__}). {_mismatch(pickle.loads(content)[0])}"
     return None
 
 
@@ -103,7 +107,54 @@ def run_checked(version: str, content: bytes, *args: Any) -> Any:
             f"A worker on {socket.gethostname()} has distridge {distridge.__version__}, and the calling process "
             f"has {version}. {REMEDY}"
         )
-    return pickle.loads(content)(*args)
+    versions, pickled = pickle.loads(content)
+    try:
+        function = pickle.loads(pickled)
+    except OSError as error:
+        raise DistridgeError(
+            f"A worker on {socket.gethostname()} cannot open the store ({type(error).__name__}). "
+            "Put it where all workers can read it."
+        ) from None
+    except Exception as error:
+        # Another error's text could hold a store's keys.
+        cause = error if isinstance(error, ImportError | DistridgeError) else type(error).__name__
+        remedy = "Install there what the calling process has installed, with the same extras of distridge."
+        raise DistridgeError(
+            f"A worker on {socket.gethostname()} cannot load its task ({cause}). {_mismatch(versions) or remedy}"
+        ) from None
+    try:
+        return function(*args)
+    except Exception as error:
+        if mismatch := _mismatch(versions):
+            error.add_note(mismatch)
+        raise
+
+
+def _packed(function: Callable[..., Any]) -> bytes:
+    """With this process's versions in front, in a form that any worker can read."""
+    return pickle.dumps((_versions(), cloudpickle.dumps(function)))
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {"Python": platform.python_version()}
+    for package in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions
+
+
+def _mismatch(callers: dict[str, str]) -> str:
+    """How this worker's versions differ from the calling process's, if they do. Most differences do no harm."""
+    own = _versions()
+    differences = [
+        f"{name} {own.get(name, 'missing')} against {version}"
+        for name, version in callers.items()
+        if own.get(name) != version
+    ]
+    if not differences:
+        return ""
+    return f"The worker differs from the calling process: {', '.join(differences)}. Install the same versions in both."
 
 
 def _problem(answer: str | Exception | None) -> str | None:

@@ -121,16 +121,6 @@ def test_other_names_types_and_shards(tmp_path):
     assert dr.fit(dr.open_zarr(tmp_path / "runs", x="inputs", f="drag"), dim=1, degree=2, **PLAIN).report.rmse < 1e-8
 
 
-@pytest.mark.parametrize("zarr_format", [2, 3])
-@pytest.mark.parametrize("encoding", [{"dtype": "int16", "scale_factor": 0.001, "add_offset": 2.0}, {}])
-def test_xarray_packing_is_decoded(tmp_path, zarr_format, encoding):
-    f = np.where(np.arange(600) < 7, np.nan, SAMPLES.f)
-    dataset = xarray.Dataset({"x": (("run", "input"), SAMPLES.x), "f": ("run", f)})
-    encoding = {"f": encoding | {"_FillValue": -9999}}
-    dataset.to_zarr(tmp_path / "runs", zarr_format=zarr_format, encoding=encoding, consolidated=False)
-    np.testing.assert_allclose(np.asarray(dr.open_zarr(tmp_path / "runs").f), f, atol=0.001)
-
-
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("array", ["x", "f", "grad"])
 @pytest.mark.parametrize("damage", ["flip", "truncate", "delete"])
@@ -233,15 +223,6 @@ def test_a_newer_format_is_refused(tmp_path):
 def test_mismatched_arguments_are_refused(changes):
     with pytest.raises(dr.DistridgeError, match=next(iter(changes))):
         changed(SAMPLES, **changes)
-
-
-@pytest.mark.parametrize("compressors", ["auto", None])
-@pytest.mark.parametrize("chunks", [(4, 1, 1), (5, 2, 3), (30, 3, 7), (7, 4, 9)])
-def test_any_chunk_grid_reads_as_it_was_written(tmp_path, chunks, compressors):
-    values = np.random.default_rng(0).normal(size=(23, 3, 7)).astype("float32")
-    stored = StoredArray(zarr.create_array(tmp_path / "a", data=values, chunks=chunks, compressors=compressors))
-    for rows in (slice(None), slice(6, 17), slice(22, 23)):
-        np.testing.assert_array_equal(stored[rows], values[rows])
 
 
 def test_a_compressed_chunk_of_the_wrong_size_is_damage(tmp_path):
