@@ -9,7 +9,8 @@ import numpy as np
 from distridge.data.samples import Samples
 from distridge.errors import DistridgeError, TooFewRowsError, import_extra
 from distridge.fitting import fit
-from distridge.numerics.arrays import Array
+from distridge.numerics.arrays import Array, real_array
+from distridge.numerics.labels import is_xarray
 from distridge.numerics.space import InputSpace
 
 try:
@@ -98,10 +99,14 @@ class RidgeRegressor(_Estimator):
         self.seed = seed
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, grad: Any = None) -> Self:
-        """`grad` (N, m) is the gradient with respect to X as it arrives here, after any earlier step of a pipeline."""
-        X, y = validation.validate_data(self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2)
+        """`grad` (N, m) is the gradient with respect to X as it arrives here, after any earlier step of a pipeline.
+
+        Its columns are matched by name. Rows are paired in order, as everywhere in scikit-learn.
+        """
+        X, y = validation.validate_data(self, _as_table(X), y, y_numeric=True, dtype=np.float64, ensure_min_samples=2)
         try:
-            self._fitted = self._fit(Samples(X, y, grad, sample_weight, self._declared_inputs()))
+            weight = None if sample_weight is None else real_array("sample_weight", sample_weight)
+            self._fitted = self._fit(Samples(X, y, grad, weight, self._declared_inputs()))
         except DistridgeError as error:
             raise UnfitDataError(str(error)) from error
         self.model_ = None if isinstance(self._fitted, _Plane) else self._fitted
@@ -146,4 +151,9 @@ class RidgeRegressor(_Estimator):
 
     def _checked(self, X: Any) -> Array:
         validation.check_is_fitted(self, "model_")
-        return validation.validate_data(self, X, reset=False, dtype=np.float64)
+        return validation.validate_data(self, _as_table(X), reset=False, dtype=np.float64)
+
+
+def _as_table(X: Any) -> Any:
+    """scikit-learn knows the names of a DataFrame's columns, but not a DataArray's coordinates."""
+    return X.to_pandas() if is_xarray(X) and X.ndim == 2 else X

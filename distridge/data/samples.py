@@ -1,22 +1,24 @@
 """A set of runs, wherever its arrays live."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import zarr
 
 from distridge.data import run_store
+from distridge.data.alignment import Labelled, aligned
 from distridge.data.blocks import read_blocks
 from distridge.data.location import Location
-from distridge.data.stored_array import StoredArray
 from distridge.errors import DistridgeError, check_choice
-from distridge.numerics.arrays import check_real, real_array
+from distridge.numerics.labels import are_names
 from distridge.numerics.space import InputSpace, check_names, default_names
 
 
 class Samples:
     """Simulator runs as NumPy, Dask or Zarr arrays. Lazy arrays are not read until they are needed.
+
+    The rows, columns and dimensions of pandas and xarray objects are matched by their labels.
 
     Args:
         x: inputs, (N, m), in physical units.
@@ -33,6 +35,11 @@ class Samples:
         (50, ('x1', 'x2', 'x3'), ('drag',))
     """
 
+    x: Any
+    f: Any
+    grad: Any
+    weight: Any
+
     def __init__(
         self,
         x: Any,
@@ -43,16 +50,19 @@ class Samples:
         outputs: str | Iterable[str] | None = None,
         grad_units: str = "physical",
     ) -> None:
-        if hasattr(x, "columns"):
-            x, inputs = _named_columns(x, inputs)
-        if outputs is None and hasattr(f, "columns"):
-            outputs = list(f.columns)
-        self.x, self.f = _as_array("x", x), _as_array("f", f)
-        self.grad = None if grad is None else _as_array("grad", grad)
-        self.weight = None if weight is None else _as_array("weight", weight)
+        given = {"x": x, "f": f, "grad": grad, "weight": weight}
+        labelled = {role: Labelled.of(role, v) for role, v in given.items() if v is not None or role in ("x", "f")}
+        inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
+        names, outputs = input_names(inputs), output_names(outputs)
+        arrays, input_labels, output_labels = aligned(labelled, names, outputs)
+        self.x, self.f, self.grad, self.weight = map(arrays.get, given)
         self._check_shapes()
         self.inputs = InputSpace.of(inputs, self.x.shape[1])
-        self.outputs = _output_names(outputs, self.f.shape)
+        # Whether the inputs are known by more than their positions.
+        self.has_input_names = names is not None or are_names(input_labels)
+        if names is None and are_names(input_labels):
+            self.inputs = replace(self.inputs, names=check_names("x", input_labels))
+        self.outputs = _all_outputs(output_names(output_labels or None) if outputs is None else outputs, self.f.shape)
         self.grad_units = check_choice("grad_units", grad_units, ("physical", "normalized"))
         if grad_units == "normalized" and not self.inputs.declared.all():
             raise DistridgeError(
@@ -113,38 +123,23 @@ class Samples:
         run_store.write_runs(location, blocks, *description, height=height, overwrite=overwrite)
 
 
-def _as_array(name: str, values: Any) -> Any:
-    if isinstance(values, zarr.Array):
-        return StoredArray(values)
-    if type(values).__name__ == "DataArray":
-        values = values.data if values.chunks else values.variable
-    lazy = hasattr(values, "chunks") and hasattr(values, "dtype")
-    if not lazy:
-        return real_array(name, values)
-    check_real(name, values.dtype)
-    if np.isnan(values.shape).any():
-        raise DistridgeError(f"{name} has an unknown shape {values.shape}. Call its compute_chunk_sizes().")
-    return values
+def input_names(inputs: Any) -> Sequence[str] | None:
+    """The names that the argument `inputs` gives, if it gives any."""
+    names = getattr(inputs, "names", inputs)
+    is_named = isinstance(names, Mapping) or (
+        isinstance(names, Collection) and not isinstance(names, str) and all(isinstance(name, str) for name in names)
+    )
+    return list(map(str, names)) if is_named else None
 
 
-def _named_columns(table: Any, inputs: Any) -> tuple[Any, Any]:
-    """A DataFrame's columns name the inputs, and are put in the order of `inputs` where that has names."""
-    columns = list(table.columns)
-    if not all(isinstance(column, str) for column in columns):
-        return table, inputs
-    if not isinstance(inputs, Mapping | list | tuple):
-        return table, dict.fromkeys(check_names("x", columns), inputs)
-    names = [name for name in inputs if isinstance(name, str)]
-    if unknown := [name for name in names if name not in columns]:
-        raise DistridgeError(f"inputs names {unknown}, but x has the columns {columns}.")
-    return table[names or columns], inputs
+def output_names(outputs: str | Iterable[Any] | None) -> tuple[str, ...] | None:
+    return None if outputs is None else check_names("outputs", [outputs] if isinstance(outputs, str) else outputs)
 
 
-def _output_names(outputs: str | Iterable[str] | None, shape: tuple[int, ...]) -> tuple[str, ...]:
+def _all_outputs(names: tuple[str, ...] | None, shape: tuple[int, ...]) -> tuple[str, ...]:
     count = shape[1] if len(shape) == 2 else 1
-    if outputs is None:
+    if names is None:
         return ("f",) if count == 1 else default_names("f", count)
-    names = check_names("outputs", [outputs] if isinstance(outputs, str) else outputs)
     if len(names) != count:
         raise DistridgeError(f"outputs names {len(names)} outputs, but f has {count}.")
     return names

@@ -1,17 +1,22 @@
 """Stores, groups and datasets as `Samples`."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import zarr
 
 from distridge.data import run_store
+from distridge.data.alignment import Labelled
+from distridge.data.conventions import dimension_names, is_from_xarray
 from distridge.data.ledger import Ledger
-from distridge.data.location import Location, describe, read_stamp
+from distridge.data.location import Location, array_in, describe, read_stamp
+from distridge.data.naming import named_samples
 from distridge.data.objects import Objects
 from distridge.data.samples import Samples
-from distridge.data.snapshot import snapshots
+from distridge.data.snapshot import Snapshot, snapshots
 from distridge.data.stored_array import StoredArray
 from distridge.errors import DistridgeError
 from distridge.numerics.space import InputSpace
@@ -32,12 +37,14 @@ def open_zarr(
 ) -> Samples:
     """A Zarr group as `Samples`, lazily and read-only. Rows with no result read as NaN in `f`.
 
-    A campaign that is still running shows the results that it had saved when it was opened.
+    A campaign that is still running shows the results that it had saved when it was opened. Dimension names
+    and coordinates are used as xarray would.
 
     Args:
         path: a path, a URL or an open Zarr group.
         x, f, grad, weight: the names of the arrays. `grad=None` and `weight=None` ignore those arrays.
-        inputs, outputs, grad_units: as for `Samples`, in place of what the store records.
+        inputs, outputs, grad_units: as for `Samples`, in place of what the store records. Names that the store
+            has choose its columns, and others rename them.
         accept_missing: read absent chunks as their fill value.
         storage_options: for fsspec. They are sent to the workers, and never saved or printed.
     """
@@ -47,31 +54,41 @@ def open_zarr(
     stamp = read_stamp(group.attrs, run_store.KIND, label)
 
     def stored(role: str, name: str | None) -> StoredArray | None:
-        try:
-            array = None if name is None else group.get(name)
-        except Exception as error:
-            raise DistridgeError(f"The metadata of {name} in {label} is damaged: {describe(error)}") from error
-        if isinstance(array, zarr.Array):
+        if name is not None and (array := array_in(group, name, label)) is not None:
             return StoredArray(array, stamp, accept_missing=accept_missing)
         if role in ("grad", "weight") and name in (None, role):
             return None
         raise DistridgeError(
-            f"{label} has no array {name!r}. It has {sorted(group.array_keys())}: "
-            f"name the right one with open_zarr(path, {role}=...)."
+            f"{label} has no array {name!r}.{_listing(group)} Name the right one with open_zarr(path, {role}=...)."
         )
+
+    def coordinates(dimension: str, size: int) -> Sequence[Any]:
+        array = array_in(group, dimension, label) if dimension not in names.values() else None
+        if array is None or array.ndim > 1 or array.size != size:
+            return ()
+        try:
+            return np.ravel(array[...]).tolist()
+        except Exception as error:
+            raise DistridgeError(
+                f"The coordinate {dimension} in {label} cannot be read ({describe(error)}). Restore it from a copy."
+            ) from error
 
     names = {"x": x, "f": f, "grad": grad, "weight": weight}
     arrays: dict[str, Any] = {role: stored(role, name) for role, name in names.items()}
     recorded = _recorded(stamp)
-    if stamp and (x, f) == ("x", "f") and _is_under_way(stamp, arrays):
+    if stamp and (x, f) == ("x", "f") and _is_under_way(group, stamp, arrays):
         ledger = Ledger.read(Objects.of(group, label))
         # Opened again, as the campaign may have moved on before the ledger was read.
         arrays = {role: stored(role, name) for role, name in names.items()}
         views = snapshots(ledger, arrays)
         arrays |= {role: views.get(role) for role in ("f", "grad", "weight") if names[role] == role}
         recorded["outputs"] = ledger.outputs
-    given = {"inputs": inputs, "outputs": outputs, "grad_units": grad_units}
-    return Samples(**arrays, **recorded | {key: v for key, v in given.items() if v is not None})
+    labelled = {
+        role: Labelled(array, _dimensions(array), [()] * array.ndim)
+        for role, array in arrays.items()
+        if array is not None
+    }
+    return named_samples(labelled, coordinates, recorded, inputs, outputs, grad_units)
 
 
 def as_samples(source: Any) -> Samples:
@@ -88,10 +105,25 @@ def as_samples(source: Any) -> Samples:
     )
 
 
-def _is_under_way(stamp: Mapping[str, Any], arrays: Mapping[str, Any]) -> bool:
+def _listing(group: zarr.Group) -> str:
+    try:
+        return f" It has {sorted(group.array_keys())}."
+    except Exception:
+        return ""
+
+
+def _dimensions(array: StoredArray) -> Sequence[str | None]:
+    # A snapshot of a campaign stands on x, whose dimensions are not its own.
+    return [None] * array.ndim if isinstance(array, Snapshot) else dimension_names(array.array)
+
+
+def _is_under_way(group: zarr.Group, stamp: Mapping[str, Any], arrays: Mapping[str, Any]) -> bool:
     """Whether the store holds a campaign that may have results in its journal, or is being extended."""
     lengths = {len(array) for array in arrays.values() if array is not None}
-    return "campaign" in stamp and lengths != {stamp["campaign"].get("complete")}
+    if "campaign" not in stamp or lengths == {stamp["campaign"].get("complete")}:
+        return False
+    # A copy that xarray made has the stamp, and no journal.
+    return not is_from_xarray(arrays["x"].array) or "campaign" in group
 
 
 def _recorded(stamp: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -109,17 +141,11 @@ def _from_dataset(dataset: Any) -> Samples:
         raise DistridgeError(
             f"The Dataset needs variables 'x' and 'f', and has {list(dataset.data_vars)}. Rename them."
         )
-    shared = [dimension for dimension in dataset["x"].dims if dimension in dataset["f"].dims]
-    if len(shared) != 1 or dataset["x"].ndim != 2:
-        raise DistridgeError(
-            f"x needs two dimensions and f must share one, the runs. They have {dataset['x'].dims} and "
-            f"{dataset['f'].dims}."
-        )
-    (column,) = set(dataset["x"].dims) - set(shared)
-    names = [name for name in ("x", "f", "grad", "weight") if name in dataset]
-    ordered = dataset[names].transpose(shared[0], ..., column)
-    description = _recorded(read_stamp(dataset.attrs, run_store.KIND, "The Dataset"))
-    for key, dimensions in (("inputs", ordered["x"].dims[1:]), ("outputs", ordered["f"].dims[1:])):
-        if dimensions and dimensions[0] in dataset.coords:
-            description.setdefault(key, [str(label) for label in dataset[dimensions[0]].values])
-    return Samples(**{name: ordered[name] for name in names}, **description)
+
+    def coordinates(dimension: Any, size: int) -> Sequence[Any]:
+        known = dimension in dataset.coords and dataset[dimension].size == size
+        return np.ravel(dataset[dimension]).tolist() if known else ()
+
+    roles = [role for role in ("x", "f", "grad", "weight") if role in dataset]
+    arrays = {role: replace(Labelled.of(role, dataset[role].variable), dims=dataset[role].dims) for role in roles}
+    return named_samples(arrays, coordinates, _recorded(read_stamp(dataset.attrs, run_store.KIND, "The Dataset")))

@@ -2,12 +2,12 @@
 
 import fnmatch
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
 from distridge.errors import DistridgeError
+from distridge.numerics.names import folded, pairings
 from distridge.tables.table import Table, listing
 
 POSITIONS = re.compile(r"(\d+)(?:-(\d+))?")
@@ -18,11 +18,6 @@ INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__|")
 class Column(NamedTuple):
     place: int
     name: str
-
-
-def folded(name: str) -> str:
-    """A name without what people vary freely: case, spacing, and the apostrophe that keeps a cell text."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip().removeprefix("'")
 
 
 def is_pattern(choice: Any) -> bool:
@@ -142,13 +137,13 @@ def pair_gradients(
     """
     input_names, names = [header[place] for place in inputs], [column.name for column in found]
     numbers = _numbering(input_names)
-    pairings = _pairings(input_names, names)
+    ways = pairings(input_names, names)
     # Numbers alone pair some of the inputs only if both series are numbered alike: one may count from 0.
     series = _numbering([name for name in header if _stem(name) == _stem(input_names[0])])
-    if not pairings and numbers and (len(found) == len(inputs) or set(series) == set(_numbering(names))):
-        pairings = _pairings(list(map(str, numbers)), names)
-    if len(pairings) == 1:
-        return [found[place].place for place in pairings.pop()]
+    if not ways and numbers and (len(found) == len(inputs) or set(series) == set(_numbering(names))):
+        ways = pairings(list(map(str, numbers)), names)
+    if len(ways) == 1:
+        return [found[place].place for place in ways.pop()]
     if len(found) == len(inputs):
         if listed or len(found) == 1:
             return [column.place for column in found]
@@ -177,23 +172,3 @@ def _numbering(names: Sequence[str]) -> list[int]:
         return []
     varying = [(place, cells) for place, cells in enumerate(zip(*parts, strict=True)) if len(set(cells)) > 1]
     return list(map(int, varying[0][1])) if len(varying) == 1 and varying[0][0] % 2 else []
-
-
-def _pairings(keys: Sequence[str], names: Sequence[str]) -> set[tuple[int, ...]]:
-    """Each way to find every key in one of the names, with the same text before and after it."""
-
-    def plain(name: str) -> str:
-        return re.sub(r"(?<!\d)0+(?=\d)", "", folded(name))
-
-    # Inputs that differ only in case, such as T and t, are told apart by it.
-    spell = plain if len(set(map(plain, keys))) == len(keys) else str
-    keys, places = list(map(spell, keys)), {spell(name): place for place, name in enumerate(names)}
-    if not all(keys) or len(places) < len(names):
-        return set()
-    first = (r"(?<!\d)" * keys[0][0].isdigit()) + re.escape(keys[0]) + (r"(?!\d)" * keys[0][-1].isdigit())
-    frames = {(name[: at.start()], name[at.end() :]) for name in places for at in re.finditer(first, name)}
-    return {
-        tuple(places[before + key + after] for key in keys)
-        for before, after in frames
-        if all(before + key + after in places for key in keys)
-    }

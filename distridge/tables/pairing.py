@@ -9,7 +9,7 @@ from distridge.data.blocks import BLOCK_BYTES
 from distridge.data.streams import Block, regroup
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
-from distridge.tables.columns import folded
+from distridge.numerics.names import folded
 from distridge.tables.files import read_rows
 from distridge.tables.table import Table, without_blanks
 

@@ -76,13 +76,13 @@ class PredictReport:
 
 
 class StoreTable(Table):
-    """The inputs of a store. Those of anyone else's have no names."""
+    """The inputs of a store. They have no names unless distridge wrote it, or it has coordinates."""
 
     def __init__(self, location: Location) -> None:
         has_outputs = "f" in location.open_group()
         runs = open_zarr(location, f="f" if has_outputs else "x", grad=None, weight=None)
         self.x = runs.x
-        super().__init__(Path(str(location)), runs.inputs.names if self.x.identity else [""] * len(runs.inputs))
+        super().__init__(Path(str(location)), runs.inputs.names if runs.has_input_names else [""] * len(runs.inputs))
 
     def blocks(self, numbers: Sequence[int], texts: Sequence[int] = ()) -> Iterator[Block]:
         for x in read_blocks(self.x, block_edges([self.x])):

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -58,3 +59,12 @@ def test_without_scikit_learn_only_using_the_estimator_fails():
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert result.stdout == "imported\n"
     assert ".[sklearn]" in result.stderr
+
+
+def test_labelled_gradients_and_data_arrays_are_matched_by_name():
+    array = xarray.DataArray(X, dims=("run", "input"), coords={"input": list("abcd")})
+    grad = pd.DataFrame(3 * np.outer(np.cbrt(Y) ** 2, [1, 2, 0, -1]), columns=list("abcd"))
+    estimator = dr.RidgeRegressor(1, 3, inputs=dr.Normal()).fit(array, Y, grad=grad[list("dcba")])
+    assert abs(estimator.model_.subspace.eigenvectors[:, 0]) == pytest.approx(np.array([1, 2, 0, 1]) / 6**0.5)
+    with pytest.raises(ValueError, match="same order"):
+        estimator.predict(array[:, ::-1])

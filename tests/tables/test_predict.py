@@ -1,15 +1,18 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 import zarr
 from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 
 import distridge as dr
 from distridge.cli import main
+from distridge.data.drafts import draft_of
 from distridge.tables import text
 
 INPUTS = {"mach": dr.Uniform(0, 1), "k": dr.LogUniform(0.1, 1), "=alpha": dr.Uniform(0, 1)}
@@ -111,3 +114,17 @@ def test_nothing_is_lost(predict, models, tmp_path):
     assert "Line 82" in predict("new.csv", "out.csv", "--overwrite").stderr
     assert out.read_text() == "mine"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.csv", "out.csv"]
+
+
+def test_a_stores_coordinates_name_its_inputs(predict, models):
+    x = xarray.DataArray(X.T, {"input": list(INPUTS)}, ("input", "run"))[::-1]
+    x.to_dataset(name="x").to_zarr("theirs.zarr", zarr_format=2, consolidated=False)
+    assert predict("theirs.zarr", "out.csv").exit_code == 0
+    assert_allclose(pd.read_csv("out.csv")["drag"], models[1]["drag"].predict(X), atol=1e-12)
+
+
+def test_the_draft_of_a_killed_command_goes_with_the_next(predict, tmp_path):
+    left = Path(draft_of(tmp_path / "out.csv"))
+    left.touch()
+    assert predict("new.csv", "out.csv").exit_code == 0
+    assert not left.exists()

@@ -1,0 +1,152 @@
+"""The labels of pandas and xarray objects, found without importing either library."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distridge.errors import DistridgeError
+from distridge.numerics.arrays import Array, real_array
+from distridge.numerics.space import default_names
+
+
+def in_input_order(x: Any, names: Sequence[str]) -> Any:
+    """Points as an array whose last axis holds the inputs `names`. A lazy array stays lazy.
+
+    Columns, keys and coordinates are matched by name, and others among them are ignored. What has no names is
+    taken in order.
+    """
+    if has(x, "data_vars"):
+        x = _points_of_dataset(x, names)
+    if is_xarray(x):
+        return _from_data_array(x, names)
+    labels = column_labels(x) or (list(x.keys()) if has(x, "keys") else [])
+    if not are_names(labels):
+        return x if hasattr(x, "chunks") else real_array("x", x)
+    return stacked(x, [labels[place] for place in _input_positions(labels, names)])
+
+
+def has(value: Any, attribute: str) -> bool:
+    """Asks the class, as a table has each of its columns as an attribute."""
+    return hasattr(type(value), attribute)
+
+
+def is_xarray(value: Any) -> bool:
+    return has(value, "isel")
+
+
+def are_names(labels: Sequence[Any]) -> bool:
+    return any(isinstance(label, str) for label in labels)
+
+
+def column_labels(table: Any) -> list[Any]:
+    """Those of a pandas, Polars or Arrow table. Anything else has none."""
+    return next((list(getattr(table, name)) for name in ("column_names", "columns") if has(table, name)), [])
+
+
+def axis_labels(array: Any, dimension: Any) -> Any:
+    """The pandas Index of a DataArray's dimension, or nothing."""
+    return array[dimension].to_index() if dimension in getattr(array, "coords", ()) else ()
+
+
+def row_labels(table: Any) -> Any:
+    """The Index of a DataFrame or Series, or nothing."""
+    return table.index if has(table, "iloc") and has(table.index, "get_indexer") else ()
+
+
+def positions(labels: Sequence[Any], names: Sequence[Any]) -> list[int] | None:
+    """Where each of the names is, if each is there exactly once."""
+    places = {str(label): place for place, label in enumerate(labels)}
+    return None if unmatched(labels, names) else [places[str(name)] for name in names]
+
+
+def unmatched(labels: Sequence[Any], names: Sequence[Any]) -> list[Any]:
+    counts = Counter(map(str, labels))
+    return [name for name in names if counts[str(name)] != 1]
+
+
+def row_order(name: str, index: Any, lead: str, wanted: Any) -> Array | None:
+    """The positions in `index` of the rows `wanted`, which are `lead`'s. None leaves the rows in their order."""
+    if len(index) != len(wanted) or not len(index) or index.equals(wanted):
+        return None
+    order = index.get_indexer(wanted) if index.is_unique and wanted.is_unique else np.array([-1])
+    is_shuffled = order.min() >= 0
+    if is_shuffled and not _is_numbering(index):
+        return order
+    if not is_shuffled and (_is_numbering(index) or _is_numbering(wanted)):
+        return None
+    # Beside shuffled rows, 0, 1, 2, … may be the labels from before the shuffle, or those of a new table.
+    raise DistridgeError(
+        f"The rows of {name} are labelled {index[:3].tolist()}…, and those of {lead} {wanted[:3].tolist()}…, so it is "
+        f"not clear which belong together. Give both the same index, or pass {name} as a plain array to pair the "
+        "rows in order."
+    )
+
+
+def stacked(table: Any, labels: Sequence[Any]) -> Array:
+    """These columns of a table or a mapping, along a last axis. A number stands for a column that repeats it."""
+    columns, lead = [], None
+    for label in labels:
+        column, index = real_array(str(label), table[label]), row_labels(table[label])
+        lead = lead or ((str(label), index) if len(index) else None)
+        order = row_order(str(label), index, *lead) if lead else None
+        columns.append(column if order is None else column[order])
+    try:
+        return np.stack(np.broadcast_arrays(*columns), axis=-1)
+    except ValueError as error:
+        shapes = sorted({column.shape for column in columns})
+        raise DistridgeError(f"The columns of x must have one length, got the shapes {shapes}.") from error
+
+
+def _is_numbering(index: Any) -> bool:
+    """Whether it is what pandas gives to rows that nobody labelled."""
+    return index.name is None and index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index)))
+
+
+def _input_positions(labels: Sequence[Any], names: Sequence[str]) -> list[int]:
+    if (places := positions(labels, names)) is None:
+        raise DistridgeError(
+            f"x needs exactly one column for each of the inputs, and has not for {unmatched(labels, names)[:10]}. "
+            f"Its columns are {list(labels[:20])}. Rename them, or pass an array in the order {list(names[:20])}."
+        )
+    return places
+
+
+def _points_of_dataset(dataset: Any, names: Sequence[str]) -> Any:
+    """From a variable for each input, or else from the variable x."""
+    has_matrix = "x" in dataset and dataset["x"].ndim == 2
+    if not has_matrix and all(name in dataset for name in names):
+        return dataset.reset_coords()[list(names)].to_dataarray("input")
+    if "x" not in dataset:
+        raise DistridgeError(
+            f"The Dataset needs a variable 'x', or one for each of {list(names[:20])}, and has "
+            f"{list(dataset.data_vars)[:20]}. Rename them."
+        )
+    x = dataset["x"]
+    runs = [dimension for dimension in x.dims if "f" in dataset and dimension in dataset["f"].dims]
+    x = x.transpose(*runs, ...) if len(runs) == 1 else x
+    # A store of ours names its inputs in this attribute, where it has no coordinate for them.
+    recorded = [name for entry in dataset.attrs.get("distridge", {}).get("inputs", ()) for name in entry["names"]]
+    if x.sizes.get("input") == len(recorded) and not are_names(axis_labels(x, "input")):
+        x = x.assign_coords(input=recorded)
+    return x
+
+
+def _from_data_array(array: Any, names: Sequence[str]) -> Any:
+    def evidence(axis: int) -> tuple[bool, ...]:
+        dimension = array.dims[axis]
+        labels = axis_labels(array, dimension)
+        # Numbers such as 0, 1, 2 label runs too.
+        has_names = len(labels) > 0 and labels.dtype.kind not in "iufmM" and not set(names).isdisjoint(labels)
+        return has_names, dimension == "input", dimension != "run", axis == array.ndim - 1
+
+    if array.ndim:
+        dimension = array.dims[max(range(array.ndim), key=evidence)]
+        array, labels = array.transpose(..., dimension), axis_labels(array, dimension)
+        # A model that was fitted to plain arrays has no names to match.
+        is_unnamed = tuple(names) == default_names("x", len(labels)) and set(names).isdisjoint(labels)
+        places = _input_positions(labels, names) if are_names(labels) and not is_unnamed else positions(labels, names)
+        if places is not None and places != list(range(len(labels))):
+            array = array.isel({dimension: places})
+    return array.data if array.chunks else real_array("x", array.values)
