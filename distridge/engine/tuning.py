@@ -1,7 +1,6 @@
 """The settings of BLAS and NumPy under which sums over rows run fastest."""
 
-import ctypes
-import platform
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +13,10 @@ from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from distridge.numerics.arrays import WIDE_ROW
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+# Each piece is too small for glibc to map it, and together they fit in one thread's heap.
+PIECE_BYTES, PIECES = 120_000, 400
 
+_thread = threading.local()
 _lock = threading.Lock()
 _users = 0
 _limit: Any = None
@@ -34,15 +35,21 @@ def _libraries() -> tuple[ThreadpoolController, ThreadpoolController]:
     return blas.select(filepath=shared), blas.select(filepath=own)
 
 
-@cache
-def _reuse_freed_memory() -> None:
-    """Left alone, glibc may map each tile's arrays afresh, and under Dask's worker settings it always does. Faulting
-    those pages in takes longer than the arithmetic. These are the thresholds that it would adapt to at best.
+@contextmanager
+def _room_in_heap() -> Iterator[None]:
+    """A gap in this thread's heap for each tile's arrays to reuse. It changes no setting, and is given back.
+
+    With the variable that Dask gives its workers, glibc maps every large array afresh, and faulting the pages in
+    takes longer than the arithmetic. But it uses a gap first, and trims only above the last piece in use.
     """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_THRESHOLD, 2**25)
-        mallopt(M_TRIM_THRESHOLD, 2**26)
+    if "MALLOC_TRIM_THRESHOLD_" not in os.environ or hasattr(_thread, "last_piece"):
+        yield
+        return
+    _thread.last_piece = [np.empty(PIECE_BYTES, np.uint8) for _ in range(PIECES)][-1]
+    try:
+        yield
+    finally:
+        del _thread.last_piece
 
 
 @contextmanager
@@ -52,7 +59,6 @@ def tuned_numerics() -> Iterator[None]:
     Where that limit holds for the whole process, the first to enter sets it and the last to leave lifts it.
     """
     global _users, _limit
-    _reuse_freed_memory()
     shared, own = _libraries()
     with _lock:
         if _users == 0:
@@ -61,7 +67,7 @@ def tuned_numerics() -> Iterator[None]:
             OpenBLASController.clear_controlling_thread()
         _users += 1
     try:
-        with own.limit(limits=1), np.errstate():  # The latter restores the buffer's size.
+        with own.limit(limits=1), _room_in_heap(), np.errstate():  # The latter restores the buffer's size.
             np.setbufsize(WIDE_ROW)
             yield
     finally:
