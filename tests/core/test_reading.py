@@ -42,7 +42,7 @@ def layouts(draw):
         "dtype": dtype,
         "fill_value": np.array(draw(st.sampled_from(fills)), dtype)[()],
     }
-    kind = draw(st.sampled_from(["plain", "plain", "coded", "sharded", "version 2"]))
+    kind = draw(st.sampled_from(["plain", "plain", "transposed", "sharded", "version 2"]))
     if kind == "version 2":
         return layout | {"zarr_format": 2, "order": draw(st.sampled_from("CF"))}
     layout["compressors"] = draw(st.sampled_from([[], [Crc32cCodec()], [ZstdCodec()], [BloscCodec(), Crc32cCodec()]]))
@@ -50,15 +50,15 @@ def layouts(draw):
         "name": draw(st.sampled_from(["default", "v2"])),
         "separator": draw(st.sampled_from("./")),
     }
-    if kind == "coded":
-        layout["serializer"] = BytesCodec(endian=draw(st.sampled_from(["big", "little"])))
-        layout["filters"] = draw(st.sampled_from([[], [TransposeCodec(order=range(len(shape))[::-1])]]))
+    layout["serializer"] = BytesCodec(endian=draw(st.sampled_from(["little", "big"])))
+    if kind == "transposed":
+        layout["filters"] = [TransposeCodec(order=range(len(shape))[::-1])]
     if kind == "sharded":
         layout["shards"] = tuple(size * draw(st.integers(1, 3)) for size in chunks)
     return layout
 
 
-@settings(max_examples=100)
+@settings(max_examples=200)
 @given(layouts(), st.data())
 def test_any_array_reads_as_zarr_reads_it_or_is_refused(layout, data):
     rows, height = layout["shape"][0], layout["chunks"][0]
