@@ -25,7 +25,7 @@ from distridge.tables.table import Table, text_matrix
 BLOCK_CHARACTERS = 2**23
 LONGEST_LINE = 2**24
 # The layout is judged from this many lines, or from fewer where they are long.
-HEAD_LINES, LEAST_HEAD_LINES, HEAD_CHARACTERS = 500, 8, 2**17
+HEAD_LINES, MIN_HEAD_LINES, HEAD_CHARACTERS = 500, 8, 2**17
 ARROW_MISSING = sorted({spelling for word in MISSING for spelling in (word, word.upper())} | {"NaN", "None"})
 PLAIN_NUMBER = str.maketrans(",−dD", ".-ee")
 SUMMARY = r'(?im)^[ "]*((?:grand )?totals?|sum|mean|average):?[ "]*'
@@ -37,7 +37,7 @@ class TextTable(Table):
         head: list[str] = []
         size, above = 0, options.header or 0
         with self._open() as stream:
-            while len(head) < above + (HEAD_LINES if size < HEAD_CHARACTERS else LEAST_HEAD_LINES):
+            while len(head) < above + (HEAD_LINES if size < HEAD_CHARACTERS else MIN_HEAD_LINES):
                 if not (line := self._line(stream)):
                     break
                 head.append(line)
