@@ -1,4 +1,5 @@
 from . import plot as plot
+from .analysis.surrogate import UnreliableModelWarning as UnreliableModelWarning
 from .campaign.designs import extend as extend
 from .campaign.designs import sample as sample
 from .campaign.driver import evaluate as evaluate
@@ -15,10 +16,10 @@ from .numerics.distributions import LogUniform as LogUniform
 from .numerics.distributions import Normal as Normal
 from .numerics.distributions import Uniform as Uniform
 from .report.page import write_report as write_report
+from .results.loading import load as load
 from .results.model import RidgeModel as RidgeModel
 from .results.model import RidgeModels as RidgeModels
 from .results.report import FitReport as FitReport
-from .results.saving import load as load
 from .results.subspace import ActiveSubspace as ActiveSubspace
 from .simulators.command import Command as Command
 from .simulators.umbridge import UMBridge as UMBridge

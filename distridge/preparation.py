@@ -1,14 +1,15 @@
-"""From a user's samples to a `Study`: where the methods meet the engine."""
+"""From a user's samples to each output's survey: where the methods meet the engine."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from distridge.data.samples import Samples
 from distridge.data.stored_array import StoredArray
+from distridge.engine.lockstep import OutputPasses
 from distridge.engine.tree import Passes
 from distridge.errors import DistridgeError
-from distridge.methods.gradient_check import check_gradients
-from distridge.methods.study import MOST_DENSE_INPUTS, Request, Study, survey
+from distridge.subspace.gradient_check import check_gradients
+from distridge.training.survey import MAX_DENSE_INPUTS, Surveyed, SurveyPlan, survey
 
 
 def chosen_outputs(samples: Samples, output: str | int | Sequence[str | int] | None) -> list[int]:
@@ -19,34 +20,33 @@ def chosen_outputs(samples: Samples, output: str | int | Sequence[str | int] | N
     return list(dict.fromkeys(samples.output_index(name) for name in names))  # type: ignore[arg-type]
 
 
-def prepare(
-    samples: Samples, output: int, scheduler: Any, check: bool, several_passes: bool = False, **wanted: Any
-) -> tuple[Study, Passes]:
-    """Survey one output. `wanted` holds the remaining fields of a `Request`.
-
-    With `several_passes`, rows that fit in memory are kept there from the first pass on.
-    """
-    request = Request(
-        output=samples.outputs[output],
-        rows=len(samples),
-        inputs=samples.inputs,
-        physical_gradients=samples.grad_units == "physical",
-        has_gradients=samples.grad is not None,
-        **wanted,
-    )
-    if request.is_wide and not request.has_gradients:
+def survey_plan(samples: Samples, output: int, **wanted: Any) -> SurveyPlan:
+    """`wanted` holds the fields that the samples do not decide."""
+    known = len(samples), samples.inputs, samples.grad_units == "physical", samples.grad is not None
+    plan = SurveyPlan(samples.outputs[output], *known, **wanted)
+    if not (plan.has_dense_matrix or plan.has_gradients):
         raise DistridgeError(
-            f"Without gradients the limit is {MOST_DENSE_INPUTS:,} inputs, and x has {len(samples.inputs):,}. "
+            f"Without gradients the limit is {MAX_DENSE_INPUTS:,} inputs, and x has {len(samples.inputs):,}. "
             "Provide grad, or check that x has one row for each run."
         )
-    passes = Passes(samples, output, scheduler, 8 * request.summary_values)
-    if request.is_wide or (several_passes and request.pilot(len(samples.inputs), len(samples)).share < 1):
+    return plan
+
+
+def passes_for(samples: Samples, plan: SurveyPlan, scheduler: Any, rank: int, outputs: int = 1) -> Passes:
+    """Rows that fit in memory are kept there, if the first pass is sure not to be the last."""
+    inputs = len(plan.inputs)
+    passes = Passes(
+        samples, scheduler, 8 * outputs * inputs * (plan.groups * inputs if plan.has_dense_matrix else 2 * rank)
+    )
+    if not plan.has_dense_matrix:
         passes.expect_more()
-    study = survey(passes, request)
-    if check:
-        check_gradients(study)
-    passes.expect_more()
-    return study.in_leading_span() if request.is_wide else study, passes
+    return passes
+
+
+def checked_survey(reader: OutputPasses, plan: SurveyPlan, check: bool) -> tuple[Surveyed, tuple[str, ...]]:
+    """And the notes of the gradients' check."""
+    surveyed = survey(reader, plan)
+    return surveyed, tuple(check_gradients(surveyed)) if check else ()
 
 
 def store_notes(samples: Samples) -> tuple[str, ...]:

@@ -1,24 +1,38 @@
 """The call `active_subspace`."""
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from distridge.data.sources import as_samples
-from distridge.engine.parallel import thread_map
-from distridge.engine.progress import choosing
+from distridge.engine.lockstep import OutputPasses
+from distridge.engine.parallel import TaskMap, thread_map
 from distridge.engine.tuning import tuned_numerics
 from distridge.errors import DistridgeError, check_choice, check_count
-from distridge.methods import subspace
-from distridge.methods.bootstrap import group_count
-from distridge.methods.gradient_check import CHECK_ROWS
-from distridge.methods.plan import Plan
-from distridge.methods.polynomial_fit import fit_polynomial
-from distridge.methods.study import DEFAULT_RANK, MOST_DENSE_INPUTS, Study
-from distridge.preparation import prepare, store_notes
+from distridge.models.gp.learner import ProcessLearner
+from distridge.models.ridge.learner import RidgeLearner
+from distridge.models.ridge.objective import Iterate
+from distridge.models.ridge.optimum import TRIAL, objective_on
+from distridge.models.ridge.solvers import variable_projection
+from distridge.models.search import SearchLearner
+from distridge.numerics.predictor import in_tiles
+from distridge.preparation import checked_survey, passes_for, store_notes, survey_plan
+from distridge.reductions.outer_products import OuterProducts
+from distridge.reductions.rows import Rows
 from distridge.results.subspace import ActiveSubspace
+from distridge.subspace import spectrum
+from distridge.subspace.bootstrap import group_count
+from distridge.subspace.features import Features
+from distridge.subspace.from_values import Estimate, gradient_moments
+from distridge.subspace.gradient_check import CHECK_ROWS
+from distridge.subspace.leading_span import DEFAULT_RANK
+from distridge.training.data import TrainingData
+from distridge.training.survey import MAX_DENSE_INPUTS
 
-METHODS = ("auto", "gradients", "linear", "quadratic", "local", "ridge")
-MOST_REPLICATES = 10_000
-MOST_RANK = 100
+METHODS = ("auto", "gradients", "linear", "quadratic", "local", "ridge", "model")
+MAX_REPLICATES = 10_000
+MAX_RANK = 100
 PILOT_ROWS = 20_000
 
 
@@ -30,6 +44,7 @@ def active_subspace(
     method: str = "auto",
     rank: int | None = None,
     check_gradients: bool = True,
+    keep_outliers: bool = False,
     seed: int = 0,
     scheduler: Any = None,
 ) -> ActiveSubspace:
@@ -40,10 +55,11 @@ def active_subspace(
         output: which output, if there are several.
         bootstrap: the number of replicates. 0 gives no intervals.
         method: "gradients", or an estimate from the values: a "linear" or "quadratic" fit, "local" linear fits,
-            or the gradients of the best "ridge". "auto" takes the gradients if there are any, else the quadratic
-            where the runs support it, else the linear fit.
+            or the gradients of the best "ridge" or the best "model". "auto" takes the gradients if there are any, else
+            the quadratic where the runs support it, else the linear fit, and with too few runs for that the model.
         rank: with over 1,000 inputs, how many leading eigenpairs to find: 20 by default, and at most 100.
         check_gradients: refuse gradients that a change of sign, units or order would make fit the values far better.
+        keep_outliers: keep rows that the others contradict. By default they are set aside and named.
         seed: for the bootstrap. The same seed gives the same intervals under any chunking and scheduler.
         scheduler: a Dask Client or scheduler name. By default the current Client, else local threads.
 
@@ -57,43 +73,86 @@ def active_subspace(
     """
     samples = as_samples(source)
     inputs, method = len(samples.inputs), check_choice("method", method, METHODS)
-    if check_count("bootstrap", bootstrap, 0) > MOST_REPLICATES:
-        raise DistridgeError(f"bootstrap must be at most {MOST_REPLICATES:,}, got {bootstrap:,}.")
-    if inputs > MOST_DENSE_INPUTS and method not in ("auto", "gradients"):
-        raise DistridgeError(f"method={method!r} is limited to {MOST_DENSE_INPUTS:,} inputs. Use the gradients.")
-    if rank is not None and (inputs <= MOST_DENSE_INPUTS or check_count("rank", rank) > MOST_RANK):
+    if check_count("bootstrap", bootstrap, 0) > MAX_REPLICATES:
+        raise DistridgeError(f"bootstrap must be at most {MAX_REPLICATES:,}, got {bootstrap:,}.")
+    if inputs > MAX_DENSE_INPUTS and method not in ("auto", "gradients"):
+        raise DistridgeError(f"method={method!r} is limited to {MAX_DENSE_INPUTS:,} inputs. Use the gradients.")
+    if rank is not None and (inputs <= MAX_DENSE_INPUTS or check_count("rank", rank) > MAX_RANK):
         raise DistridgeError(
-            f"rank is for over {MOST_DENSE_INPUTS:,} inputs, and at most {MOST_RANK}; got rank={rank} with {inputs:,}. "
+            f"rank is for over {MAX_DENSE_INPUTS:,} inputs, and at most {MAX_RANK}; got rank={rank} with {inputs:,}. "
             "With fewer inputs every eigenpair is found."
         )
     rank = rank or DEFAULT_RANK
     by_gradients = samples.grad is not None and method in ("auto", "gradients")
     wanted: dict[str, Any] = {
         "seed": check_count("seed", seed, 0),
-        "groups": group_count(inputs if inputs <= MOST_DENSE_INPUTS else rank) if bootstrap and by_gradients else 1,
+        "groups": group_count(inputs if inputs <= MAX_DENSE_INPUTS else rank) if bootstrap and by_gradients else 1,
         "pilot_rows": 2 * CHECK_ROWS if by_gradients else PILOT_ROWS,
         "pilot_gradients": by_gradients,
-        "rank": rank,
-        "only_eigenpairs": not bootstrap,
+        "screen": not keep_outliers,
     }
     index = samples.output_index(output)
+    plan = survey_plan(samples, index, **wanted)
+    reader = OutputPasses(passes_for(samples, plan, scheduler, rank), index)
     with tuned_numerics():
-        study, _ = prepare(samples, index, scheduler, check_gradients and by_gradients, **wanted)
-        if by_gradients and study.gradients is None and method == "auto" and not study.is_in_memory:
+        surveyed, notes = checked_survey(reader, plan, check_gradients and by_gradients)
+        if (
+            by_gradients
+            and not surveyed.findings.with_gradients
+            and method == "auto"
+            and not surveyed.data.is_in_memory
+        ):
             # Every gradient turned out to be NaN, and an estimate from values needs a larger pilot.
-            wanted["pilot_rows"] = PILOT_ROWS
-            study, _ = prepare(samples, index, scheduler, False, **wanted)
-        fields = subspace.spectrum(study, _evidence(study, method), bootstrap, thread_map)
-    fields["notes"] += store_notes(samples)
-    return ActiveSubspace(**fields)
+            surveyed, notes = checked_survey(reader, replace(plan, pilot_rows=PILOT_ROWS), False)
+        features = Features.of(surveyed, rank, with_rows=bool(bootstrap))
+        if method == "gradients" and features.data.gradients is None:
+            raise DistridgeError(
+                f"method='gradients' needs gradients, and no usable row of {plan.output} has one. "
+                "Leave method out to estimate them from the values."
+            )
+        estimate, all_notes = (
+            _estimate(features.data, method, scheduler),
+            [*notes, *surveyed.notes(), *store_notes(samples)],
+        )
+        return ActiveSubspace(**spectrum.spectrum(features, estimate, all_notes, bootstrap, thread_map))
 
 
-def _evidence(study: Study, method: str) -> subspace.Evidence:
-    if method == "gradients" or (method == "auto" and study.gradients):
-        return subspace.from_gradients(study)
-    if method != "ridge":
-        return subspace.from_values(study, method)
-    study.check_enough_values()
-    outcome = fit_polynomial(study, Plan(gradient_weight=0.0, refine=True, progress=choosing))
-    assert outcome.point is not None
-    return subspace.from_ridge(study, outcome.settings, outcome.point)
+def _estimate(data: TrainingData, method: str, scheduler: Any) -> spectrum.SubspaceEstimate:
+    if method == "gradients" or (method == "auto" and data.gradients):
+        return spectrum.from_gradients(data)
+    data = data.without_gradients
+    if method == "model" or (method == "auto" and data.count < data.varying_inputs + 2):
+        return _from_model(data.with_design(), scheduler)
+    data.check_enough_values()
+    return _from_ridge(data.with_design()) if method == "ridge" else spectrum.from_values(data, method)
+
+
+def _from_model(data: TrainingData, scheduler: Any) -> spectrum.SubspaceEstimate:
+    """The outer products of the default model's gradients at the runs."""
+    learner = SearchLearner(
+        ProcessLearner(), RidgeLearner(reuses_search=True), each=TaskMap(scheduler, "Choosing the model")
+    )
+    learner, data = learner.prepared(data, np.asarray, 0.0)
+    predictor, rows = learner.fit(data).predictor, data.sample
+    rows = replace(rows, grad=in_tiles(predictor.gradient, rows.x, predictor.width))
+    estimate = spectrum.from_gradients(
+        replace(data, gradients=rows.reduce(OuterProducts(group_count(data.inputs), data.seed)))
+    )
+    return replace(estimate, method="model", rows=data.count)
+
+
+def _from_ridge(data: TrainingData) -> spectrum.SubspaceEstimate:
+    """The outer products of a fitted ridge's own gradients."""
+    settings, best, _ = RidgeLearner(gradient_weight=0.0, refine=True).fit(data).memory
+
+    def estimate(iterate: Iterate) -> Estimate:
+        matrix, mean = gradient_moments(iterate.basis, iterate.coefficients, iterate.blocks.gram)
+        return iterate.directions @ matrix @ iterate.directions.T, iterate.directions @ mean
+
+    def refit(rows: Rows) -> Estimate:
+        objective = objective_on(data, rows, settings)
+        start = objective.solve_coefficients(best.directions)
+        is_whole = settings.dim == data.varying_inputs
+        return estimate(start if is_whole else variable_projection(objective, start, TRIAL).iterate)
+
+    return spectrum.refitted(data, "ridge", estimate(best), refit)

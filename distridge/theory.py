@@ -10,15 +10,15 @@ import numpy as np
 
 from distridge.analysis.conditional import conditional_inputs
 from distridge.analysis.inverse import check_size, inverse
-from distridge.analysis.marginals import Marginals
 from distridge.campaign.driver import evaluate
 from distridge.data.location import Location
 from distridge.data.samples import Samples
 from distridge.data.sources import open_zarr
 from distridge.errors import DistridgeError, check_count, check_number
-from distridge.methods.subspace import Spectrum
 from distridge.numerics.arrays import Array, real_array
+from distridge.numerics.marginals import Marginals
 from distridge.numerics.space import InputSpace
+from distridge.subspace.spectrum import Spectrum
 
 GAUSSIAN = ("normal", "lognormal")
 UNIFORM = ("uniform", "loguniform")

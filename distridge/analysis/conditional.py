@@ -10,14 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from distridge.analysis.marginals import Marginals
 from distridge.analysis.newton import newton
 from distridge.numerics.arrays import Array
+from distridge.numerics.marginals import Marginals
 
 BLOCK_VALUES = 2**22
 # A chain runs until its start is forgotten by e to this power: the larger where steps are cheap.
 FORGETTING = (4, 30)
-MOST_STEPS = (20, 600)
+MAX_STEPS = (20, 600)
 WORK = 2**24
 
 
@@ -66,7 +66,7 @@ class _Chain:
         free = fresh()
         state = (free, *self._land(free, np.zeros(targets.shape), targets))
         length, remaining = 1.0, np.clip(affordable, *FORGETTING)
-        for _ in range(int(np.clip(affordable, *MOST_STEPS))):
+        for _ in range(int(np.clip(affordable, *MAX_STEPS))):
             free, theta, _, log_weight = state
             if remaining <= 0 or not np.isfinite(log_weight).any():
                 break

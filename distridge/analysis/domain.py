@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distridge.analysis.surrogate import Surrogate
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
-from distridge.numerics.surrogate import Coverage, Surrogate
+from distridge.validation.extent import TrainingExtent
 
 # A direction's component below this is rounding error, which must not make the domain unbounded.
 NEGLIGIBLE = 1e-12
@@ -27,7 +28,7 @@ class Domain:
     outline: Array | None
 
 
-def input_box(inputs: InputSpace, runs: Coverage | None) -> tuple[Array, Array]:
+def input_box(inputs: InputSpace, runs: TrainingExtent | None) -> tuple[Array, Array]:
     """Each input's physical range: its distribution's support, or that of the runs if it is undeclared."""
     if runs is None:
         return inputs.low, inputs.high
@@ -37,7 +38,7 @@ def input_box(inputs: InputSpace, runs: Coverage | None) -> tuple[Array, Array]:
 def domain(model: Surrogate) -> Domain:
     involved = np.abs(model.directions) > NEGLIGIBLE
     # What each input adds to each active variable at the two ends of its range: (2, m, dim).
-    box = model.inputs.normalize(np.array(input_box(model.inputs, model.coverage)))
+    box = model.inputs.normalize(np.array(input_box(model.inputs, model.extent)))
     ends = np.where(involved, box[:, :, None], 0) * model.directions
     low, high = ends.min(axis=0).sum(axis=0), ends.max(axis=0).sum(axis=0)
     if not np.isfinite([low[:2], high[:2]]).all():

@@ -6,24 +6,26 @@ import numpy as np
 
 from distridge.analysis.conditional import conditional_inputs
 from distridge.analysis.domain import input_box
-from distridge.analysis.marginals import Marginals
 from distridge.errors import DistridgeError, check_count
 from distridge.numerics.arrays import Array, real_array
+from distridge.numerics.marginals import Marginals
 from distridge.numerics.space import InputSpace
-from distridge.numerics.surrogate import Coverage
+from distridge.validation.extent import TrainingExtent
 
-MOST_VALUES = 2**27
+MAX_VALUES = 2**27
 
 
-def inverse(inputs: InputSpace, coverage: Coverage | None, directions: Array, y: Any, count: int, seed: int) -> Array:
+def inverse(
+    inputs: InputSpace, extent: TrainingExtent | None, directions: Array, y: Any, count: int, seed: int
+) -> Array:
     """Valid inputs (count, m) whose active variables are y, drawn from the conditional density."""
     active, dim = np.atleast_1d(real_array("y", y)).astype(float), directions.shape[1]
     if active.shape != (dim,) or not np.isfinite(active).all():
         raise DistridgeError(f"y must hold one finite value for each of the {dim} active variables, got {y!r}.")
     check_size("count", count, len(inputs))
     generator = np.random.default_rng(check_count("seed", seed, 0))
-    z = conditional_inputs(Marginals.of(inputs, coverage), directions, active, count, generator)
-    x = inputs.denormalize(z).clip(*input_box(inputs, coverage))
+    z = conditional_inputs(Marginals.of(inputs, extent), directions, active, count, generator)
+    x = inputs.denormalize(z).clip(*input_box(inputs, extent))
     reached = np.abs(inputs.normalize(x) @ directions - active).max(axis=1) <= 1e-7 * (1 + np.abs(active).max())
     if not reached.any():
         raise DistridgeError(
@@ -36,8 +38,8 @@ def inverse(inputs: InputSpace, coverage: Coverage | None, directions: Array, y:
 
 
 def check_size(name: str, rows: int, inputs: int) -> None:
-    if check_count(name, rows) * inputs > MOST_VALUES:
+    if check_count(name, rows) * inputs > MAX_VALUES:
         raise DistridgeError(
-            f"{name} must be at most {MOST_VALUES // inputs:,} for {inputs:,} inputs, got {rows:,}. "
+            f"{name} must be at most {MAX_VALUES // inputs:,} for {inputs:,} inputs, got {rows:,}. "
             "Call again with another seed for more."
         )

@@ -1,68 +1,128 @@
 """The distribution of a model's output."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from distridge.analysis.marginals import ActiveSampler, Marginals, normal_scores
-from distridge.errors import DistridgeError
+from distridge.analysis.sampler import ActiveSampler, MixedSampler, normal_scores
+from distridge.analysis.surrogate import Surrogate
+from distridge.analysis.tails import Weighted, upper_tail
+from distridge.errors import DistridgeError, check_choice
 from distridge.numerics.arrays import Array, real_array
-from distridge.numerics.surrogate import TILE_VALUES, Surrogate
+from distridge.numerics.marginals import Marginals
+from distridge.numerics.predictor import predicted
+from distridge.training.survey import named
 
 SAMPLES = 2**16
+OVER = ("inputs", "runs")
+# With fewer of the plain sample's points than this in a tail, that tail is sampled on its own.
+RESOLVED = 1500
+
+
+class BeyondTheRunsError(DistridgeError):
+    """The runs stand in for the inputs' distribution, and none reaches the tail that was asked about."""
 
 
 @dataclass(frozen=True, eq=False)
 class OutputDistribution:
-    """A weighted sample of a model's output: at the runs if `from_runs`, else under the declared distributions."""
+    """Of a model's output with inputs from `sampler`, or for None at the runs.
 
-    values: Array
-    weight: Array
-    from_runs: bool
+    `is_strict` refuses a tail that the runs stand in for and do not reach.
+    """
+
+    model: Surrogate
+    sampler: ActiveSampler | MixedSampler | None
+    samples: int
+    seed: int
+    is_strict: bool
+
+    @cached_property
+    def active(self) -> tuple[Array, Array]:
+        """Points (N, k) in the predictor's coordinates, and their probabilities."""
+        if self.sampler is None:
+            return self.model.extent.active, self.model.extent.weight / self.model.extent.weight.sum()
+        blocks = normal_scores(self.samples, self.sampler.width, self.seed)
+        active = np.concatenate([self.sampler.draw(scores)[0] for scores in blocks])
+        return active, np.full(len(active), 1 / len(active))
+
+    @cached_property
+    def bulk(self) -> Weighted:
+        return Weighted(predicted(self.model.profile, self.active[0]), self.active[1])
 
     def mean(self) -> float:
-        return float(np.average(self.values, weights=self.weight))
+        return float(self.bulk.weight @ self.bulk.values)
 
     def std(self) -> float:
-        return float(np.sqrt(np.average((self.values - self.mean()) ** 2, weights=self.weight)))
+        return float(np.sqrt(self.bulk.weight @ (self.bulk.values - self.mean()) ** 2))
 
     def quantile(self, probability: Any) -> Any:
-        levels = real_array("probability", probability)
+        levels = real_array("probability", probability).astype(float)
         if not ((levels >= 0) & (levels <= 1)).all():
             raise DistridgeError(f"probability must lie between 0 and 1, such as 0.95, got {probability!r}.")
-        return np.quantile(self.values, levels.astype(float), weights=self.weight, method="inverted_cdf")[()]
+        found = np.array(np.quantile(self.bulk.values, levels, weights=self.bulk.weight, method="inverted_cdf"))
+        tails = np.minimum(levels, 1 - levels)
+        for place in map(tuple, np.argwhere((tails > 0) & self._is_unresolved(tails, 0.1))):
+            side = 1 if levels[place] > 0.5 else -1
+            found[place] = side * self._tail(side, probability=tails[place]).exceeded_with(tails[place])
+        return found[()]
 
     def exceedance(self, threshold: Any) -> Any:
-        thresholds = real_array("threshold", threshold)
+        thresholds = real_array("threshold", threshold).astype(float)
         if np.isnan(thresholds).any():
             raise DistridgeError(f"threshold must be a number in the output's units, got {threshold!r}.")
-        order = np.argsort(self.values)
-        above = np.append(np.cumsum(self.weight[order][::-1])[::-1], 0)
-        return above[np.searchsorted(self.values[order], thresholds, side="right")] / above[0]
+        found = np.array(np.minimum(self.bulk.above(thresholds), 1))
+        # A probability near 1 is wanted for its complement.
+        tails = np.minimum(found, 1 - found) if self.sampler else found
+        for place in map(tuple, np.argwhere(np.isfinite(thresholds) & self._is_unresolved(tails, 1))):
+            side = 1 if found[place] < 0.5 else -1
+            beyond = self._tail(side, threshold=side * thresholds[place]).above(side * thresholds[place])
+            found[place] = beyond if side > 0 else 1 - beyond
+        return found[()]
+
+    def _is_unresolved(self, tails: Array, care: float) -> Array:
+        if self.sampler is None:
+            return self.is_strict & (tails < 0.5 * self.bulk.weight.min())
+        return tails * len(self.bulk.values) < min(care * RESOLVED, 0.05 * len(self.bulk.values))
+
+    def _tail(self, side: int, **target: float) -> Weighted:
+        model, sampler = self.model, self.sampler
+        if sampler is None:
+            raise BeyondTheRunsError(
+                f"The runs cannot give so far a tail of {model.output}: {named(model.inputs, ~model.inputs.declared)} "
+                f"have no declared distribution, and the {len(self.bulk.values):,} runs that stand in for it do not "
+                "reach there. Declare the inputs, add runs, or take the runs' own extreme with over='runs'."
+            )
+        return upper_tail(
+            lambda scores: side * predicted(model.profile, sampler.draw(scores)[0]), sampler.width, self.seed, **target
+        )
 
 
-def output_distribution(model: Surrogate, samples: int = SAMPLES, seed: int = 0) -> OutputDistribution:
-    active, weight = active_sample(model, samples, seed)
-    return OutputDistribution(in_tiles(model.profile.value, active, model.profile.width), weight, relies_on_runs(model))
+def output_distribution(
+    model: Surrogate, samples: int = SAMPLES, seed: int = 0, over: str = "inputs", extrapolate: bool = False
+) -> OutputDistribution:
+    inputs, extent = model.inputs, model.extent
+    undeclared = undeclared_inputs(model)
+    if check_choice("over", over, OVER) == "runs":
+        return OutputDistribution(model, None, samples, seed, False)
+    if not inputs.declared.any() or (undeclared.any() and not len(extent.sample)):
+        return OutputDistribution(model, None, samples, seed, not extrapolate)
+    if not extrapolate:
+        # Undeclared inputs keep whatever they do together in the runs.
+        gaps = (gap for gap in model.gaps if inputs.declared[list(gap.columns)].any())
+        model.require_cover("the distribution", gaps, "over='runs'")
+    gaussian = np.array([bool(d and d.kind in ("normal", "lognormal")) for d in inputs.distributions])
+    sampler = ActiveSampler.of(Marginals.of(inputs, extent), model.span * inputs.declared[:, None], gaussian)
+    if not undeclared.any():
+        return OutputDistribution(model, sampler, samples, seed, False)
+    offsets = extent.sample[:, undeclared] @ model.span[undeclared]
+    # In the order of their effect, so that a small step in the score makes a small one in the output.
+    order = np.argsort(predicted(model.profile, sampler.draw(np.zeros((1, sampler.width)))[0] + offsets), kind="stable")
+    mixed = MixedSampler(sampler, offsets[order], np.cumsum(extent.sample_weight[order]))
+    return OutputDistribution(model, mixed, samples, seed, False)
 
 
-def relies_on_runs(model: Surrogate) -> bool:
-    """Whether an input varies whose distribution is known only from the runs."""
-    return bool((~model.inputs.declared & (model.inputs.spread > 0)).any())
-
-
-def active_sample(model: Surrogate, samples: int, seed: int) -> tuple[Array, Array]:
-    """Active variables (N, dim) and their weights, distributed as the inputs make them."""
-    if relies_on_runs(model):
-        return model.coverage.active, model.coverage.weight
-    sampler = ActiveSampler.of(Marginals.of(model.inputs, model.coverage), model.directions)
-    active = np.concatenate([sampler.draw(scores)[0] for scores in normal_scores(samples, sampler.width, seed)])
-    return active, np.ones(len(active))
-
-
-def in_tiles(function: Callable[[Array], Array], active: Array, width: int) -> Array:
-    """A method of a profile of this width at many points, in bounded memory."""
-    height = max(64, TILE_VALUES // width)
-    return np.concatenate([function(active[top : top + height]) for top in range(0, len(active), height)])
+def undeclared_inputs(model: Surrogate) -> Array:
+    """Marks the inputs that vary, and whose distribution is known only from the runs."""
+    return ~model.inputs.declared & (model.inputs.spread > 0)

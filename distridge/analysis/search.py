@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distridge.analysis.moments import in_tiles
 from distridge.analysis.newton import newton
 from distridge.numerics.arrays import Array
-from distridge.numerics.profiles import Profile
+from distridge.numerics.predictor import Predictor, in_tiles
 
 # Sequential quadratic programming costs m³ a step. With more inputs, an augmented Lagrangian costs m.
-MOST_DENSE_INPUTS = 100
+MAX_DENSE_INPUTS = 100
 # Constraints are tightened by this share of their output's deviation, so that rounding does not break them.
 MARGIN = 1e-6
 POOL = 4096
@@ -24,18 +23,30 @@ class Ellipsoid:
         self.centre, self.width = points.mean(axis=0), points.shape[1]
         self.precision = np.linalg.pinv(np.atleast_2d(np.cov(points.T)))
 
-    def value(self, y: Array) -> Array:
+    def predict(self, y: Array) -> Array:
         return ((y - self.centre) * self.gradient(y)).sum(axis=-1) / 2
 
     def gradient(self, y: Array) -> Array:
         return 2 * (y - self.centre) @ self.precision
 
 
+class Coordinate:
+    """The one coordinate of a point, in the place of a profile."""
+
+    width = 1
+
+    def predict(self, y: Array) -> Array:
+        return y[..., 0]
+
+    def gradient(self, y: Array) -> Array:
+        return np.ones_like(y)
+
+
 @dataclass(frozen=True, eq=False)
 class Term:
     """(profile(origin + t @ loadings) − level) / unit, at points t of the cube."""
 
-    profile: Profile | Ellipsoid
+    profile: Predictor | Ellipsoid | Coordinate
     origin: Array
     loadings: Array
     level: float
@@ -43,11 +54,11 @@ class Term:
 
     def values(self, t: Array) -> Array:
         return (
-            in_tiles(self.profile.value, self.origin + t @ self.loadings, self.profile.width) - self.level
+            in_tiles(self.profile.predict, self.origin + t @ self.loadings, self.profile.width) - self.level
         ) / self.unit
 
     def value(self, t: Array) -> float:
-        return float(self.profile.value(self.origin + t @ self.loadings) - self.level) / self.unit
+        return float(self.profile.predict(self.origin + t @ self.loadings) - self.level) / self.unit
 
     def gradient(self, t: Array) -> Array:
         return self.loadings @ (self.profile.gradient(self.origin + t @ self.loadings) / self.unit)
@@ -55,7 +66,7 @@ class Term:
 
 def lowest_point(objective: Term, limits: Sequence[Term], starts: int, seed: int) -> tuple[Array, bool]:
     """The best point at which no limit is positive, and True; or the point that comes nearest to that, and False."""
-    descend = _quadratic_steps if limits and len(objective.loadings) <= MOST_DENSE_INPUTS else _lagrangian_steps
+    descend = _quadratic_steps if limits and len(objective.loadings) <= MAX_DENSE_INPUTS else _lagrangian_steps
 
     def rank(t: Array) -> tuple[float, float]:
         # Equally good points keep their order, so rounding does not choose among them.

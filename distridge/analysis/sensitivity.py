@@ -1,16 +1,21 @@
 """Which inputs matter to a model."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 
-from distridge.analysis.marginals import MOST_LEADING, ActiveSampler, Marginals, normal_scores
-from distridge.analysis.moments import active_sample, in_tiles, relies_on_runs
+from distridge.analysis.moments import output_distribution, undeclared_inputs
+from distridge.analysis.sampler import ActiveSampler, normal_scores
+from distridge.analysis.surrogate import Surrogate
 from distridge.errors import DistridgeError, check_count, import_extra
 from distridge.numerics.arrays import Array
-from distridge.numerics.surrogate import Surrogate
+from distridge.numerics.marginals import MAX_LEADING, Marginals
+from distridge.numerics.predictor import in_tiles, predicted
 from distridge.numerics.symmetric import eigenpairs
+from distridge.validation.coverage import mean_ranks
 
 MEASURES = ("first_order", "total", "activity", "derivative")
 # By default, the samples are as many as this number of the profile's intermediate values allows.
@@ -57,24 +62,41 @@ class Sensitivities:
 
     def to_xarray(self) -> Any:
         measures = {measure: ("input", getattr(self, measure)) for measure in MEASURES}
-        return import_extra("xarray", "xarray").Dataset(measures, {"input": list(self.names)}, {"output": self.output})
+        attributes = {"output": self.output, "notes": " ".join(self.notes)}
+        return import_extra("xarray", "xarray").Dataset(measures, {"input": list(self.names)}, attributes)
 
     def to_dict(self) -> dict[str, Any]:
         measures = {measure: getattr(self, measure).tolist() for measure in MEASURES}
         return {"output": self.output, "names": list(self.names), **measures, "dim": self.dim, "notes": self.notes}
 
 
-def sensitivities(model: Surrogate, dim: int, samples: int | None = None, seed: int = 0) -> Sensitivities:
+def sensitivities(
+    model: Surrogate, dim: int, samples: int | None, seed: int, over: str, extrapolate: bool
+) -> Sensitivities:
     if samples is None:
-        evaluations = 4 * min(len(model.inputs), MOST_LEADING)
+        evaluations = 4 * min(len(model.inputs), MAX_LEADING)
         samples = int(np.clip(WORK // (evaluations * model.profile.width), 2**10, 2**15))
-    values, turn = eigenpairs(_slope_moments(model, *active_sample(model, samples, seed))[1])
-    vectors = model.directions @ turn
-    activity, derivative = activity_scores(values, vectors, dim), activity_scores(values, vectors, model.dim)
-    first_order, total = _sobol_indices(model, samples, seed)
-    note = "The Sobol indices take undeclared inputs as independent, with the range and moments of the runs."
-    notes = (note,) if relies_on_runs(model) else ()
-    return Sensitivities(model.output, model.inputs.names, first_order, total, activity, derivative, dim, notes)
+    if over == "inputs" and not extrapolate:
+        model.require_cover("the sensitivities", model.gaps, "over='runs'")
+    values, turn = eigenpairs(
+        _gradient_moments(model, *output_distribution(model, samples, seed, over, True).active)[1]
+    )
+    vectors = model.span @ turn
+    activity, derivative = activity_scores(values, vectors, dim), activity_scores(values, vectors, len(values))
+    observed = undeclared_inputs(model) | (over == "runs")
+    marginals, notes = Marginals.of(model.inputs, model.extent, observed), list(model.cautions)
+    if over == "runs" and any(gap.kind == "joint" for gap in model.gaps):
+        first_order, total = _dependent_indices(model, marginals, samples, seed)
+        notes.append(
+            "The inputs are not independent in the runs, so the indices keep their rank correlations: first order "
+            "includes what an input tells of the others, and total is only what it adds to them."
+        )
+    else:
+        first_order, total = _sobol_indices(model, marginals, samples, seed)
+        if observed.any():
+            which = "the" if over == "runs" else "undeclared"
+            notes.append(f"The Sobol indices take {which} inputs as independent, each with the values of its runs.")
+    return Sensitivities(model.output, model.inputs.names, first_order, total, activity, derivative, dim, tuple(notes))
 
 
 def activity_scores(eigenvalues: Array, eigenvectors: Array, dim: int) -> Array:
@@ -83,37 +105,59 @@ def activity_scores(eigenvalues: Array, eigenvectors: Array, dim: int) -> Array:
     return eigenvectors[:, :dim] ** 2 @ eigenvalues[:dim]
 
 
-def _slope_moments(model: Surrogate, active: Array, weight: Array) -> tuple[Array, Array]:
+def _gradient_moments(model: Surrogate, active: Array, weight: Array) -> tuple[Array, Array]:
     """E[∇g] and E[∇g ∇gᵀ]."""
-    slopes, share = in_tiles(model.profile.gradient, active, model.profile.width), weight / weight.sum()
-    return share @ slopes, slopes.T * share @ slopes
+    gradients, share = in_tiles(model.profile.gradient, active, model.profile.width), weight / weight.sum()
+    return share @ gradients, gradients.T * share @ gradients
 
 
-def _sobol_indices(model: Surrogate, samples: int, seed: int) -> Array:
+def _sobol_indices(model: Surrogate, marginals: Marginals, samples: int, seed: int) -> Array:
     """(2, m): the first-order and the total indices.
 
     Two independent draws swap one input. The changes that this makes to each share only the input's own effect.
     """
-
-    def value(active: Array) -> Array:
-        return in_tiles(model.profile.value, active, model.profile.width)
-
-    marginals = Marginals.of(model.inputs, model.coverage)
-    sampler, reach = ActiveSampler.of(marginals, model.directions), marginals.moments[1][:, None] * model.directions
-    squares = np.sum(reach**2, axis=1)
+    sampler, reach = ActiveSampler.of(marginals, model.span), marginals.moments[1][:, None] * model.span
+    value, pilot = partial(predicted, model.profile), sampler.draw(next(normal_scores(2**8, sampler.width, seed)))[0]
+    squares = np.sum(reach @ _gradient_moments(model, pilot, np.ones(len(pilot)))[1] * reach, axis=1)
     swapped = np.flatnonzero(squares[sampler.leading] > SMALL_SHARE * squares.sum() / model.dim)
     sums, outputs, moments = np.zeros((2, len(swapped))), [], []
     for scores in normal_scores(samples, 2 * sampler.width, seed):
         (y_a, z_a), (y_b, z_b) = sampler.draw(scores[:, ::2]), sampler.draw(scores[:, 1::2])
         f_a, f_b = value(y_a), value(y_b)
         outputs += [f_a, f_b]
-        moments.append(_slope_moments(model, y_a, np.ones(len(y_a))))
+        moments.append(_gradient_moments(model, y_a, np.ones(len(y_a))))
         for place, column in enumerate(swapped):
             move = np.outer(z_b[:, column] - z_a[:, column], sampler.loadings[column])
             change_a, change_b = value(y_a + move) - f_a, f_b - value(y_b - move)
             sums[:, place] += change_a @ change_b, (change_a @ change_a + change_b @ change_b) / 2
-    # The other inputs move the active variables so little that the profile is linear over the move.
+    # The other inputs matter so little that the profile is taken as linear over their range.
     mean, square = (np.mean(moment, axis=0) for moment in zip(*moments, strict=True))
     variances, output = np.array([(reach @ mean) ** 2, np.sum(reach @ square * reach, axis=1)]), np.concatenate(outputs)
     variances[:, sampler.leading[swapped]] = sums / len(output)
     return np.clip(variances / (output.var() or np.inf), 0, 1)
+
+
+def _dependent_indices(model: Surrogate, marginals: Marginals, samples: int, seed: int) -> Array:
+    """The same for inputs that a Gaussian copula joins (Kucherenko, Tarantola and Annoni, 2012)."""
+    scores = special.ndtri(mean_ranks(model.extent.points))
+    scores /= np.maximum(scores.std(axis=0), 1e-300)
+    values, vectors = eigenpairs(scores.T @ scores / len(scores))
+    values += 1e-8
+    correlation, precision = vectors * values @ vectors.T, vectors / values @ vectors.T
+
+    def value(at: Array) -> Array:
+        return predicted(model.profile, marginals.at(at)[0] @ model.span)
+
+    sums, outputs = np.zeros((2, len(values))), []
+    for block in normal_scores(samples, 2 * len(values), seed):
+        one, other = (part @ (vectors * np.sqrt(values)).T for part in (block[:, ::2], block[:, 1::2]))
+        f_one, f_other = value(one), value(other)
+        outputs += [f_one, f_other]
+        for column, (together, given) in enumerate(zip(correlation, precision, strict=True)):
+            # The other draw with this one's input, and this draw with the input drawn anew given the rest.
+            shared, redrawn = other + np.outer(one[:, column] - other[:, column], together), one.copy()
+            redrawn[:, column] += (other - one) @ given / given[column]
+            change = value(redrawn) - f_one
+            sums[:, column] += 2 * (f_one - f_one.mean()) @ (value(shared) - f_other), change @ change
+    output = np.concatenate(outputs)
+    return np.clip(sums / (len(output) * output.var() or np.inf), 0, 1)

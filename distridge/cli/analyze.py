@@ -31,7 +31,10 @@ class Printout:
               help="A probability such as 0.95. Can be repeated.")  # fmt: skip
 @click.option("--exceed", "thresholds", type=float, multiple=True, metavar="VALUE",
               help="Give the probability that the output is above this. Can be repeated.")  # fmt: skip
-@click.option("--samples", type=int, help="Quasi-random points for the distribution. Small probabilities need more.")
+@click.option("--samples", type=int, help="Quasi-random points for the distribution.")
+@click.option("--over", type=click.Choice(["inputs", "runs"]), default="inputs",
+              help="The inputs' distributions, or the fitted runs.")  # fmt: skip
+@click.option("--extrapolate", is_flag=True, help="Answer even where the runs do not cover the distributions.")
 @click.option("--seed", type=int, default=0)
 @json_option
 def command(
@@ -40,8 +43,8 @@ def command(
     levels: tuple[float, ...],
     thresholds: tuple[float, ...],
     samples: int | None,
-    seed: int,
     as_json: bool,
+    **question: Any,
 ) -> None:
     """The distribution of each output of MODEL, and the inputs that drive it."""
     from distridge.analysis.moments import SAMPLES
@@ -51,7 +54,8 @@ def command(
     thresholds = tuple(check_number("--exceed", threshold) for threshold in thresholds)
     chosen = [models[check_choice("--output", output, models)] for output in outputs or models]
     parts = {
-        one.output: _analysis(one, levels, thresholds, SAMPLES if samples is None else samples, seed) for one in chosen
+        one.output: _analysis(one, levels, thresholds, SAMPLES if samples is None else samples, question)
+        for one in chosen
     }
     show(Printout("\n\n".join(map(str, parts.values())), {name: part.facts for name, part in parts.items()}), as_json)
 
@@ -65,29 +69,39 @@ def load_models(path: str) -> Any:
 
 
 def _analysis(
-    model: Any, levels: tuple[float, ...], thresholds: tuple[float, ...], samples: int, seed: int
+    model: Any, levels: tuple[float, ...], thresholds: tuple[float, ...], samples: int, question: dict[str, Any]
 ) -> Printout:
-    from distridge.analysis.moments import output_distribution
+    from distridge.analysis.moments import BeyondTheRunsError, output_distribution
 
-    spread = output_distribution(model, samples, seed)
-    quantiles = {level: float(spread.quantile(level)) for level in levels}
-    chances = {threshold: float(spread.exceedance(threshold)) for threshold in thresholds}
-    sensitivities, count, error = model.sensitivities(seed=seed), len(spread.values), model.report.validation_rmse
-    rows = {"Mean": f"{spread.mean():.5g}", "Deviation": f"{spread.std():.5g}"}
-    rows |= {f"{100 * level:g}% quantile": f"{value:.5g}" for level, value in quantiles.items()}
-    for threshold, chance in chances.items():
-        rows[f"P(> {threshold:.12g})"] = f"{chance:.4g}" if chance else f"none of {count:,} points"
+    def answer(ask: Any, argument: float) -> float | None:
+        try:
+            return float(ask(argument))
+        except BeyondTheRunsError:
+            return None
+
+    def shown(value: float | None) -> str:
+        return "beyond the runs" if value is None else f"{value:.5g}"
+
+    spread = output_distribution(model, samples, **question)
+    quantiles = {level: answer(spread.quantile, level) for level in levels}
+    chances = {threshold: answer(spread.exceedance, threshold) for threshold in thresholds}
+    count, error, from_runs = len(spread.bulk.values), model.report.validation_rmse, spread.sampler is None
+    rows = {"Mean": shown(spread.mean()), "Deviation": shown(spread.std())}
+    rows |= {f"{100 * level:g}% quantile": shown(value) for level, value in quantiles.items()}
+    rows |= {f"P(> {threshold:.12g})": shown(chance) for threshold, chance in chances.items()}
     rows["Model's error"] = "not validated" if error is None else f"{error:.3g} RMS held out, which the above leave out"
-    source = f"at {count:,} runs, as inputs are undeclared" if spread.from_runs else "under the inputs' distributions"
+    source = f"at {count:,} runs" if from_runs else "under the inputs' distributions"
     lines = [f"Distribution of {model.output}, {source}", *(f"  {label:<15} {text}" for label, text in rows.items())]
+    sensitivities = model.sensitivities(**question | ({"over": "runs"} if from_runs else {}))
     facts = {
         "mean": spread.mean(),
         "std": spread.std(),
         "quantiles": quantiles,
         "exceedance": chances,
         "samples": count,
-        "from_runs": spread.from_runs,
+        "from_runs": from_runs,
         "validation_rmse": error,
+        "notes": model.cautions,
         "sensitivities": sensitivities.to_dict(),
     }
     return Printout("\n".join([*lines, str(sensitivities)]), facts)

@@ -19,6 +19,7 @@ from distridge.errors import DistridgeError
 @click.option("--bound", "bounds", type=(str, float, float), multiple=True, metavar="NAME LOW HIGH",
               help="An input's range, in place of its own. Can be repeated.")  # fmt: skip
 @click.option("--within-data", is_flag=True, help="Keep to where the runs lie.")
+@click.option("--extrapolate", is_flag=True, help="Search the whole box even where the runs do not cover it.")
 @click.option("--add-to", metavar="STORE", help="Plan a run at the optimum in this campaign.")
 @click.option("--starts", type=int, help="How many local searches to make.")
 @click.option("--seed", type=int, default=0)

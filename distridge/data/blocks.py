@@ -10,11 +10,11 @@ import numpy as np
 
 from distridge.data.stored_array import StoredArray
 from distridge.numerics.arrays import Array
-from distridge.reductions.rows import Rows
+from distridge.reductions.outputs import Runs
 
 BLOCK_BYTES = 2**22
 # Wide rows still need this many in a block for matrix products to run at speed.
-LEAST_BLOCK_ROWS = 32
+MIN_BLOCK_ROWS = 32
 
 
 def row_bytes(array: Any) -> int:
@@ -27,7 +27,7 @@ def chunk_height(array: Any) -> int:
 
 
 def block_rows(arrays: Iterable[Any], scale: int) -> int:
-    return max(LEAST_BLOCK_ROWS, scale * BLOCK_BYTES // max(map(row_bytes, arrays)))
+    return max(MIN_BLOCK_ROWS, scale * BLOCK_BYTES // max(map(row_bytes, arrays)))
 
 
 def block_edges(arrays: Sequence[Any], scale: int = 1) -> list[int]:
@@ -55,13 +55,12 @@ def read_blocks(array: Any, edges: Sequence[int]) -> Iterator[Array]:
 
 @dataclass(frozen=True)
 class Span:
-    """Consecutive blocks of one output: what a task reads. Pickled, it holds references to stored arrays.
+    """Consecutive blocks of rows: what a task reads. Pickled, it holds references to stored arrays.
 
     `offset` is the row of the whole set at which the arrays held here begin.
     """
 
     arrays: dict[str, Any]
-    output: int
     edges: Sequence[int]
     offset: int = 0
     scale: int = 1
@@ -101,9 +100,9 @@ class Span:
         self.check_identity()
         start, stop = self.edges[0], self.edges[-1]
         arrays = {name: np.asarray(array[start:stop]) for name, array in self.arrays.items()}
-        return Span(arrays, self.output, [edge - start for edge in self.edges], self.offset + start, self.scale)
+        return Span(arrays, [edge - start for edge in self.edges], self.offset + start, self.scale)
 
-    def __iter__(self) -> Iterator[Rows]:
+    def __iter__(self) -> Iterator[Runs]:
         self.check_identity()
         # A chunk far larger than a block is handed on in pieces that stay in cache.
         rows, edges = block_rows(self.arrays.values(), self.scale), [self.edges[0]]
@@ -115,14 +114,10 @@ class Span:
             for name in ("x", "f", "grad", "weight")
         ]
         for start, x, f, grad, weight in zip(edges, *readers, strict=False):
-            if f.ndim == 2:
-                f = np.ascontiguousarray(f[:, self.output])
-            if grad is not None and grad.ndim == 3:
-                grad = grad[:, self.output]
-            yield Rows(
+            yield Runs(
                 np.empty((len(f), 0)) if x is None else x,
-                f,
-                grad,
+                f[:, None] if f.ndim == 1 else f,
+                grad[:, None] if grad is not None and grad.ndim == 2 else grad,
                 weight,
                 np.arange(self.offset + start, self.offset + start + len(f)),
             )

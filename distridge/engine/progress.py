@@ -1,6 +1,5 @@
 """Progress bars. They show on a terminal or in a notebook, once work has taken a moment."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import dask.config
@@ -22,11 +21,3 @@ def progress_bar(description: str, total: int, unit: str) -> Any:
         leave=False,
         disable=None if wanted is None else not wanted,
     )
-
-
-def choosing(dims: list[int]) -> Iterator[int]:
-    """The dimensions of a model search, with a bar."""
-    with progress_bar("Choosing the model", len(dims), " dimensions") as bar:
-        for dim in dims:
-            yield dim
-            bar.update()

@@ -3,7 +3,7 @@
 import functools
 import math
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,15 +18,15 @@ from distridge.engine.preflight import REACH_SECONDS, check_workers, checked_tas
 from distridge.engine.progress import progress_bar
 from distridge.engine.scheduler import Scheduler
 from distridge.engine.tuning import tuned_numerics
-from distridge.reductions.rows import Reduction, Rows, Summary
-from distridge.reductions.standard import OnGradientsAlone
+from distridge.reductions.outputs import ByOutput, Runs
+from distridge.reductions.rows import Reduction, Summary
 
 FAN_IN = 8
-MOST_BLOCK_SCALE = 6
+MAX_BLOCK_SCALE = 6
 TASK_BYTES = 2**29
 # Rows that travel inside a task are held whole, and more than once, by its worker.
 TRAVELLING_TASK_BYTES = 2**26
-MOST_TASKS = 4096
+MAX_TASKS = 4096
 # About what a thread sums in the time that one more task costs a cluster.
 TASK_COST_BYTES = 2**24
 # Reductions up to this size travel inside each task.
@@ -34,27 +34,33 @@ EMBEDDED_BYTES = 2**16
 CLUSTER_CACHE_SHARE = 0.25
 LOCAL_CACHE = "256MiB"
 
+Summaries = dict[int, Any]
+
 
 class Passes:
-    """Runs reductions over the rows of one output, and counts them.
+    """Runs reductions over the rows, for any number of outputs at once, and counts the passes.
 
     After `expect_more()`, rows that fit in memory are kept there for the passes that follow.
     """
 
-    def __init__(self, samples: Samples, output: int, scheduler: Any = None, summary_bytes: int = 0) -> None:
+    def __init__(self, samples: Samples, scheduler: Any = None, summary_bytes: int = 0) -> None:
         """`summary_bytes` is the size of a large summary. Smaller blocks would make merging all the work."""
         self.samples = samples
-        self.output = output
         self.scheduler = Scheduler.of(scheduler)
         self.count = 0
-        self._block_scale = min(max(1, round(summary_bytes / BLOCK_BYTES)), MOST_BLOCK_SCALE)
+        self._block_scale = min(max(1, round(summary_bytes / BLOCK_BYTES)), MAX_BLOCK_SCALE)
         self._keep = False
         self._kept: dict[frozenset[str], list[Any]] = {}
 
     def expect_more(self) -> None:
         self._keep = True
 
-    def __call__(self, reduction: Reduction[Summary], /) -> Summary:
+    def of_output(self, output: int, reduction: Reduction[Summary]) -> Summary:
+        return self({output: reduction})[output]
+
+    def __call__(self, reductions: Mapping[int, Reduction[Any]]) -> Summaries:
+        """One pass, with a reduction for each of some columns of f."""
+        reduction = ByOutput(reductions)
         if (client := self.scheduler.client) is None:
             return self._pass(reduction)
         with explained(client):
@@ -63,16 +69,14 @@ class Passes:
                 check_workers(client, functools.partial(_check_identities, shared))
             return self._pass(reduction)
 
-    def _pass(self, reduction: Reduction[Summary]) -> Summary:
+    def _pass(self, reduction: ByOutput) -> Summaries:
         self.count += 1
         arrays = self.samples.arrays
         if not reduction.needs_gradients:
             arrays.pop("grad", None)
-        if isinstance(reduction, OnGradientsAlone):
+        if not reduction.needs_inputs:
             del arrays["x"]
-        whole = Span(
-            arrays, self.output, block_edges(list(arrays.values()), self._block_scale), scale=self._block_scale
-        )
+        whole = Span(arrays, block_edges(list(arrays.values()), self._block_scale), scale=self._block_scale)
         lazy = any(dask.is_dask_collection(array) for array in arrays.values())
         if self.scheduler.is_default and len(whole.edges) == 2 and not (lazy or whole.is_stored):
             return _summarise(reduction, whole)
@@ -105,7 +109,7 @@ class Passes:
     def _task_sizes(self, nbytes: int, most: int) -> list[float]:
         """Rounds of one task a thread. On a cluster the last ones halve, so that unequal workers end together."""
         threads = max(1, self.scheduler.threads())
-        count = max(1, min(math.ceil(nbytes / (threads * most)), MOST_TASKS // threads))
+        count = max(1, min(math.ceil(nbytes / (threads * most)), MAX_TASKS // threads))
         rounds = [nbytes / (threads * count)] * count
         round_cost = threads * TASK_COST_BYTES * self._block_scale
         while self.scheduler.client and (len(rounds) == 1 or rounds[-1] > round_cost):
@@ -122,7 +126,7 @@ class Passes:
             return dask.utils.parse_bytes(LOCAL_CACHE)
         return CLUSTER_CACHE_SHARE * sum(worker["memory_limit"] or 0 for worker in self.scheduler.workers())
 
-    def _run(self, reduction: Reduction[Summary], spans: list[Any], graph: dict[Any, Any], bar: Any) -> Summary:
+    def _run(self, reduction: ByOutput, spans: list[Any], graph: dict[Any, Any], bar: Any) -> Summaries:
         # Equal keys would return an earlier pass's result.
         name = uuid.uuid4().hex
         tick = bar.update if self.scheduler.in_process else None
@@ -169,10 +173,8 @@ def _in_order(graph: dict[Any, Any], keys: Iterable[Any]) -> Any:
     return dask.annotate(priority=priorities.get)
 
 
-def _summarise(
-    reduction: Reduction[Summary], blocks: Iterable[Rows], tick: Callable[[int], Any] | None = None
-) -> Summary:
-    def summary(rows: Rows) -> Summary:
+def _summarise(reduction: ByOutput, blocks: Iterable[Runs], tick: Callable[[int], Any] | None = None) -> Summaries:
+    def summary(rows: Runs) -> Summaries:
         result = reduction.summarise(rows)
         if tick:
             tick(len(rows))
@@ -182,7 +184,7 @@ def _summarise(
         return functools.reduce(reduction.merge, map(summary, blocks))
 
 
-def _merge(reduction: Reduction[Summary], *summaries: Summary) -> Summary:
+def _merge(reduction: ByOutput, *summaries: Summaries) -> Summaries:
     return functools.reduce(reduction.merge, summaries)
 
 
@@ -207,7 +209,7 @@ def _dask_spans(whole: Span, graph: dict[Any, Any]) -> list[Any]:
         blocks[role] = list(dask.core.flatten(array.__dask_keys__()))
     name, offset, spans = f"distridge-span-{uuid.uuid4().hex}", 0, []
     for index, height in enumerate(heights):
-        empty = Span(dict.fromkeys(blocks), whole.output, [], offset, whole.scale)
+        empty = Span(dict.fromkeys(blocks), [], offset, whole.scale)
         graph[name, index] = Task((name, index), _filled, empty, *(TaskRef(k[index]) for k in blocks.values()))
         spans.append(TaskRef((name, index)))
         offset += height

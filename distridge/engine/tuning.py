@@ -76,3 +76,17 @@ def tuned_numerics() -> Iterator[None]:
             if _users == 0:
                 _limit.restore_original_limits()
                 OpenBLASController.clear_controlling_thread()
+
+
+@contextmanager
+def all_cores() -> Iterator[None]:
+    """Within `tuned_numerics`: the user's own BLAS threads, for a large factorisation while no task runs."""
+    with _lock:
+        _limit.restore_original_limits()
+        OpenBLASController.clear_controlling_thread()
+    try:
+        yield
+    finally:
+        with _lock:
+            _libraries()[0].limit(limits=1)
+            OpenBLASController.clear_controlling_thread()

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from distridge.numerics.arrays import Array
+from distridge.numerics.state import stored
 
 # Beyond this exponent the Gegenbauer polynomials are as good as Hermite's, their limit.
 LARGEST_SHAPE = 40
@@ -21,6 +22,7 @@ def term_count(dim: int, degree: int) -> int:
     return math.comb(dim + degree, dim) if degree >= 0 else 0
 
 
+@stored("basis", 1, "degree centre scale shape")
 @dataclass(frozen=True, eq=False)
 class Basis:
     """Products of Gegenbauer polynomials in t = (y − centre) / scale.

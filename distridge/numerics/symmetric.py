@@ -4,11 +4,18 @@ import numpy as np
 from scipy.linalg import lapack
 
 from distridge.errors import DistridgeError
+from distridge.numerics import lapack as threaded
 from distridge.numerics.arrays import Array
+
+# From this size, letting other threads run is worth a slower call.
+LARGE = 150
 
 
 def cholesky(matrix: Array) -> Array | None:
     """The factor, in the lower triangle, or None if the matrix is not positive definite. Overwrites the matrix."""
+    if len(matrix) >= LARGE:
+        factor = np.asfortranarray(matrix.T)
+        return factor if threaded.factor(factor) else None
     factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
     return None if failed else factor
 
@@ -35,6 +42,10 @@ def solve_factored(factor: Array, right: Array) -> Array:
 
 
 def solve_lower(factor: Array, right: Array, *, transposed: bool = False) -> Array:
+    if len(factor) >= LARGE and right.size >= LARGE**2:
+        solution = np.array(right, float, order="F")
+        threaded.solve(np.asfortranarray(factor), solution, transposed)
+        return solution
     return lapack.dtrtrs(factor, right, lower=True, trans=int(transposed))[0]
 
 

@@ -82,4 +82,5 @@ def one_model(model: Any) -> Any:
             f"This plot needs the model of one output, got a {type(model).__name__}. "
             "Pass what fit returns, or with several outputs one of them, as in models['drag']."
         )
+    model.warn(4)
     return model

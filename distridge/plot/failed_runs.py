@@ -17,7 +17,7 @@ from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 from distridge.plot import canvas
 from distridge.reductions.rows import Rows
-from distridge.reductions.shadow import MOST_POINTS, Attempts
+from distridge.reductions.shadow import MAX_POINTS, Attempts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,8 +39,8 @@ def locate(source: Any, output: Any, scheduler: Any) -> Failures:
     samples = as_samples(source)
     campaign = status(source) if _is_campaign(source) else None
     failed_rows = None if campaign is None else np.array([failure.row for failure in campaign.failures], int)
-    attempts = Attempts(int(np.clip(REGION_VALUES // len(samples.inputs), 200, MOST_POINTS)), failed_rows)
-    tried, failed, sample = Passes(samples, samples.output_index(output), scheduler)(attempts)
+    attempts = Attempts(int(np.clip(REGION_VALUES // len(samples.inputs), 200, MAX_POINTS)), failed_rows)
+    tried, failed, sample = Passes(samples, scheduler).of_output(samples.output_index(output), attempts)
     if not tried:
         raise DistridgeError("No run has been tried yet. Evaluate the runs first.")
     regions = campaign.regions if campaign else failure_regions(sample.x, ~np.isfinite(sample.f), samples.inputs.names)

@@ -8,14 +8,15 @@ import numpy as np
 from scipy.spatial import Delaunay
 
 from distridge.analysis.domain import outline
-from distridge.analysis.moments import in_tiles
 from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
+from distridge.engine.lockstep import OutputPasses
 from distridge.engine.tree import Passes
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
+from distridge.numerics.predictor import predicted
 from distridge.plot import canvas
-from distridge.reductions.shadow import MOST_POINTS, Cells, Density, Points, Projection, Scatter
+from distridge.reductions.shadow import MAX_POINTS, Cells, Density, Points, Projection, Scatter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 CURVE_POINTS = 120
 CONTOUR_POINTS = 36
 # The domain's edge widens the view only if that leaves the runs this share of it.
-LEAST_VIEW = 0.3
+MIN_VIEW = 0.3
 EDGE: dict[str, Any] = {"color": canvas.GREY, "linestyle": "--", "linewidth": 1}
 
 
@@ -37,8 +38,8 @@ class Shadow:
 
     @cached_property
     def predicted(self) -> Array:
-        """A model's values at the sampled runs."""
-        return in_tiles(self.result.profile.value, self.points.sample.x, self.result.profile.width)
+        """The values of a model's ridge at the sampled runs."""
+        return predicted(self.result.ridge.profile, self.points.sample.x)
 
 
 def project(result: Any, source: Any, *, scheduler: Any = None) -> Shadow:
@@ -48,13 +49,13 @@ def project(result: Any, source: Any, *, scheduler: Any = None) -> Shadow:
     """
     directions, samples = canvas.leading_directions(result), as_samples(source)
     check_match(result, samples)
-    passes = Passes(samples, samples.output_index(result.output), scheduler)
-    passes.expect_more()
+    passes = OutputPasses(Passes(samples, scheduler), samples.output_index(result.output))
+    passes.passes.expect_more()
     projection = Projection(result.inputs, directions if _is_model(result) else directions[:, :2])
     points = passes(Scatter(projection))
     if not points.count:
         raise DistridgeError(f"No run has finite inputs and a value of {result.output}. Evaluate the runs first.")
-    cells = passes(Density(projection, points.low, points.high)) if points.count > MOST_POINTS else None
+    cells = passes(Density(projection, points.low, points.high)) if points.count > MAX_POINTS else None
     return Shadow(result, points, cells)
 
 
@@ -153,7 +154,7 @@ def _domain(result: Any) -> Array | None:
 
 
 def _fits(points: Points, column: int, edge: Array) -> bool:
-    return bool(points.high[column] - points.low[column] >= LEAST_VIEW * np.ptp(edge))
+    return bool(points.high[column] - points.low[column] >= MIN_VIEW * np.ptp(edge))
 
 
 def _view(points: Points, column: int, edge: Array | None) -> tuple[float, float]:
@@ -181,7 +182,8 @@ def _contours(ax: "Axes", seen: Shadow, plane: Array) -> None:
 
 
 def _profile_name(model: Any, drawn: int) -> str:
-    return "model" if model.dim == drawn else "model's average"
+    name = "model" if model.ridge is model else "ridge"
+    return name if model.dim == drawn else f"{name}'s average"
 
 
 def _profile(seen: Shadow, leading: Array) -> Array:
@@ -191,7 +193,7 @@ def _profile(seen: Shadow, leading: Array) -> Array:
     """
     model, runs, given = seen.result, seen.points.sample, leading.shape[1]
     if model.dim == given:
-        return in_tiles(model.profile.value, leading, model.profile.width)
+        return predicted(model.ridge.profile, leading)
     neighbours = min(len(runs), round(4 * given * len(runs) ** (2 / 3)))
     means = np.empty(len(leading))
     for index, point in enumerate(leading):

@@ -34,7 +34,7 @@ class Blocks(NamedTuple):
     gradient_projection: Any = 0.0  # (n, L) (Uᵀ∇f − ∇g)·Vᵀ
     gram: Any = 0.0  # (P, P) V·Vᵀ
     lower_gram: Any = 0.0  # (L, L) the same over the rows with gradients
-    slope: Any = 0.0  # (m, n) Jᵀr, before projection on the complement
+    gradient: Any = 0.0  # (m, n) Jᵀr, before projection on the complement
     sensitivity: Any = 0.0  # (n, n) ∇g·∇gᵀ
     turning: Any = 0.0  # (n, n) the same over the rows with gradients
     curvature: Any = 0.0  # (pairs, k, k) JᵀJ
@@ -73,7 +73,7 @@ class NormalEquations:
     """The residual sums always, and on request:
 
     - `gram`, for solving for θ, at O(mn + P²) a row;
-    - `slope`, the objective's derivative in U, at O(mn) a row;
+    - `gradient`, the objective's derivative in U, at O(mn) a row;
     - `curvature`, at O(m²n²) a row.
 
     With a `scaling` (mean, gain), the inputs are (rows.x − mean)·gain, which spares a scaled copy of them.
@@ -84,7 +84,7 @@ class NormalEquations:
     coefficients: Array
     gradient_weight: float = 0.0
     gram: bool = True
-    slope: bool = False
+    gradient: bool = False
     curvature: Curvature | None = None
     scaling: tuple[Array, Array] | None = None
 
@@ -129,7 +129,7 @@ class NormalEquations:
         sums, steepness = [], []
         for tile in (_Tile(self, tile) for tile in rows.tiles(width)):
             sums.append(tile.sums())
-            steepness.append((tile.slopes**2).sum(axis=0))
+            steepness.append((tile.gradients**2).sum(axis=0))
         assert rows.number is not None
         # The floor keeps level rows in play, as their residuals curve the objective too.
         chance = np.minimum(curvature.rate * (np.concatenate(steepness) + LEVEL_STEEPNESS) * rows.weights, 1)
@@ -154,10 +154,10 @@ class _Tile:
         self.residual = rows.f - equations.coefficients @ self.terms
         self.weighted_residual = _weighted(self.residual, rows.weight)
         self.grad_weight = rows.weight if rows.has_grad is None or not self.gamma else rows.grad_weights
-        if self.gamma or equations.slope:
-            self.slopes = equations.first_derivatives @ self.lower
+        if self.gamma or equations.gradient:
+            self.gradients = equations.first_derivatives @ self.lower
 
-    def _bends(self) -> Array:
+    def _hessian(self) -> Array:
         """(pairs, N): g's second derivatives."""
         coefficients = self.equations.second_derivatives
         return coefficients @ self.terms[: coefficients.shape[1]]
@@ -172,11 +172,11 @@ class _Tile:
         }
         if equations.gram:
             sums["gram"] = _gram(self.terms, rows.weight)
-        if equations.slope:
-            pull = self.slopes * self.weighted_residual
+        if equations.gradient:
+            weighted_gradient = self.gradients * self.weighted_residual
         if self.gamma:
             assert rows.grad is not None
-            mismatch = self.slopes.T @ equations.directions.T
+            mismatch = self.gradients.T @ equations.directions.T
             np.subtract(rows.grad, mismatch, out=mismatch)
             active_mismatch = _weighted(thin_product(equations.directions.T, mismatch.T), self.grad_weight)
             sums["gradient_error"] = _weighted(np.vecdot(mismatch, mismatch), self.grad_weight).sum()
@@ -185,34 +185,38 @@ class _Tile:
                 sums["lower_gram"] = sums["gram"][: len(lower), : len(lower)]
             elif equations.gram:
                 sums["lower_gram"] = _gram(lower, self.grad_weight)
-        if equations.slope and self.gamma:
+        if equations.gradient and self.gamma:
             assert rows.grad is not None
-            weighted_slopes = _weighted(self.slopes, self.grad_weight)
-            pull += self.gamma * np.einsum("abi,bi->ai", self._bends()[pairs(len(pull))[2]], active_mismatch)
-            sums["slope"] = equations.summed(pull, rows.x) + self.gamma * thin_product(weighted_slopes, rows.grad).T
-            sums["turning"] = dot(weighted_slopes, self.slopes.T)
-        elif equations.slope:
-            sums["slope"] = equations.summed(pull, rows.x)
+            weighted_gradients = _weighted(self.gradients, self.grad_weight)
+            weighted_gradient += self.gamma * np.einsum(
+                "abi,bi->ai", self._hessian()[pairs(len(weighted_gradient))[2]], active_mismatch
+            )
+            sums["gradient"] = (
+                equations.summed(weighted_gradient, rows.x) + self.gamma * thin_product(weighted_gradients, rows.grad).T
+            )
+            sums["turning"] = dot(weighted_gradients, self.gradients.T)
+        elif equations.gradient:
+            sums["gradient"] = equations.summed(weighted_gradient, rows.x)
         return sums
 
     def curvature(self, wanted: Curvature) -> dict[str, Any]:
-        first, second, table = pairs(len(self.slopes))
+        first, second, table = pairs(len(self.gradients))
         x, terms = (a.astype(np.float32) if wanted.single else a for a in (self.rows.x, self.terms))
         inactive, lower, sums = self.equations.along(wanted.normal, x), terms[: len(self.lower)], {}
-        weighted_slopes = _weighted(self.slopes, self.rows.weight)
-        pair_weights = weighted_slopes[first] * self.slopes[second]
+        weighted_gradients = _weighted(self.gradients, self.rows.weight)
+        pair_weights = weighted_gradients[first] * self.gradients[second]
         if wanted.newton or self.gamma:
-            bends = self._bends()
+            hessian = self._hessian()
         if wanted.newton:
-            pair_weights -= bends * self.weighted_residual
+            pair_weights -= hessian * self.weighted_residual
             sums["residual_cross"] = _products(self.weighted_residual[None], inactive, lower)[0]
         if self.gamma:
-            squares = np.einsum("aci,bci->abi", bends[table], bends[table])[first, second]
+            squares = np.einsum("aci,bci->abi", hessian[table], hessian[table])[first, second]
             pair_weights += self.gamma * _weighted(squares, self.grad_weight)
-            sums["gradient_cross"] = _products(_weighted(bends, self.grad_weight), inactive, lower)
-        sums["sensitivity"] = dot(weighted_slopes, self.slopes.T)
+            sums["gradient_cross"] = _products(_weighted(hessian, self.grad_weight), inactive, lower)
+        sums["sensitivity"] = dot(weighted_gradients, self.gradients.T)
         sums["curvature"] = _products(pair_weights, inactive, inactive)
-        sums["cross"] = _products(weighted_slopes, inactive, terms)
+        sums["cross"] = _products(weighted_gradients, inactive, terms)
         return sums
 
 

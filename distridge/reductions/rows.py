@@ -1,8 +1,8 @@
 """A block of runs in memory, and what it means to reduce such blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ Summary = TypeVar("Summary")
 
 # A tile and its temporaries stay in cache, and are large enough to hide the cost of a NumPy call.
 TILE_VALUES = 2**18
-LEAST_TILE_ROWS = 256
+MIN_TILE_ROWS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class Rows:
     """Runs of one output, as float64: x (N, m), f (N,), grad (N, m), weight (N,).
 
     `number` holds each row's place in its store. `has_grad` is None when every row has a gradient;
-    otherwise the rows that it marks False have zeros in `grad`.
+    otherwise the rows that it marks False have zeros in `grad`. Related rows have the same `group`.
     """
 
     x: Array
@@ -29,6 +29,7 @@ class Rows:
     weight: Array | None = None
     number: Array | None = None
     has_grad: Array | None = None
+    group: Array | None = None
 
     def __len__(self) -> int:
         return len(self.f)
@@ -37,7 +38,12 @@ class Rows:
         return Rows(self.x[index], self.f[index], *(a if a is None else a[index] for a in self._optional()))
 
     def _optional(self) -> tuple[Array | None, ...]:
-        return self.grad, self.weight, self.number, self.has_grad
+        return self.grad, self.weight, self.number, self.has_grad, self.group
+
+    @property
+    def numbers(self) -> Array:
+        assert self.number is not None
+        return self.number
 
     @property
     def weights(self) -> Array:
@@ -54,7 +60,7 @@ class Rows:
 
     def tiles(self, width: int) -> Iterator["Rows"]:
         """Even slices that fit in cache when each row takes `width` values."""
-        count = max(1, round(len(self) / max(LEAST_TILE_ROWS, TILE_VALUES // width)))
+        count = max(1, round(len(self) / max(MIN_TILE_ROWS, TILE_VALUES // width)))
         if count == 1:
             yield self
             return
@@ -89,6 +95,24 @@ class Reduction(Protocol[Summary]):
 
     def merge(self, first: Summary, second: Summary) -> Summary:
         """The summary of both blocks. It must leave both unchanged, as a task can run twice."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped(Generic[Summary]):
+    """A reduction of the rows that `change` makes."""
+
+    reduction: Reduction[Summary]
+    change: Callable[[Rows], Rows]
+
+    @property
+    def needs_gradients(self) -> bool:
+        return self.reduction.needs_gradients
+
+    def summarise(self, rows: Rows) -> Summary:
+        return self.reduction.summarise(self.change(rows))
+
+    def merge(self, first: Summary, second: Summary) -> Summary:
+        return self.reduction.merge(first, second)
 
 
 class Reduce(Protocol):

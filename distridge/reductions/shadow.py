@@ -10,7 +10,7 @@ from distridge.numerics.space import InputSpace
 from distridge.reductions.rows import Rows
 from distridge.reductions.standard import usable
 
-MOST_POINTS = 10_000
+MAX_POINTS = 10_000
 SIDE_BINS = 160
 TOP_BINS = 64
 
@@ -121,7 +121,7 @@ class Attempts:
         return first[0] + second[0], first[1] + second[1], _thinned(Rows.join([first[2], second[2]]), self.most)
 
 
-def _thinned(rows: Rows, most: int = MOST_POINTS) -> Rows:
+def _thinned(rows: Rows, most: int = MAX_POINTS) -> Rows:
     """The rows whose numbers hash lowest, so that the sample is the same under any chunking."""
     if len(rows) <= most:
         return rows

@@ -14,7 +14,7 @@ from distridge.reductions.outer_products import BlockProduct
 from distridge.reductions.rows import Reduction, Rows, Summary
 
 # Inputs within these bounds can be used unscaled, even in single precision.
-MOST_OFFSET, MOST_GAIN = 30, 1e25
+MAX_OFFSET, MAX_GAIN = 30, 1e25
 
 
 def usable(rows: Rows, inputs: InputSpace, physical_gradients: bool, all_finite: bool = False) -> Rows:
@@ -49,11 +49,7 @@ def usable(rows: Rows, inputs: InputSpace, physical_gradients: bool, all_finite:
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Standard rows have normalised inputs less their mean, and an output of mean 0 and variance 1.
-
-    With a `span` (m, k), inputs and gradients are then replaced by their coordinates in it. With `withhold` (m,),
-    a fifth of the rows, picked by their position along that vector, lose their gradients.
-    """
+    """Standard rows have normalised inputs less their mean, and an output of mean 0 and variance 1."""
 
     inputs: InputSpace
     physical_gradients: bool
@@ -61,8 +57,6 @@ class Scaling:
     f_mean: float
     f_std: float
     all_finite: bool
-    span: Array | None = None
-    withhold: Array | None = None
 
     @functools.cached_property
     def _gain(self) -> Array:
@@ -73,44 +67,30 @@ class Scaling:
         """The normalised inputs at which the standard ones are zero."""
         return (self.x_mean - self.inputs.centre) * self._gain
 
+    @property
+    def zero(self) -> float:
+        """The standard output at which the user's is 0."""
+        return -self.f_mean / self.f_std
+
     @functools.cached_property
     def gradient_gain(self) -> Array:
         """From the gradient of a `usable` row to that of a standard one."""
         return (self.inputs.spread if self.physical_gradients else np.ones(len(self.inputs))) / self.f_std
 
     @functools.cached_property
-    def _scaled_span(self) -> tuple[Array, Array, Array]:
-        assert self.span is not None
-        for_x = self.span * self._gain[:, None]
-        return for_x, self.x_mean @ for_x, self.span * self.gradient_gain[:, None]
-
-    @functools.cached_property
     def deferred(self) -> tuple[Array, Array] | None:
         """The mean and gain of x, where they may be applied after a product with x without losing digits."""
-        is_near_zero = self.span is None and np.abs(self.x_mean * self._gain).max() < MOST_OFFSET
-        is_moderate = self._gain.min() > 1 / MOST_GAIN and self._gain.max() < MOST_GAIN
+        is_near_zero = np.abs(self.x_mean * self._gain).max() < MAX_OFFSET
+        is_moderate = self._gain.min() > 1 / MAX_GAIN and self._gain.max() < MAX_GAIN
         return (self.x_mean, self._gain) if is_near_zero and is_moderate else None
 
     def of_usable(self, rows: Rows, scale_x: bool = True) -> Rows:
-        x, grad, has_grad = rows.x, rows.grad, rows.has_grad
-        if self.span is None:
-            if scale_x:
-                x = by_column(np.subtract, x, self.x_mean)
-                by_column(np.multiply, x, self._gain, out=x)
-            grad = None if grad is None else by_column(np.multiply, grad, self.gradient_gain)
-        else:
-            # Scaling the span spares a scaled copy of the wide rows.
-            for_x, offset, for_grad = self._scaled_span
-            x, grad = rows.x @ for_x - offset, None if grad is None else grad @ for_grad
-        if grad is not None and self.withhold is not None:
-            position = (rows.x - self.x_mean) @ (self._gain * self.withhold)
-            has_grad = (position % 1 > 0.2) & (True if has_grad is None else has_grad)
-            grad[~has_grad] = 0
-        return Rows(x, (rows.f - self.f_mean) / self.f_std, grad, rows.weight, rows.number, has_grad)
-
-    def lift(self, directions: Array) -> Array:
-        """Directions among the standard inputs as directions among all normalised inputs."""
-        return directions if self.span is None else self.span @ directions
+        x = rows.x
+        if scale_x:
+            x = by_column(np.subtract, x, self.x_mean)
+            by_column(np.multiply, x, self._gain, out=x)
+        grad = None if rows.grad is None else by_column(np.multiply, rows.grad, self.gradient_gain)
+        return Rows(x, (rows.f - self.f_mean) / self.f_std, grad, rows.weight, rows.number, rows.has_grad)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,8 +105,6 @@ class OnStandardRows(Generic[Summary]):
         return self.reduction.needs_gradients
 
     def summarise(self, rows: Rows) -> Summary:
-        if not self.needs_gradients:
-            rows = replace(rows, grad=None)
         scaling = self.scaling
         rows = usable(rows, scaling.inputs, scaling.physical_gradients, scaling.all_finite)
         if isinstance(self.reduction, NormalEquations) and scaling.deferred:
@@ -147,6 +125,7 @@ class OnGradientsAlone(Generic[Summary]):
 
     reduction: Reduction[Summary]
     needs_gradients = True
+    needs_inputs = False
 
     def summarise(self, rows: Rows) -> Summary:
         return self.reduction.summarise(rows)

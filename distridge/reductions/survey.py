@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from distridge.numerics.arrays import Array
 from distridge.numerics.hashing import row_uniforms
 from distridge.numerics.space import InputSpace
 from distridge.reductions.moments import Moments
@@ -20,22 +21,24 @@ class Pieces(list[Rows]):
         return Pieces, ([Rows.join(self)] if self else [],)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pilot:
-    """Keeps a random share of the rows from the whole store, since users' rows are often sorted."""
+    """Keeps a random share of the rows from the whole store, as users' rows are often sorted; or those `numbered`."""
 
     share: float
     seed: int
     needs_gradients: bool
+    numbered: Array | None = None
 
     def summarise(self, rows: Rows) -> list[Rows]:
         if not self.needs_gradients:
             rows = replace(rows, grad=None, has_grad=None)
+        if self.numbered is not None:
+            return Pieces([rows[np.isin(rows.numbers, self.numbered)]])
         if self.share >= 1:
             return Pieces([rows])
-        assert rows.number is not None
         # Not the seed of the bootstrap's groups, or the pilot would be their first few.
-        return Pieces([rows[np.flatnonzero(row_uniforms(rows.number, ~self.seed) < self.share)]])
+        return Pieces([rows[np.flatnonzero(row_uniforms(rows.numbers, ~self.seed) < self.share)]])
 
     def merge(self, first: list[Rows], second: list[Rows]) -> list[Rows]:
         return Pieces(first + second)
@@ -65,6 +68,8 @@ class Survey:
     def needs_gradients(self) -> bool:
         return any(part and part.needs_gradients for part in (self.outer_products, self.pilot))
 
+    # Garbage may overflow the sums. It is found afterwards, and set aside or refused.
+    @np.errstate(over="ignore", invalid="ignore")
     def summarise(self, rows: Rows) -> Findings:
         rows = usable(rows, self.inputs, self.physical_gradients)
         x = Moments.of(rows.x, rows.weight)
@@ -86,6 +91,7 @@ class Survey:
             self.pilot.summarise(rows) if self.pilot else [],
         )
 
+    @np.errstate(over="ignore", invalid="ignore")
     def merge(self, first: Findings, second: Findings) -> Findings:
         gradients = None
         if self.outer_products and first.gradients and second.gradients:

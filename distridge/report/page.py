@@ -3,7 +3,6 @@
 import datetime
 import logging
 import os
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from distridge import __version__, plot
+from distridge.data.drafts import draft_of, remove_drafts
 from distridge.data.location import Location, describe
 from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
@@ -20,15 +20,16 @@ from distridge.fitting import fit
 from distridge.plot.failed_runs import locate
 from distridge.plot.shadows import check_match
 from distridge.preparation import chosen_outputs
-from distridge.report import figures, findings
-from distridge.report.rendering import render
+from distridge.report import figures
+from distridge.results import findings
+from distridge.results.loading import load
 from distridge.results.model import RidgeModel
-from distridge.results.saving import load
+from distridge.results.rendering import render
 from distridge.subspaces import active_subspace
 
 logger = logging.getLogger("distridge")
 
-MOST_OUTPUTS = 50
+MAX_OUTPUTS = 50
 LISTED_INPUTS = 200
 
 
@@ -83,6 +84,7 @@ def write_report(
     for name, reason in refused.items():
         logger.warning("The report has no model of %s. %s", name, reason)
     page = render(
+        __package__,
         "page.html",
         title=title or _title(source),
         samples=samples,
@@ -108,16 +110,17 @@ def _models(model: Any, output: Any, samples: Samples) -> dict[str, RidgeModel |
             if name not in given:
                 raise DistridgeError(f"The model has the outputs {list(given)}, not {name!r}. Choose among those.")
             check_match(given[name], samples)
-    if len(names) > MOST_OUTPUTS:
-        raise DistridgeError(f"A page holds at most {MOST_OUTPUTS} outputs, got {len(names):,}. Choose some by name.")
+    if len(names) > MAX_OUTPUTS:
+        raise DistridgeError(f"A page holds at most {MAX_OUTPUTS} outputs, got {len(names):,}. Choose some by name.")
     return {name: given.get(name) for name in names}
 
 
 def _section(source: Any, samples: Samples, model: RidgeModel, scheduler: Any) -> Section:
-    shadow, sensitivities = plot.project(model, samples, scheduler=scheduler), model.sensitivities()
+    shadow = plot.project(model, samples, scheduler=scheduler)
+    sensitivities = model.sensitivities(over="runs" if model.gaps else "inputs")
     runs = shadow.points.sample
     error = float(np.sqrt(np.average((runs.f - shadow.predicted) ** 2, weights=runs.weights)))
-    cautions = [*findings.store_cautions(model, shadow.points.count, error), *findings.cautions(model)]
+    cautions = [*findings.store_cautions(model.ridge, shadow.points.count, error), *findings.cautions(model)]
     drawn = list(figures.of_model(model, shadow, sensitivities))
     if shadow.points.count < len(samples) and (found := locate(source, model.output, scheduler)).failed:
         cautions = findings.failure_cautions(found) + cautions
@@ -131,7 +134,13 @@ def _section(source: Any, samples: Samples, model: RidgeModel, scheduler: Any) -
         cautions += findings.subspace_cautions(subspace)
         drawn += figures.of_subspace(subspace)
     main_inputs = [sensitivities.names[column] for column in findings.main_inputs(sensitivities)]
-    return Section(model, findings.inputs(sensitivities), main_inputs, [*cautions, *sensitivities.notes], drawn)
+    return Section(
+        model,
+        findings.inputs(sensitivities),
+        main_inputs,
+        list(dict.fromkeys([*cautions, *sensitivities.notes])),
+        drawn,
+    )
 
 
 def _title(source: Any) -> str:
@@ -152,7 +161,7 @@ def _vacant(path: Any, overwrite: bool) -> Path:
 
 def _write(target: Path, page: str) -> None:
     """The page appears whole or not at all."""
-    staging = target.with_name(f"partial-{uuid.uuid4().hex}")
+    staging = Path(draft_of(target))
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -162,3 +171,4 @@ def _write(target: Path, page: str) -> None:
             staging.unlink(missing_ok=True)
     except OSError as error:
         raise DistridgeError(f"{target} could not be written: {describe(error)}") from error
+    remove_drafts(target)

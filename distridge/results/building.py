@@ -1,58 +1,128 @@
-"""From the outcome of a fit on standard rows to the model and its report, in the user's units."""
+"""From a fit on standard rows to the model and its report, in the user's units."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distridge.methods import subspace
-from distridge.methods.plan import Outcome
-from distridge.methods.study import Study
-from distridge.methods.validation import Choice
+from distridge.models.learner import NEGLIGIBLE, Fitted
+from distridge.models.positive import kept_positive
+from distridge.numerics.arrays import Array, thin_product
+from distridge.numerics.hashing import row_uniforms
+from distridge.numerics.predictor import Projected, as_projected
+from distridge.reductions.rows import Rows
 from distridge.results.model import RidgeModel
-from distridge.results.report import Candidate, FitReport, verdict
+from distridge.results.report import FitReport, verdict
 from distridge.results.subspace import ActiveSubspace
+from distridge.subspace import spectrum
+from distridge.subspace.features import Features
+from distridge.validation.coverage import described
+from distridge.validation.extent import TrainingExtent, is_discrete
+from distridge.validation.held_out import HeldOut
+
+# What a model keeps of its runs: their inputs, and the coordinates in which its predictor works.
+SAMPLE_ROWS, SAMPLE_VALUES, ACTIVE_VALUES = 4096, 2**19, 2**20
 
 
-def build_model(study: Study, outcome: Outcome, passes: int, store_notes: tuple[str, ...]) -> RidgeModel:
-    mean, deviation = study.scaling.f_mean, study.scaling.f_std
-    notes = [outcome.status.advice] if outcome.status.advice else []
-    held_out, candidates = None, tuple[Candidate, ...]()
-    if (choice := outcome.choice) is not None:
-        held_out, candidates = choice.folds.held_out(choice.chosen, mean, deviation), _candidates(choice, deviation)
-        notes += verdict(candidates, len(study.scaling.inputs), deviation)
-    if getattr(outcome.parts["profile"], "region", None):
-        notes.append("Beyond the runs' active variables the model is held constant, as the polynomial strays there.")
-    rmse = deviation * np.sqrt(outcome.errors)
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """A fit to the features of one output. `ridge` explains it, unless it is a ridge itself."""
+
+    features: Features
+    fitted: Fitted
+    held_out: HeldOut | None
+    notes: tuple[str, ...] = ()
+    ridge: "Learnt | None" = None
+
+    @property
+    def dim(self) -> int:
+        return as_projected(self.fitted.predictor, self.features.data.inputs).directions.shape[1]
+
+
+def build_model(learnt: Learnt, store_notes: tuple[str, ...]) -> RidgeModel:
+    features, fitted, surveyed = learnt.features, learnt.fitted, learnt.features.surveyed
+    scaling, data, plan = surveyed.scaling, features.data, surveyed.plan
+    predictor, deviation = features.in_user_units(fitted.predictor), scaling.f_std
+    held_out = learnt.held_out and learnt.held_out.in_user_units(scaling.origin, scaling.f_mean, deviation)
+    ridge = build_model(learnt.ridge, store_notes) if learnt.ridge else None
+    row_notes = [*learnt.notes, *surveyed.notes()]
+    subspace = ridge.subspace if ridge else None
+    if data.gradients and not ridge:
+        subspace = ActiveSubspace(**spectrum.spectrum(features, spectrum.from_gradients(data), row_notes))
+    candidates = tuple(candidate.scaled(deviation) for candidate in fitted.candidates)
+    rmse = deviation * np.sqrt(fitted.errors)
     report = FitReport(
-        status=str(outcome.status),
-        history=tuple((rmse / np.hypot(mean, deviation)).tolist()),
-        passes=passes,
-        rows_used=study.rows,
-        rows_skipped=study.request.rows - study.rows,
-        rows_outside_bounds=study.findings.outside,
+        status=str(fitted.status),
+        history=tuple((rmse / np.hypot(scaling.f_mean, deviation)).tolist()),
+        passes=0,
+        rows_used=data.count,
+        rows_skipped=plan.rows - data.count,
+        rows_outside_bounds=surveyed.findings.outside,
         rmse=float(rmse[-1]),
         validation_rmse=held_out.rmse if held_out else None,
         output_std=deviation,
-        gradient_weight=outcome.settings.gradient_weight,
-        smoothing=outcome.settings.smoothing,
-        refined=outcome.settings.refine,
+        settings=dict(fitted.settings),
         candidates=candidates,
-        notes=(*notes, *study.notes(), *store_notes),
+        notes=(*filter(None, [fitted.status.advice]), *fitted.notes, *row_notes, *store_notes),
+        members=tuple(replace(m, validation_rmse=deviation * m.validation_rmse) for m in fitted.members),
+        rows_set_aside=tuple(surveyed.set_aside.values.tolist()),
+        gradients_set_aside=tuple(surveyed.set_aside.gradients.tolist()),
     )
-    active = ActiveSubspace(**subspace.spectrum(study, subspace.from_gradients(study))) if study.gradients else None
-    return RidgeModel(**outcome.parts, held_out=held_out, subspace=active, report=report)
-
-
-def _candidates(choice: Choice, deviation: float) -> tuple[Candidate, ...]:
-    return tuple(
-        Candidate(
-            score.settings.dim,
-            score.settings.degree,
-            score.settings.gradient_weight,
-            score.settings.smoothing,
-            score.settings.refine,
-            validation_rmse=deviation * score.error**0.5,
-            standard_error=deviation * choice.folds.standard_error(score.losses[1]) / (2 * score.error**0.5 or 1),
-            chosen=score is choice.chosen,
+    if ridge:
+        of_ridge = {name: getattr(ridge.report, name) for name in ("status", "history", "settings", "candidates")}
+        report = replace(report, **of_ridge)
+    extent = _extent(learnt, predictor, ridge.extent if ridge else None)
+    # An exact fit is right wherever it leads.
+    if (
+        held_out
+        and fitted.may_be_floored
+        and held_out.rmse > NEGLIGIBLE**0.5 * deviation
+        and surveyed.findings.f.low[0] > 0
+    ):
+        predictor = kept_positive(
+            predictor, scaling.inputs, extent.sample, surveyed.findings.f.low[0], deviation, held_out.reach
         )
-        for score in choice.table
-        if score.error < 1e100
+    model = RidgeModel(plan.output, scaling.inputs, predictor, extent, held_out, subspace, report, ridge)
+    if held_out is None:
+        return model
+    return replace(model, report=replace(report, notes=(*_error_notes(model, held_out), *report.notes)))
+
+
+def _error_notes(model: RidgeModel, held_out: HeldOut) -> list[str]:
+    inputs, deviation = model.inputs, model.report.output_std
+    gaps = [gap for gap in held_out.gaps if not is_discrete(inputs, gap.column, gap.levels)]
+    between = sum(gap.size**2 for gap in gaps)
+    on_levels = max(held_out.rmse**2 - between, 0) ** 0.5
+    notes = verdict(on_levels, model.report.candidates, len(inputs), deviation)
+    if between > held_out.rmse**2 / 4 and between > (1e-4 * deviation) ** 2:
+        worst = max(gaps, key=lambda gap: gap.size)
+        notes.append(
+            f"{inputs.names[worst.column]} takes only {len(worst.levels)} levels in the runs. On the levels the "
+            f"error is {on_levels:.3g}; the rest of the held-out error is an estimate of that between them. "
+            "Runs there would tell."
+        )
+    if unlike := [gap for gap in model.gaps if inputs.declared[list(gap.columns)].any()]:
+        notes.append(f"The runs do not cover the declared inputs: {described(unlike)}.")
+    return notes
+
+
+def _extent(learnt: Learnt, predictor: Projected, like: TrainingExtent | None) -> TrainingExtent:
+    features, surveyed = learnt.features, learnt.features.surveyed
+    scaling, x, directions = surveyed.scaling, surveyed.findings.x, predictor.directions
+    rows = _some(features.data.pilot, ACTIVE_VALUES // directions.shape[1])
+    own = as_projected(learnt.fitted.predictor, features.data.inputs).directions
+    active = thin_product(own.T, rows.x.T).T + scaling.origin @ directions
+    if like:
+        return replace(like, active=active, weight=rows.weights.copy())
+    inputs, some = (
+        scaling.inputs,
+        _some(surveyed.data.pilot, min(SAMPLE_ROWS, SAMPLE_VALUES // len(scaling.inputs) + 8)),
     )
+    ranges: tuple[Array, Array] = inputs.unwarp(x.low), inputs.unwarp(x.high)
+    moments = scaling.origin, surveyed.data.deviation
+    sample = some.x + scaling.origin, some.weights.copy()
+    return TrainingExtent(*ranges, *moments, active, rows.weights.copy(), *sample, surveyed.data.count)
+
+
+def _some(rows: Rows, count: int) -> Rows:
+    rows = Rows(rows.x, rows.f, None, rows.weight, rows.number)
+    return rows if len(rows) <= count else rows[np.flatnonzero(row_uniforms(rows.numbers, 1) < count / len(rows))]

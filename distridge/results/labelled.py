@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distridge.errors import import_extra
-from distridge.methods.subspace import Spectrum
+from distridge.subspace.spectrum import Spectrum
 
 SUBSPACE_AXES = {
     "eigenvalues": ("direction",),
@@ -46,6 +46,9 @@ def to_dataset(result: Any) -> Any:
         numbers = {"dimension": result.dim, "degree": result.degree} | {
             name: getattr(result.report, name) for name in report
         }
+    cautions = getattr(result, "cautions", ())
     aligned = dict(zip(arrays, xarray.align(*arrays.values(), join="outer"), strict=True))
     scalars = {name: np.nan if value is None else value for name, value in numbers.items()}
-    return xarray.Dataset(aligned | scalars, attrs={"output": result.output})
+    return xarray.Dataset(
+        aligned | scalars, attrs={"output": result.output} | ({"notes": " ".join(cautions)} if cautions else {})
+    )

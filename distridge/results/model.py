@@ -1,81 +1,130 @@
 """The result of `fit`: one model, or a mapping of them by output."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from distridge.analysis.domain import Domain, domain
 from distridge.analysis.inverse import inverse
-from distridge.analysis.moments import SAMPLES, output_distribution
+from distridge.analysis.moments import SAMPLES, OutputDistribution, output_distribution
 from distridge.analysis.optimum import Optimum, optimum
 from distridge.analysis.sensitivity import Sensitivities, sensitivities
+from distridge.analysis.surrogate import Surrogate
+from distridge.data.location import Location
 from distridge.errors import check_choice
 from distridge.numerics.arrays import Array
-from distridge.numerics.profiles import PolynomialProfile
 from distridge.numerics.space import InputSpace
-from distridge.numerics.surrogate import Surrogate
+from distridge.numerics.state import stored, to_state
 from distridge.results import summaries
-from distridge.results.report import FitReport
+from distridge.results.report import DO_NOT_RELY, FitReport
+from distridge.results.saving import write_state
 from distridge.results.subspace import ActiveSubspace, Displayed
 
 
 class _Saved:
     def save(self, path: Any, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write a Zarr group that `distridge.load` reads. An existing model is replaced only with `overwrite`."""
-        from distridge.results.saving import save
+        state = to_state(tuple(self.values()) if isinstance(self, Mapping) else self)
+        write_state(state, Location.of(path, storage_options), overwrite)
 
-        save(self, path, overwrite, storage_options)
 
-
+@stored("model", 1, "output inputs predictor extent held_out subspace report", ridge="explained_by")
 @dataclass(frozen=True, eq=False, repr=False)
 class RidgeModel(Surrogate, _Saved, Displayed):
-    """A surrogate f(x) ≈ g(Uᵀz) in the normalised inputs z. It takes and gives physical units.
+    """A surrogate of any kind, with the ridge g(Uᵀz) in the normalised inputs z that explains it, or that it is.
+    It takes and gives physical units.
 
     Attributes:
-        directions: U, (m, dim), orthonormal, from the most active down. The output rises along each.
+        directions: the ridge's U, (m, dim), orthonormal, from the most active down. The output rises along each.
         subspace: the active subspace of the gradients, without intervals. None if there were no gradients.
         report: how the fit went.
     """
 
     subspace: ActiveSubspace | None
     report: FitReport
+    explained_by: "RidgeModel | None" = None
+
+    @property
+    def ridge(self) -> "RidgeModel":
+        """The best pure ridge, with its own error. Where that is as good as any model, it is this one."""
+        return self.explained_by or self
+
+    @property
+    def kind(self) -> str:
+        """In words, such as "polynomial of degree 3"."""
+        return self.predictor.describe()["text"]
 
     @property
     def degree(self) -> int | None:
-        """The polynomial's total degree. None for a Gaussian process."""
-        return self.profile.basis.degree if isinstance(self.profile, PolynomialProfile) else None
+        """The ridge's total degree, if it is a polynomial."""
+        return self.ridge.predictor.describe().get("degree")
 
-    def mean(self, *, samples: int = SAMPLES, seed: int = 0) -> float:
-        """The surrogate's mean under the inputs' distributions, from `samples` quasi-random points.
+    @cached_property
+    def cautions(self) -> tuple[str, ...]:
+        return tuple(note for note in self.report.notes if DO_NOT_RELY in note)
 
-        If an input is undeclared, the runs take their place, here and in `std`, `quantile` and `exceedance`.
+    def after_passes(self, count: int) -> "RidgeModel":
+        ridge = self.explained_by and self.explained_by.after_passes(count)
+        return replace(self, report=replace(self.report, passes=count), explained_by=ridge)
+
+    def _distribution(self, samples: int, seed: int, over: str, extrapolate: bool) -> OutputDistribution:
+        self.warn(4)
+        return output_distribution(self, samples, seed, over, extrapolate)
+
+    def mean(self, *, samples: int = SAMPLES, seed: int = 0, over: str = "inputs", extrapolate: bool = False) -> float:
+        """The surrogate's mean under the inputs' distributions. Undeclared inputs take their values from the runs.
+
+        Args:
+            samples: quasi-random points.
+            over: "runs" averages over the fitted runs instead.
+            extrapolate: answer even where the runs do not cover the distributions, which is otherwise an error.
         """
-        return output_distribution(self, samples, seed).mean()
+        return self._distribution(samples, seed, over, extrapolate).mean()
 
-    def std(self, *, samples: int = SAMPLES, seed: int = 0) -> float:
-        """The surrogate's standard deviation. It leaves out the model's own error."""
-        return output_distribution(self, samples, seed).std()
+    def std(self, *, samples: int = SAMPLES, seed: int = 0, over: str = "inputs", extrapolate: bool = False) -> float:
+        """The surrogate's standard deviation. It leaves out the model's own error. The arguments are `mean`'s."""
+        return self._distribution(samples, seed, over, extrapolate).std()
 
-    def quantile(self, probability: Any, *, samples: int = SAMPLES, seed: int = 0) -> Any:
-        """The value that the output stays below with this probability, or with each of several."""
-        return output_distribution(self, samples, seed).quantile(probability)
+    def quantile(
+        self,
+        probability: Any,
+        *,
+        samples: int = SAMPLES,
+        seed: int = 0,
+        over: str = "inputs",
+        extrapolate: bool = False,
+    ) -> Any:
+        """The value that the output stays below with this probability, or with each of several. See `mean`."""
+        return self._distribution(samples, seed, over, extrapolate).quantile(probability)
 
-    def exceedance(self, threshold: Any, *, samples: int = SAMPLES, seed: int = 0) -> Any:
-        """The probability that the output is above the threshold, or each of several. It resolves 1 / samples."""
-        return output_distribution(self, samples, seed).exceedance(threshold)
+    def exceedance(
+        self, threshold: Any, *, samples: int = SAMPLES, seed: int = 0, over: str = "inputs", extrapolate: bool = False
+    ) -> Any:
+        """The probability that the output is above the threshold, or each of several, down to 1e-9. See `mean`."""
+        return self._distribution(samples, seed, over, extrapolate).exceedance(threshold)
 
-    def sensitivities(self, dim: int | None = None, *, samples: int | None = None, seed: int = 0) -> Sensitivities:
+    def sensitivities(
+        self,
+        dim: int | None = None,
+        *,
+        samples: int | None = None,
+        seed: int = 0,
+        over: str = "inputs",
+        extrapolate: bool = False,
+    ) -> Sensitivities:
         """Sobol indices, derivative-based measures and activity scores of the surrogate.
 
         Args:
             dim: how many directions the activity scores count. By default the dimension that the gradients'
-                eigenvalues suggest, and without gradients all of the model's.
+                eigenvalues suggest, and without gradients all of the ridge's.
             samples: quasi-random points. By default 1,024 to 32,768, fewer for larger models.
+            over, extrapolate: as for `mean`.
         """
         suggested = min(self.dim, self.subspace.dim) if self.subspace else self.dim
-        return sensitivities(self, suggested if dim is None else dim, samples, seed)
+        return sensitivities(self, suggested if dim is None else dim, samples, seed, over, extrapolate)
 
     def domain(self) -> Domain:
         """The values that the active variables take over the inputs' box."""
@@ -83,7 +132,7 @@ class RidgeModel(Surrogate, _Saved, Displayed):
 
     def inverse_transform(self, y: Any, count: int = 1, *, seed: int = 0) -> Array:
         """(count, m): valid inputs whose active variables are y (dim,), drawn from the conditional density."""
-        return inverse(self.inputs, self.coverage, self.directions, y, count, seed)
+        return inverse(self.inputs, self.extent, self.directions, y, count, seed)
 
     def minimize(
         self,
@@ -93,6 +142,7 @@ class RidgeModel(Surrogate, _Saved, Displayed):
         within_data: bool = False,
         starts: int | None = None,
         seed: int = 0,
+        extrapolate: bool = False,
     ) -> Optimum:
         """The least predicted value `.fun` over the inputs' box, and the inputs `.x` that give it.
 
@@ -102,8 +152,11 @@ class RidgeModel(Surrogate, _Saved, Displayed):
                 By default an input has its declared range, or that of the runs. Unbounded inputs need bounds.
             within_data: keep to where the runs lie. In many inputs, most of the box is far from every run.
             starts: how many local searches to make. By default 32, and down to 4 with thousands of inputs.
+            extrapolate: search the box even where the runs do not cover it, which is otherwise an error.
         """
-        return optimum(self, "minimum", {self.output: self}, constraints, bounds, within_data, starts, seed)
+        return optimum(
+            self, "minimum", {self.output: self}, constraints, bounds, within_data, starts, seed, extrapolate
+        )
 
     def maximize(
         self,
@@ -113,9 +166,12 @@ class RidgeModel(Surrogate, _Saved, Displayed):
         within_data: bool = False,
         starts: int | None = None,
         seed: int = 0,
+        extrapolate: bool = False,
     ) -> Optimum:
         """The greatest predicted value. See `minimize`."""
-        return optimum(self, "maximum", {self.output: self}, constraints, bounds, within_data, starts, seed)
+        return optimum(
+            self, "maximum", {self.output: self}, constraints, bounds, within_data, starts, seed, extrapolate
+        )
 
     def __repr__(self) -> str:
         return summaries.model_text(self)

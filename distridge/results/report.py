@@ -1,39 +1,39 @@
 """How a fit went, and how far to trust it."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
+
+from distridge.models.learner import Candidate, HasSettings, Member
+from distridge.numerics.state import stored
 
 # A model with more directions than this, or with all of them, is a surrogate but no longer a reduction.
 LOW_DIMENSION = 3
 POOR_ERROR = 0.5
+DO_NOT_RELY = "Do not rely on this model."
 
 
+@stored(
+    "report",
+    1,
+    "status history passes rows_used rows_skipped rows_outside_bounds rmse validation_rmse output_std settings "
+    "candidates notes members rows_set_aside gradients_set_aside",
+)
 @dataclass(frozen=True)
-class Candidate:
-    """A model that cross-validation tried. Errors are in the output's units; `degree` is None for a process."""
+class FitReport(HasSettings):
+    """For a blend, `status`, `history`, `settings` and `candidates` are those of its ridge.
 
-    dim: int
-    degree: int | None
-    gradient_weight: float
-    smoothing: float
-    refined: bool
-    validation_rmse: float
-    standard_error: float
-    chosen: bool
-
-
-@dataclass(frozen=True)
-class FitReport:
-    """
     Attributes:
         status: "converged", "iteration limit" or "stalled".
         history: ‖r‖/‖f‖ over all rows, at the start and after each iteration. On a store larger than the pilot,
             the start is the pilot's optimum.
-        passes: how many times the source was read.
+        passes: how many times the source was read, for all outputs together.
         rmse: the error on the fitted rows, in the output's units, like `output_std`.
-        validation_rmse: the error on held-out rows. None if every setting was given and `validate` was not.
-        refined: whether the directions were optimised, and not just the leading eigenvectors.
-        candidates: the best model of each size that cross-validation tried, simplest first.
+        validation_rmse: the error to expect on new runs. None if every setting was given and `validate` was not.
+        settings: what was given or chosen. `gradient_weight`, `smoothing` and `refined` are attributes too.
+        candidates: the best ridge of each size that the search tried, simplest first.
+        members: the kinds of model that were tried for a blend, with their weights and errors.
+        rows_set_aside, gradients_set_aside: the rows whose values, or only gradients, the others contradict.
         notes: what else to know, in sentences.
     """
 
@@ -46,31 +46,31 @@ class FitReport:
     rmse: float
     validation_rmse: float | None
     output_std: float
-    gradient_weight: float
-    smoothing: float
-    refined: bool
+    settings: Mapping[str, Any]
     candidates: tuple[Candidate, ...]
     notes: tuple[str, ...]
+    members: tuple[Member, ...]
+    rows_set_aside: tuple[int, ...]
+    gradients_set_aside: tuple[int, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        candidates, members = [each.to_dict() for each in self.candidates], [dict(vars(each)) for each in self.members]
+        return self._flat() | {"candidates": candidates, "members": members}
 
 
-def verdict(candidates: tuple[Candidate, ...], inputs: int, output_std: float) -> list[str]:
-    """Plain words for when cross-validation found no ridge of low dimension."""
-    chosen = next(candidate for candidate in candidates if candidate.chosen)
-    error = chosen.validation_rmse / output_std
-    if error > POOR_ERROR:
+def verdict(error: float, candidates: tuple[Candidate, ...], inputs: int, output_std: float) -> list[str]:
+    """Plain words for when a model with this held-out error is poor, or its ridge is not of low dimension."""
+    if error > POOR_ERROR * output_std:
         return [
-            f"No low-dimensional ridge fits: the best one tried misses held-out runs by {error:.0%} of the output's "
-            "deviation. Do not rely on this model. More runs or gradients may help, unless the output is noisy."
+            f"No low-dimensional ridge fits: the best model tried misses held-out runs by {error / output_std:.0%} of "
+            f"the output's deviation. {DO_NOT_RELY} More runs or gradients may help, unless the output is noisy."
         ]
     low = [c for c in candidates if c.dim <= min(LOW_DIMENSION, inputs - 1)]
-    if not low or chosen in low:
+    if not low or any(candidate.chosen for candidate in low):
         return []
-    best = min(low, key=lambda candidate: candidate.validation_rmse)
+    best, chosen = min(low, key=lambda c: c.validation_rmse), next(c for c in candidates if c.chosen)
     low_error = best.validation_rmse / output_std
     detail = f"with dim={best.dim}, held-out runs are missed by {low_error:.1%} of the output's deviation"
     if low_error > (POOR_ERROR / 2 if chosen.dim > inputs / 2 else POOR_ERROR):
-        return [f"No low-dimensional ridge fits: {detail}, so this model keeps {chosen.dim} of {inputs} directions."]
+        return [f"No low-dimensional ridge fits: {detail}, so this ridge keeps {chosen.dim} of {inputs} directions."]
     return [f"Fewer directions give a simpler picture: {detail}."]

@@ -1,70 +1,37 @@
-"""Models to and from plain data. The names of the parts and of their fields are the stored format."""
+"""States to and from a model's store, which holds JSON that refers to arrays by name."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from distridge.data.location import Location
 from distridge.data.model_store import read_model, write_model
-from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
-from distridge.numerics.basis import Basis
-from distridge.numerics.fading import Fading
-from distridge.numerics.process import ProcessProfile
-from distridge.numerics.profiles import PolynomialProfile, Region
 from distridge.numerics.space import InputSpace
-from distridge.numerics.surrogate import Coverage, HeldOut
-from distridge.results.model import RidgeModel, RidgeModels
-from distridge.results.report import Candidate, FitReport
-from distridge.results.subspace import ActiveSubspace
-
-PARTS: dict[str, Any] = {
-    "model": RidgeModel,
-    "polynomial": PolynomialProfile,
-    "process": ProcessProfile,
-    "basis": Basis,
-    "fading": Fading,
-    "region": Region,
-    "coverage": Coverage,
-    "held_out": HeldOut,
-    "subspace": ActiveSubspace,
-    "report": FitReport,
-    "candidate": Candidate,
-}
-_PART_NAMES = {part: name for name, part in PARTS.items()}
 
 
-def save(models: Any, path: Any, overwrite: bool, storage_options: Mapping[str, Any] | None) -> None:
-    arrays: dict[str, Array] = {}
-    description = _described(tuple(models.values()) if isinstance(models, RidgeModels) else models, "model", arrays)
-    write_model(Location.of(path, storage_options), description, arrays, overwrite)
+def write_state(state: Any, location: Location, overwrite: bool) -> None:
+    arrays: dict[int, tuple[str, Array]] = {}
+    description = _described(state, "model", arrays)
+    write_model(location, description, dict(arrays.values()), overwrite)
 
 
-def load(path: Any, *, storage_options: Mapping[str, Any] | None = None) -> Any:
-    """The `RidgeModel`, or the mapping of them, that `save` wrote. No code in the store is ever run."""
-    location = Location.of(path, storage_options)
-    description, arrays = read_model(location)
-    try:
-        models = _rebuilt(description, arrays)
-    except KeyError as error:
-        raise DistridgeError(f"{location} lacks its part {error}. Restore the model from a copy.") from error
-    return RidgeModels(models) if isinstance(models, tuple) else models
+def read_state(location: Location) -> Any:
+    return _rebuilt(*read_model(location))
 
 
-def _described(value: Any, name: str, arrays: dict[str, Array]) -> Any:
-    if isinstance(value, np.ndarray):
-        arrays[name] = value
-        return {"array": name}
-    if isinstance(value, tuple):
-        return [_described(item, f"{name}.{index}", arrays) for index, item in enumerate(value)]
-    if isinstance(value, InputSpace):
-        scaling = _described((value.centre, value.spread), name, arrays)
-        return {"inputs": value.to_list(), "scaling": scaling}
-    if type(value) in _PART_NAMES:
-        parts = {f.name: _described(getattr(value, f.name), f"{name}.{f.name}", arrays) for f in fields(value)}
-        return {"part": _PART_NAMES[type(value)], "fields": parts}
+def _described(value: Any, name: str, arrays: dict[int, tuple[str, Array]]) -> Any:
+    match value:
+        case np.ndarray():
+            # An array that several parts share is written once.
+            return {"array": arrays.setdefault(id(value), (name, value))[0]}
+        case list() | tuple():
+            return [_described(item, f"{name}.{index}", arrays) for index, item in enumerate(value)]
+        case InputSpace():
+            return {"inputs": value.to_list(), "scaling": _described([value.centre, value.spread], name, arrays)}
+        case dict():
+            return {key: _described(item, f"{name}.{key}", arrays) for key, item in value.items()}
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -73,9 +40,12 @@ def _rebuilt(description: Any, arrays: Mapping[str, Array]) -> Any:
         case {"array": name}:
             return arrays[name]
         case list():
-            return tuple(_rebuilt(item, arrays) for item in description)
+            return [_rebuilt(item, arrays) for item in description]
         case {"inputs": inputs, "scaling": scaling}:
             return InputSpace.from_list(inputs).standardised(*_rebuilt(scaling, arrays))
-        case {"part": part, "fields": parts}:
-            return PARTS[part](**{name: _rebuilt(value, arrays) for name, value in parts.items()})
+        case {"part": kind, "fields": fields}:
+            # Formats 1 and 2 had no version for each kind.
+            return {"kind": kind, "version": 0, **_rebuilt(fields, arrays)}
+        case dict():
+            return {key: _rebuilt(item, arrays) for key, item in description.items()}
     return description

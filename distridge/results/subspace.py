@@ -3,9 +3,12 @@
 from typing import Any
 
 from distridge.analysis.sensitivity import activity_scores
-from distridge.methods.subspace import Spectrum
 from distridge.numerics.arrays import Array
+from distridge.numerics.state import stored
 from distridge.results import summaries
+from distridge.results.labelled import to_dataset
+from distridge.results.notebook import to_html
+from distridge.subspace.spectrum import Spectrum
 
 
 class Displayed:
@@ -13,16 +16,18 @@ class Displayed:
 
     def to_xarray(self) -> Any:
         """A Dataset, labelled by input, direction and, for several models, output."""
-        from distridge.results.labelled import to_dataset
-
         return to_dataset(self)
 
     def _repr_html_(self) -> str:
-        from distridge.report.notebook import to_html
-
         return to_html(self)
 
 
+@stored(
+    "subspace",
+    1,
+    "output inputs eigenvalues eigenvectors trace dim method rows_used rows_skipped notes eigenvalue_intervals "
+    "reliable eigenvector_intervals subspace_error subspace_error_intervals",
+)
 class ActiveSubspace(Spectrum, Displayed):
     __doc__ = Spectrum.__doc__
 

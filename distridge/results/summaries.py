@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distridge.numerics.arrays import Array
+from distridge.validation.coverage import described
 
 if TYPE_CHECKING:
-    from distridge.methods.subspace import Spectrum
     from distridge.results.model import RidgeModel
+    from distridge.subspace.spectrum import Spectrum
 
 SHOWN_DIRECTIONS = 4
 SHOWN_EIGENVALUES = 8
@@ -27,26 +28,54 @@ def leading_inputs(names: tuple[str, ...], direction: Array) -> str:
     return "  ".join(f"{direction[column]:+.2f} {names[column]}" for column in shown) + more
 
 
+def explained(relative_error: float) -> str:
+    """The share of the variance, with the digits that tell it from all."""
+    left = min(relative_error**2, 1)
+    if left < 1e-5:
+        return "over 99.999%"
+    return f"{1 - left:.{max(0, int(-np.log10(left)) - 1)}%}"
+
+
+def error_region(model: "RidgeModel") -> str:
+    """Where the held-out error holds."""
+    if model.held_out and model.held_out.remoteness:
+        return "the declared inputs" + ", by how the error grows away from the runs" * bool(model.gaps)
+    if model.gaps:
+        return f"the runs' own region only: {described(model.gaps)}"
+    return "the declared inputs" if model.inputs.declared.all() else "new runs drawn like these"
+
+
 def model_text(model: "RidgeModel") -> str:
-    report = model.report
-    profile = "Gaussian process" if model.degree is None else f"polynomial of degree {model.degree}"
-    errors = {"Held-out error": report.validation_rmse, "Training error": report.rmse}
-    iterations = counted(len(report.history) - 1, "iteration")
-    progress = f"directions refined, {report.status}, {iterations}" if report.refined else "along fixed directions"
-    rows = {
-        "Runs": f"{report.rows_used:,} used, {report.rows_skipped:,} skipped",
-        "Fit": f"{progress}, {report.passes} pass{'es' * (report.passes != 1)} over the data",
-        "Settings": f"gradient weight {report.gradient_weight:.3g}, smoothing {report.smoothing:.3g}",
-    }
-    for label, error in errors.items():
-        if error is not None:
-            rows[label] = f"{error:.3g} RMS, {100 * error / report.output_std:.3g}% of the output's deviation"
+    report, ridge = model.report, model.ridge
+
+    def error_text(error: float) -> str:
+        return f"{error:.3g} RMS, {100 * error / report.output_std:.3g}% of the output's deviation"
+
+    directions = f"{counted(ridge.dim, 'direction')} in {counted(len(model.inputs), 'input')}, {ridge.kind}"
+    title = f"Ridge model of {model.output}: {directions}"
+    passes = f"{report.passes} pass{'es' * (report.passes != 1)} over the data"
+    rows = {"Runs": f"{report.rows_used:,} used, {report.rows_skipped:,} skipped"}
+    if ridge is model:
+        refined = f"directions refined, {report.status}, {counted(len(report.history) - 1, 'iteration')}"
+        rows["Fit"] = f"{refined if report.refined else 'along fixed directions'}, {passes}"
+        weights = {name: report.settings.get(name) for name in ("gradient_weight", "smoothing")}
+        rows["Settings"] = ", ".join(
+            f"{name.replace('_', ' ')} {v:.3g}" for name, v in weights.items() if v is not None
+        )
+    else:
+        title = f"Model of {model.output} in {counted(len(model.inputs), 'input')}: {model.kind}"
+        members = sorted((each for each in report.members if each.weight), key=lambda each: -each.weight)
+        rows["Fit"] = "; ".join([*(f"{each.weight:.0%} {each.name}" for each in members), passes])
+    if report.validation_rmse is not None:
+        rows |= {"Held-out error": error_text(report.validation_rmse), "It holds for": error_region(model)}
+    rows["Training error"] = error_text(report.rmse)
+    if ridge is not model and report.validation_rmse is not None and ridge.report.validation_rmse is not None:
+        alone, whole = (
+            explained(e / report.output_std) for e in (ridge.report.validation_rmse, report.validation_rmse)
+        )
+        rows["Best ridge"] = f"{directions}. It explains {alone} of the variance, and the model {whole}."
     for index, direction in enumerate(model.directions.T[:SHOWN_DIRECTIONS], start=1):
         rows[f"Direction {index}"] = leading_inputs(model.inputs.names, direction)
-    title = (
-        f"Ridge model of {model.output}: {counted(model.dim, 'direction')} in "
-        f"{counted(len(model.inputs), 'input')}, {profile}"
-    )
     return "\n".join([title, *(f"  {label:<16}{text}" for label, text in rows.items()), *_notes(report.notes)])
 
 
@@ -54,11 +83,13 @@ def model_dict(model: "RidgeModel") -> dict[str, Any]:
     return {
         "output": model.output,
         "inputs": list(model.inputs.names),
+        "kind": model.kind,
         "dim": model.dim,
         "degree": model.degree,
         "directions": model.directions.tolist(),
         "eigenvalues": model.subspace and model.subspace.eigenvalues.tolist(),
         "report": model.report.to_dict(),
+        "ridge_validation_rmse": model.ridge.report.validation_rmse,
     }
 
 

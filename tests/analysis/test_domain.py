@@ -21,9 +21,7 @@ def curved(x):
 @pytest.mark.parametrize("declare", [None, ("b",)])
 def test_the_outline_is_the_hull_of_the_corners(fitted, declare):
     model = fitted(curved, MIXED, 2, 2, declare=declare)
-    box = np.where(
-        model.inputs.declared, [model.inputs.low, model.inputs.high], [model.coverage.low, model.coverage.high]
-    )
+    box = np.where(model.inputs.declared, [model.inputs.low, model.inputs.high], [model.extent.low, model.extent.high])
     corners, domain = model.transform(np.array(list(product(*box.T)))), model.domain()
     x, y = domain.outline.T
     assert (x @ np.roll(y, -1) - y @ np.roll(x, -1)) / 2 == pytest.approx(ConvexHull(corners).volume)

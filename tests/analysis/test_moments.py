@@ -30,7 +30,9 @@ def test_every_kind_of_input_has_its_own_density(fitted):
 
 def test_the_declared_density_counts_and_not_where_the_runs_lay():
     x = np.random.default_rng(0).uniform(0, 0.2, (50, 2))
-    assert dr.fit(dr.Samples(x, x.sum(axis=1), inputs=dr.Uniform(0, 1)), **PLAIN).mean() == pytest.approx(1, rel=1e-4)
+    assert dr.fit(dr.Samples(x, x.sum(axis=1), inputs=dr.Uniform(0, 1)), **PLAIN).mean(
+        extrapolate=True
+    ) == pytest.approx(1, rel=1e-4)
 
 
 def test_undeclared_inputs_keep_the_correlation_and_weights_of_the_runs():

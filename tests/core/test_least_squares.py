@@ -86,7 +86,7 @@ def test_a_weight_of_two_is_a_repeated_row(settings):
     assert weighted.report.rmse == pytest.approx(repeated.report.rmse)
 
 
-@pytest.mark.parametrize("settings", [{"dim": 2, "degree": 3, **PLAIN}, {}])
+@pytest.mark.parametrize("settings", [{"dim": 2, "degree": 3, **PLAIN}, {"dim": 2}])
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
 def test_units_and_row_order_change_nothing(scale, settings):
     samples = changed(planted(150, 5, noise=0.1)[0], inputs=None)
@@ -166,7 +166,7 @@ SAMPLES = planted(100)[0]
         (changed(SAMPLES, slice(12)), {"dim": 2, "degree": 3, **PLAIN}, "Too few rows"),
         (changed(SAMPLES, slice(3)), {}, "Too few rows"),
         (changed(SAMPLES, slice(0)), {}, "Too few rows"),
-        (changed(SAMPLES, slice(8), grad=None), {}, "Too few rows"),
+        (changed(SAMPLES, slice(8), grad=None), {"profile": "polynomial"}, "Too few rows"),
         (changed(SAMPLES, f=np.full(100, np.nan)), {}, "Too few rows"),
         (changed(SAMPLES, f=np.full(100, 0.1)), {}, "is constant"),
         (changed(SAMPLES, grad=np.zeros((100, 8))), {}, "all zero"),

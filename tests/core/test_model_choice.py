@@ -3,22 +3,20 @@ import pytest
 from ridges import PLAIN, angle, changed, only, oscillating, oscillating_on_grid, planted, rms
 
 import distridge as dr
-from distridge.methods.validation import make_folds
-from distridge.preparation import prepare
 
 
 @pytest.mark.parametrize("gradients", [True, False])
 @pytest.mark.parametrize("dim", [1, 2, 3])
 def test_a_noisy_ridge_gets_its_true_dimension(dim, gradients):
     samples, truth = planted(3600, dim=dim, noise=0.05, gradients=gradients)
-    model, new = dr.fit(changed(samples, slice(600))), changed(samples, slice(600, None))
+    model, new = dr.fit(changed(samples, slice(600)), profile="polynomial"), changed(samples, slice(600, None))
     assert (model.dim, model.degree) == (dim, 3)
     assert angle(model.directions, truth) < 0.05
     assert model.report.validation_rmse == pytest.approx(rms(model.predict(new.x) - new.f), rel=0.15)
     low, high = model.predict_interval(new.x)
     assert 0.92 < np.mean((low < new.f) & (new.f < high)) < 0.98
     (chosen,) = (candidate for candidate in model.report.candidates if candidate.chosen)
-    assert chosen.validation_rmse == pytest.approx(model.report.validation_rmse)
+    assert (chosen.dim, chosen.degree) == (dim, 3)
 
 
 @pytest.mark.parametrize("gradients", [True, False])
@@ -43,7 +41,7 @@ def test_the_default_fit_is_not_misled_by_oscillation(samples):
 
 def test_slightly_wrong_gradients_do_not_spoil_the_fit(solar):
     runs = changed(solar, slice(200), grad=solar.grad[:200] * [1.02, 1, 1, 1, 1])
-    errors = [rms(dr.fit(s).predict(solar.x) - solar.f) for s in (runs, changed(runs, grad=None))]
+    errors = [rms(dr.fit(s, profile="polynomial").predict(solar.x) - solar.f) for s in (runs, changed(runs, grad=None))]
     assert errors[0] < 1.3 * errors[1]
 
 
@@ -68,18 +66,6 @@ def test_a_function_of_all_directions_is_called_so():
     assert "No low-dimensional ridge fits" in str(dr.fit(dr.Samples(x, (x**2).sum(axis=1), 2 * x)))
 
 
-def test_a_fold_learns_nothing_from_its_held_out_gradients():
-    samples, _ = planted(50, noise=0.1)
-
-    def first_fold(samples):
-        study, _ = prepare(samples, 0, None, False, seed=0, pilot_rows=100, pilot_gradients=True)
-        return make_folds(study, 100).each[0]
-
-    fold, grad = first_fold(samples), samples.grad.copy()
-    grad[fold.test.number] = 100
-    np.testing.assert_array_equal(first_fold(changed(samples, grad=grad)).frame[1], fold.frame[1])
-
-
 def test_given_settings_are_validated_only_on_request():
     samples, _ = planted(noise=0.1)
     model = dr.fit(samples, dim=2, degree=3, **PLAIN)
@@ -96,11 +82,6 @@ def test_process_deviations_grow_away_from_the_runs():
     assert (model.dim, model.degree) == (2, None)
     assert rms(model.predict(new.x) - new.f) < 0.02 * samples.f.std()
     assert np.median(model.predict_std(3 * new.x)) > 10 * np.median(model.predict_std(new.x))
-
-
-def test_process_size_limit():
-    with pytest.raises(dr.DistridgeError, match="limited to 3,000 runs"):
-        dr.fit(planted(3001)[0], profile="gp")
 
 
 def test_shared_directions_serve_every_output():
@@ -120,7 +101,7 @@ def test_a_polynomial_that_strays_is_held_beyond_the_runs():
     x = np.random.default_rng(0).normal(size=(3060, 6))
     y = x.sum(axis=1)
     samples = dr.Samples(x, np.tanh(y), np.outer(np.cosh(y) ** -2, np.ones(6)), inputs=dr.Normal())
-    model = dr.fit(changed(samples, slice(60)))
+    model = dr.fit(changed(samples, slice(60)), profile="polynomial")
     assert rms(model.predict(x) - samples.f) < 0.2
     assert rms(model.predict(x[:60]) - samples.f[:60]) == pytest.approx(model.report.rmse)
     assert "held constant" in str(model)
@@ -134,7 +115,7 @@ def test_skewed_inputs_give_tame_predictions_and_wider_intervals_in_their_tail(s
     x = np.random.default_rng(seed).lognormal(size=(4000, 5))
     a, b = np.array([[0.8, 0.5, -0.3, 0.1, 0], [0, 0.4, 0.6, -0.5, 0.4]])
     samples = dr.Samples(x, np.sin(x @ a) + x @ b / 3, np.outer(np.cos(x @ a), a) + b / 3 if gradients else None)
-    model = dr.fit(changed(samples, slice(80)))
+    model = dr.fit(changed(samples, slice(80)), profile="polynomial")
     assert rms(model.predict(x) - samples.f) < 1.1 * samples.f.std()  # Unfaded, up to 10⁷ times.
     low, high = model.predict_interval(x)
     assert np.mean((low <= samples.f) & (samples.f <= high)) > 0.88
@@ -154,7 +135,7 @@ def test_a_fading_model_has_the_right_gradient_and_is_saved(rows, tmp_path):
     x = generator.normal(size=(rows, 3))
     weight = generator.uniform(0.1, 3, rows)
     samples = dr.Samples(x, 5 + 3 * np.hypot(1, x[:, :2] @ [1, 0.5]) * np.tanh(x[:, 2]), weight=weight)
-    model, points = dr.fit(samples), x[:60] * np.linspace(1, 8, 60)[:, None]
+    model, points = dr.fit(samples, profile="polynomial"), x[:60] * np.linspace(1, 8, 60)[:, None]
     assert np.sqrt(np.average((model.predict(x) - samples.f) ** 2, weights=weight)) == pytest.approx(
         model.report.rmse, rel=1e-2
     )

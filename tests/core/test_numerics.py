@@ -6,16 +6,15 @@ from ridges import planted
 from scipy import stats
 
 import distridge as dr
-from distridge.methods.bootstrap import corner_norms
-from distridge.methods.objective import Objective
+from distridge.models.ridge.objective import Objective
+from distridge.models.ridge.polynomial import ClampRegion, Polynomial
 from distridge.numerics.basis import Basis
 from distridge.numerics.grassmann import complement, follow_geodesic, orthonormal
-from distridge.numerics.process import ProcessProfile
-from distridge.numerics.profiles import PolynomialProfile, Region
 from distridge.numerics.space import InputSpace
 from distridge.reductions.moments import Moments
 from distridge.reductions.normal_equations import Curvature
 from distridge.reductions.rows import Rows
+from distridge.subspace.bootstrap import corner_norms
 
 seeds = st.integers(0, 10_000)
 
@@ -53,29 +52,18 @@ def test_local_model_matches_finite_differences(gradient_weight, smoothing):
     has_grad = np.arange(200) % 3 > 0
     rows = Rows(samples.x, samples.f, samples.grad * has_grad[:, None], generator.uniform(1, 2, 200), None, has_grad)
     objective = Objective(rows.reduce, rows, 0.6, 3, gradient_weight, smoothing)
-    point = objective.settle(orthonormal(truth + 0.2 * generator.normal(size=truth.shape)))
+    point = objective.solve_coefficients(orthonormal(truth + 0.2 * generator.normal(size=truth.shape)))
     model = objective.model_at(point, Curvature(complement(point.directions), newton=True))
     step = 1e-4 * generator.normal(size=(3, 2))
     ahead, behind = (
-        objective.settle(follow_geodesic(point.directions, model.normal, s)[0]).objective for s in (step, -step)
+        objective.solve_coefficients(follow_geodesic(point.directions, model.normal, s)[0]).objective
+        for s in (step, -step)
     )
     flat = step.T.ravel()
-    assert (behind - ahead) / 4 == pytest.approx(model.slope @ flat, rel=1e-5)
+    assert (behind - ahead) / 4 == pytest.approx(model.gradient @ flat, rel=1e-5)
     # With gradients, the curvature leaves out the terms in their residual.
     curvature = (ahead + behind) / 2 - point.objective
     assert curvature == pytest.approx(flat @ model.hessian @ flat, rel=0.3 if gradient_weight else 1e-4)
-
-
-def test_process_interpolates_values_and_gradients():
-    generator = np.random.default_rng(0)
-    y, f, grad = generator.normal(size=(12, 3)), generator.normal(size=12), generator.normal(size=(7, 3))
-    process = ProcessProfile.conditioned(y, np.array([2, 1, 0.5]), f, np.zeros(12), grad, np.zeros(7))
-    np.testing.assert_allclose(process.value(y), f, atol=1e-8)
-    np.testing.assert_allclose(process.gradient(y[:7]), grad, atol=1e-8)
-    assert process.uncertainty(y).max() < 1e-5 < 0.9 < process.uncertainty(y + 20).min()
-    point = generator.normal(size=3)
-    differences = [(process.value(point + h) - process.value(point - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
-    np.testing.assert_allclose(process.gradient(point), differences, rtol=1e-5)
 
 
 @pytest.mark.parametrize("spread", [0.01, 0.1, 1])
@@ -125,9 +113,9 @@ def test_bad_distributions_are_refused(make):
 @given(seeds)
 def test_a_held_polynomial_has_the_right_gradient(seed):
     generator = np.random.default_rng(seed)
-    basis, region = Basis.hermite(3, 3, 1.0), Region.around(generator.normal(size=(10, 3)))
+    basis, region = Basis.hermite(3, 3, 1.0), ClampRegion.around(generator.normal(size=(10, 3)))
     rotation, y = orthonormal(generator.normal(size=(3, 3))), 2 * generator.normal(size=(30, 3))
-    profile = PolynomialProfile(basis, generator.normal(size=20), np.full(3, 0.1), rotation, region)
-    differences = [(profile.value(y + h) - profile.value(y - h)) / 2e-7 for h in 1e-7 * np.eye(3)]
+    profile = Polynomial(basis, generator.normal(size=20), rotation, region)
+    differences = [(profile.predict(y + h) - profile.predict(y - h)) / 2e-7 for h in 1e-7 * np.eye(3)]
     np.testing.assert_allclose(profile.gradient(y), np.transpose(differences), atol=1e-5)
     np.testing.assert_allclose(profile.gradient(y[0]), profile.gradient(y)[0], atol=1e-10)

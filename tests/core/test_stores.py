@@ -85,7 +85,7 @@ def test_dask_knows_the_size_of_the_rows_that_workers_keep(tmp_path, client):
 
 @given(st.integers(1, 50), st.lists(st.floats(0.001, 1000), min_size=1, max_size=80))
 def test_tasks_share_out_every_block_once(blocks, sizes):
-    spans = Span({}, 0, range(blocks + 1)).split(sizes)
+    spans = Span({}, range(blocks + 1)).split(sizes)
     assert len(spans) <= len(sizes)
     assert all(map(len, spans))
     assert [edge for span in spans for edge in span.edges[:-1]] == list(range(blocks))

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 import distridge as dr
 from distridge.cli import main
-from distridge.report.notebook import to_html
+from distridge.results.notebook import to_html
 
 PLAIN = {"gradient_weight": 0, "smoothing": 0}
 
@@ -125,7 +125,7 @@ def test_a_notebook_shows_every_output_and_needs_no_matplotlib():
 import sys
 sys.modules["matplotlib"] = None
 import numpy as np, distridge as dr
-from distridge.report.notebook import to_html
+from distridge.results.notebook import to_html
 x = np.random.default_rng(0).normal(size=(40, 3))
 runs = dr.Samples(x, x[:, :2], outputs=["lift", "drag"])
 print(to_html(dr.fit(runs, dim=1, degree=1, smoothing=0)), to_html(dr.active_subspace(runs, output=0, bootstrap=0)))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import distridge as dr
 from distridge.reductions.rows import Rows
-from distridge.reductions.shadow import MOST_POINTS, Attempts
+from distridge.reductions.shadow import MAX_POINTS, Attempts
 
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph")
 
@@ -121,14 +121,14 @@ def test_with_more_directions_the_curve_is_the_conditional_mean(ax):
 
 def test_a_large_store_is_binned_alike_under_any_chunking_and_scheduler(ax, tmp_path, client):
     generator = np.random.default_rng(0)
-    x = generator.normal(size=(3 * MOST_POINTS, 3))
+    x = generator.normal(size=(3 * MAX_POINTS, 3))
     f, weight = x[:, 0] + 0.2 * x[:, 1] ** 2, generator.uniform(1, 2, len(x))
     f[:1000] = np.nan
     whole = dr.Samples(x, f, weight=weight)
     whole.to_zarr(tmp_path / "runs.zarr")
     model = dr.fit(whole, dim=2, degree=2, **PLAIN)
     expected = dr.plot.project(model, whole)
-    assert (expected.points.count, len(expected.points.sample)) == (len(x) - 1000, MOST_POINTS)
+    assert (expected.points.count, len(expected.points.sample)) == (len(x) - 1000, MAX_POINTS)
     side = np.histogram2d(model.transform(x[1000:])[:, 0], f[1000:], len(expected.cells.side), weights=weight[1000:])
     np.testing.assert_allclose(expected.cells.side, side[0])
     assert expected.cells.top_output.sum() == pytest.approx(np.nansum(weight * f))

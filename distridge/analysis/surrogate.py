@@ -1,0 +1,180 @@
+"""A predictor of any kind, evaluated in physical units."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from distridge.errors import DistridgeError
+from distridge.models.positive import Positive
+from distridge.numerics.arrays import Array
+from distridge.numerics.labels import in_input_order
+from distridge.numerics.predictor import TILE_VALUES, Predictor, Projected
+from distridge.numerics.space import InputSpace
+from distridge.validation.coverage import Gap, described, find_gaps
+from distridge.validation.extent import TrainingExtent
+from distridge.validation.held_out import HeldOut
+
+
+class UnreliableModelWarning(UserWarning):
+    """The result comes from a model that predicts held-out runs poorly."""
+
+
+@dataclass(frozen=True, eq=False)
+class Surrogate:
+    """f(x) ≈ predictor(z), with z the normalised inputs.
+
+    Each method takes physical inputs: one row (m,), an array (N, m), a DataFrame, dict or Series whose columns
+    are matched by name, or a Dask array, which gives a lazy result.
+    """
+
+    output: str
+    inputs: InputSpace
+    predictor: Projected
+    extent: TrainingExtent
+    held_out: HeldOut | None
+
+    @property
+    def ridge(self) -> "Surrogate":
+        """The surrogate whose directions explain this one."""
+        return self
+
+    @property
+    def span(self) -> Array:
+        """(m, k): the predictor depends on the normalised inputs through their coordinates along these."""
+        return self.predictor.directions
+
+    @property
+    def profile(self) -> Predictor:
+        """The predictor as a function of those coordinates."""
+        return self.predictor.inner
+
+    @property
+    def directions(self) -> Array:
+        return self.ridge.span
+
+    @property
+    def dim(self) -> int:
+        return int(self.directions.shape[1])
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        """What must go with every result of this model."""
+        return ()
+
+    @cached_property
+    def gaps(self) -> list[Gap]:
+        """What the runs leave out of the inputs' distribution."""
+        return find_gaps(self.inputs, self.extent)
+
+    def require_cover(self, question: str, gaps: Iterable[Gap], remedy: str) -> None:
+        if gaps := list(gaps):
+            raise DistridgeError(
+                f"The runs cannot give {question} of {self.output}: {described(gaps)}. Ask about the runs' own "
+                f"region with {remedy}, add runs that fill the gap, or trust the model beyond them with "
+                "extrapolate=True."
+            )
+
+    def warn(self, depth: int = 3) -> None:
+        for caution in self.cautions:
+            warnings.warn(f"{self.output}: {caution}", UnreliableModelWarning, stacklevel=depth)
+
+    def predict(self, x: Any) -> Any:
+        """The output: (N,), or a number for one row."""
+        self.warn()
+        return self._map(self.value_at, x, ())
+
+    def gradient(self, x: Any) -> Any:
+        """The output's gradient in physical units: (N, m), or (m,) for one row."""
+        self.warn()
+        return self._map(self._gradient, x, (len(self.inputs),))
+
+    def transform(self, x: Any) -> Any:
+        """The active variables: (N, dim), or (dim,) for one row."""
+        return self.ridge._map(self.ridge._active, x, (self.dim,))
+
+    def predict_std(self, x: Any) -> Any:
+        """The expected size of the error of `predict`, calibrated on held-out runs."""
+        return self._map(partial(self._reach, self._validation(), None), x, ())
+
+    def predict_interval(self, x: Any, level: float = 0.95) -> tuple[Any, Any]:
+        """Bounds (low, high) that hold the share `level` of new runs drawn like the fitted ones."""
+        if not 0 < level < 1:
+            raise DistridgeError(f"level must lie between 0 and 1, such as 0.95, got {level!r}.")
+        self.warn()
+        ends = self._map(partial(self.interval_at, self._validation(), level), x, (2,))
+        return ends[..., 0][()], ends[..., 1][()]
+
+    def interval_at(self, held_out: HeldOut, level: float, x: Array) -> Array:
+        value, reach = self.value_at(x), self._reach(held_out, level, x)
+        low = self.profile.floored(value - reach) if isinstance(self.profile, Positive) else value - reach
+        return np.stack([np.minimum(low, value), value + reach], axis=-1)
+
+    def _validation(self) -> HeldOut:
+        if self.held_out is None:
+            raise DistridgeError(
+                "This model's settings were all given, so it was not validated and its error is unknown. "
+                "Fit it with validate=True."
+            )
+        return self.held_out
+
+    @cached_property
+    def _projection(self) -> Array:
+        return self.inputs.gain[:, None] * self.span
+
+    @cached_property
+    def _offset(self) -> Array:
+        return self.inputs.centre @ self._projection
+
+    @cached_property
+    def _log_columns(self) -> Array:
+        return np.flatnonzero(self.inputs.logarithmic)
+
+    def _active(self, x: Array) -> Array:
+        if len(self._log_columns):
+            if (refused := x[..., self._log_columns] <= 0).any():
+                name = self.inputs.names[self._log_columns[np.argwhere(refused)[0, -1]]]
+                value = x[..., self._log_columns][refused][0]
+                raise DistridgeError(f"Input {name!r} is on a log scale, so it must be positive, got {value:g}.")
+            x = self.inputs.warp(x)
+        # Transposed, so that each active variable is contiguous.
+        return (self._projection.T @ x.T).T - self._offset
+
+    def value_at(self, x: Array) -> Array:
+        return self.profile.predict(self._active(x))
+
+    def _reach(self, held_out: HeldOut, level: float | None, x: Array) -> Array:
+        uncertainty = self.profile.uncertainty(self._active(x))
+        return held_out.reach(self.inputs.normalize(x) if held_out.needs_inputs else x, uncertainty, level)
+
+    def _gradient(self, x: Array) -> Array:
+        gradient = self.profile.gradient(self._active(x)) @ self._projection.T
+        if len(self._log_columns):
+            gradient[..., self._log_columns] /= x[..., self._log_columns]
+        return gradient
+
+    def _map(self, function: Callable[[Array], Array], x: Any, shape: tuple[int, ...]) -> Any:
+        """`function`, which gives `shape` for each row, over any form of x, in tiles that stay in cache."""
+        inputs = len(self.inputs)
+        if type(x) is not np.ndarray or x.dtype.kind != "f":
+            x = in_input_order(x, self.inputs.names)
+        if x.ndim not in (1, 2) or x.shape[-1] != inputs:
+            raise DistridgeError(f"x must have shape ({inputs},) or (rows, {inputs}) for this model, got {x.shape}.")
+        if x.ndim == 1:
+            return function(np.asarray(x))
+        if hasattr(x, "map_blocks"):
+            x = x.rechunk({1: -1})
+            layout = {"chunks": (x.chunks[0], shape)} if shape else {"drop_axis": 1}
+            return x.map_blocks(partial(self._map, function, shape=shape), meta=np.empty((0, *shape)), **layout)
+        result = np.empty((x.shape[0], *shape))
+        height = max(64, TILE_VALUES // (inputs + self.profile.width))
+        # A stored array is read in whole chunks.
+        stride = height if isinstance(x, np.ndarray) else x.chunks[0] * max(1, 8 * height // x.chunks[0])
+        for top in range(0, len(result), stride):
+            block, target = np.asarray(x[top : top + stride]), result[top : top + stride]
+            for row in range(0, len(block), height):
+                target[row : row + height] = function(block[row : row + height])
+        return result

@@ -1,0 +1,1 @@
+"""The kinds of model. Each is a learner, which gives a predictor."""

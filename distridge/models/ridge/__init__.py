@@ -1,0 +1,1 @@
+"""A polynomial along a few directions."""

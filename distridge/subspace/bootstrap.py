@@ -1,0 +1,86 @@
+"""How far the eigenpairs of C can be trusted, from replicates of C."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from distridge.numerics.arrays import Array
+from distridge.numerics.symmetric import eigenpairs
+from distridge.reductions.outer_products import GradientSums
+
+TAILS = (0.025, 0.975)
+MAX_GROUPS, MIN_GROUPS = 200, 24
+GROUP_VALUES = 2**23
+BATCH_VALUES = 2**18
+POWER_STEPS = 6
+# Intervals of the components take memory for every replicate, so only the leading eigenvectors get them.
+MAX_VECTORS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """By replicate: eigenvalues (B, m), leading eigenvectors (B, m, k) turned to match, and distances (B, m − 1)."""
+
+    values: Array
+    vectors: Array
+    distances: Array
+
+
+def group_count(inputs: int) -> int:
+    return int(np.clip(GROUP_VALUES // inputs**2, MIN_GROUPS, MAX_GROUPS))
+
+
+def resampled_groups(sums: GradientSums, count: int, seed: int) -> Iterator[Array]:
+    """Replicates of C in batches (B, m, m), each from as many groups as hold rows, drawn with replacement."""
+    occupied = sums.weight > 0
+    draws = np.random.default_rng(seed).multinomial(occupied.sum(), occupied / occupied.sum(), size=count) * occupied
+    shares = draws / (draws @ sums.weight)[:, None]
+    batch = max(8, BATCH_VALUES // sums.outer[0].size)
+    for first in range(0, count, batch):
+        yield np.tensordot(shares[first : first + batch], sums.outer, 1)
+
+
+def compare(eigenvectors: Array, matrices: Array) -> Replicates:
+    """A batch of replicates of C against the eigenvectors of the estimate."""
+    values, vectors = eigenpairs(matrices)
+    vectors = np.ascontiguousarray(vectors, dtype=np.float32)
+    cosines = eigenvectors.T.astype(np.float32) @ vectors
+    signs = np.where(cosines.diagonal(axis1=1, axis2=2) < 0, np.float32(-1), np.float32(1))
+    return Replicates(values, (vectors * signs[:, None])[:, :, :MAX_VECTORS], corner_norms(cosines))
+
+
+def corner_norms(cosines: Array) -> Array:
+    """‖Q[:n, n:]‖₂ for every n and each orthogonal Q of a stack, by power iteration on all n at once.
+
+    Column n − 1 of the iterate serves n, and starts from the row that mixes most. An SVD for each n would cost
+    ten times the rest of the bootstrap.
+    """
+    size = cosines.shape[1]
+    kept = np.triu(np.ones((size, size - 1), cosines.dtype))
+    dropped = 1 - kept
+    # Entry (i, n − 1): how much of row i lies in the columns from n on.
+    left = ((cosines**2) @ dropped) * kept
+    left = (left >= left.max(axis=1, keepdims=True)) * kept
+    for _ in range(POWER_STEPS):
+        right = (cosines.mT @ left) * dropped
+        right /= np.sqrt(np.einsum("bij,bij->bj", right, right))[:, None] + 1e-15
+        left = (cosines @ right) * kept
+    return np.minimum(np.sqrt(np.einsum("bij,bij->bj", left, left)), 1)
+
+
+def eigenvalue_intervals(values: Array, replicates: Array) -> tuple[Array, Array]:
+    """95% intervals (m, 2), and which eigenvalues have reliable ones.
+
+    Few rows spread the eigenvalues apart, and resampling does so once more. Each interval therefore joins the
+    percentile interval to its mirror image on a log scale, which undoes that bias where it is small.
+    """
+    floor = 1e-14 * values[0]
+    shifts = np.log((replicates + floor) / (values + floor))
+    reach = np.abs(np.quantile(shifts, TAILS, axis=0)).max(axis=0)
+    low, high = values * np.exp(-reach), values * np.exp(reach)
+    # Neighbours whose intervals overlap may be one repeated eigenvalue that chance has split.
+    split = low[:-1] < high[1:]
+    low[:-1][split], high[1:][split] = np.minimum(low[:-1], low[1:])[split], np.maximum(high[1:], high[:-1])[split]
+    biased = np.abs(shifts.mean(axis=0)) > 0.6 * shifts.std(axis=0)
+    return np.column_stack([low, high]), np.logical_and.accumulate(~biased & (values > 100 * floor))

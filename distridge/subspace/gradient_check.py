@@ -1,0 +1,194 @@
+"""Whether the gradients belong to the values, or would after a change of sign, units or column order.
+
+Between two runs, f₂ − f₁ ≈ ½(∇f₁ + ∇f₂)·(x₂ − x₁). That is exact for quadratics and needs no fit, so it works for
+even functions and with fewer runs than inputs. A poor match alone proves nothing, as the function may oscillate:
+only a named correction that matches much better does.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from distridge.errors import DistridgeError
+from distridge.numerics.arrays import Array
+from distridge.reductions.rows import Rows
+from distridge.training.sampling import shuffled_ranks
+from distridge.training.survey import Surveyed
+
+CHECK_ROWS, CHECK_VALUES = 600, 200_000
+MIN_ROWS = 8
+# A correction must alter columns by more than adjoint solvers err, ...
+MIN_CHANGE = 0.4
+# ... explain half the differences' variance, leave at most this share of the error, and do so consistently.
+ERROR_LEFT = 0.7
+SIGNIFICANCE = 5.0
+MAX_SEARCHED_INPUTS = 300
+# Gradients that miss less of the differences' variance than this are not wholly out of order.
+DISORDER = 0.1
+UNSEEN_SHARE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    first: Array
+    second: Array
+    step: Array
+    rise: Array
+
+    def terms(self, grad: Array) -> Array:
+        """(pairs, m): each input's share of the rise that these gradients predict."""
+        return self.mean(grad) * self.step
+
+    def mean(self, grad: Array) -> Array:
+        return (grad[self.first] + grad[self.second]) / 2
+
+
+def check_gradients(surveyed: Surveyed) -> list[str]:
+    """Raises if a correction is called for. Gives a note if the values change in a way that the gradients miss."""
+    pilot, notes = surveyed.data.pilot, list[str]()
+    rows = pilot if pilot.has_grad is None else pilot[pilot.has_grad]
+    if rows.grad is None or len(rows) < MIN_ROWS:
+        return notes
+    ranks, firsts = np.unique(shuffled_ranks(rows.x, 0), return_index=True)
+    rows = rows[firsts[ranks < min(CHECK_ROWS, max(4 * MIN_ROWS, CHECK_VALUES // rows.x.shape[1]))]]
+    assert rows.grad is not None
+    if len(rows) < MIN_ROWS:
+        return notes
+    for pairs in _pairings(rows):
+        given = pairs.rise - pairs.terms(rows.grad).sum(axis=1)
+        if given @ given <= 1e-4 * (pairs.rise @ pairs.rise):
+            return notes
+        found = [
+            (error, advice)
+            for advice, corrected in _corrections(surveyed, rows, pairs)
+            if (error := _error_if_convincing(pairs, rows.grad, corrected, given)) is not None
+        ]
+        if found:
+            # The simplest explanation, unless a later one is far better.
+            error, advice = next(entry for entry in found if entry[0] <= 2 * min(found)[0])
+            size = pairs.rise @ pairs.rise
+            raise DistridgeError(
+                f"The gradients of {surveyed.plan.output} do not match its values: {advice} Between runs they miss "
+                f"the change in value by {np.sqrt(given @ given / size):.0%}, and by {np.sqrt(error / size):.0%} "
+                "once corrected. If they are right as they are, pass check_gradients=False."
+            )
+        notes = notes or _unseen_change(pairs, given, surveyed.scaling.inputs.names)
+    return notes
+
+
+def _unseen_change(pairs: Pairs, missed: Array, names: tuple[str, ...]) -> list[str]:
+    """A jump has no gradient, so C misses it. What the gradients leave of the rises then follows one input's steps."""
+    explained = (missed @ pairs.step) ** 2 / (np.vecdot(pairs.step.T, pairs.step.T) + 1e-300)
+    best = int(explained.argmax())
+    if explained[best] < max(UNSEEN_SHARE * (pairs.rise @ pairs.rise), SIGNIFICANCE**2 * np.mean(missed**2)):
+        return []
+    return [
+        f"The values change along {names[best]} in a way that the gradients do not show, as at a jump. "
+        "The gradients' eigenvectors miss that; active_subspace(method='ridge') and fit go by the values too."
+    ]
+
+
+def _pairings(rows: Rows) -> Iterator[Pairs]:
+    """Random pairs, which noise in the values disturbs least, then nearest ones, which curvature does."""
+    first = np.arange(len(rows))
+    distances = np.vecdot(rows.x, rows.x) - 2 * rows.x @ rows.x.T
+    np.fill_diagonal(distances, np.inf)
+    for second in (np.roll(first, 1), distances.argmin(axis=1)):
+        one, other = np.unique(np.sort([first, second], axis=0), axis=1)
+        if len(one) >= MIN_ROWS:
+            yield Pairs(one, other, rows.x[other] - rows.x[one], rows.f[other] - rows.f[one])
+
+
+def _error_if_convincing(pairs: Pairs, grad: Array, corrected: Array, given: Array) -> float | None:
+    terms = pairs.terms(corrected)
+    residual = pairs.rise - terms.sum(axis=1)
+    error = float(residual @ residual)
+    if not error < min(ERROR_LEFT * (given @ given), 0.5 * (pairs.rise @ pairs.rise)):
+        return None
+    sizes = np.maximum(np.linalg.norm(grad, axis=0), np.linalg.norm(corrected, axis=0))
+    changed = np.linalg.norm(corrected - grad, axis=0) > MIN_CHANGE * sizes
+    # Merely muting an oscillating column also matches better, and is no correction.
+    muted = residual + terms[:, changed].sum(axis=1)
+    if not error < ERROR_LEFT * (muted @ muted):
+        return None
+    wins = (given**2 - residual**2) / (given**2 + residual**2 + 1e-300)
+    return error if wins.mean() * np.sqrt(len(wins)) > SIGNIFICANCE * max(wins.std(), 0.5) else None
+
+
+def _corrections(surveyed: Surveyed, rows: Rows, pairs: Pairs) -> Iterator[tuple[str, Array]]:
+    """Advice, and the standard gradients after following it."""
+    assert rows.grad is not None
+    grad, scaling, inputs = rows.grad, surveyed.scaling, surveyed.scaling.inputs
+    yield "their sign looks reversed. Negate grad.", -grad
+
+    stretch = inputs.stretch(inputs.denormalize(rows.x + scaling.origin))
+    if not scaling.physical_gradients:
+        advice, rescaled = "they look like physical units. Pass grad_units='physical'", grad * stretch
+    else:
+        half_range = (surveyed.findings.x.high - surveyed.findings.x.low) / 2
+        stretch = np.where(inputs.declared, stretch, np.where(half_range > 0, half_range, 1))
+        remedy = "Pass" if inputs.declared.all() else "Declare the inputs' distributions and pass"
+        advice, rescaled = f"they look like normalised units. {remedy} grad_units='normalized'", grad / stretch
+    yield f"{advice}.", rescaled
+    yield f"{advice}, and negate grad, as their sign looks reversed too.", -rescaled
+
+    terms = pairs.terms(grad)
+    predicted = terms.sum(axis=1)
+    if predicted.any():
+        factor = (pairs.rise @ predicted) / (predicted @ predicted)
+        if not 0.55 < factor < 1.8:
+            yield f"their units look wrong by a constant factor. Multiply grad by roughly {factor:.1g}.", factor * grad
+
+    column = int(np.argmin((pairs.rise - predicted) @ terms + (terms**2).sum(axis=0)))
+    flipped = grad * np.where(np.arange(len(inputs)) == column, -1, 1)
+    yield f"the sign for input {inputs.names[column]!r} looks reversed. Negate that column of grad.", flipped
+
+    # Columns were mixed up as the user stored them, in the user's units.
+    to_standard = np.broadcast_to(inputs.stretch(inputs.denormalize(rows.x + scaling.origin)), grad.shape)
+    to_standard = to_standard if scaling.physical_gradients else np.ones_like(grad)
+    stored = np.divide(grad, to_standard, out=np.zeros_like(grad), where=to_standard > 0)
+    missed = pairs.rise - predicted
+    for order in _orders(pairs, stored, to_standard, missed @ missed > DISORDER * (pairs.rise @ pairs.rise)):
+        moved = np.flatnonzero(order != np.arange(len(order)))
+        if len(moved) == 2:
+            one, other = (inputs.names[column] for column in moved)
+            advice = f"the columns for {one!r} and {other!r} look swapped. Put grad's columns in the order of x's."
+        else:
+            example = f", as in grad[..., {order.tolist()}]" if len(order) <= 30 else ""
+            advice = f"their columns look out of order. Put them in the order of x's{example}."
+        yield advice, stored[:, order] * to_standard
+
+
+def _orders(pairs: Pairs, stored: Array, to_standard: Array, disordered: bool) -> Iterator[Array]:
+    """Column orders worth a try: the best single swap, the usual mishaps, and a search from the values' slopes."""
+    count = stored.shape[1]
+    natural, alphabetical = np.arange(count), np.argsort(np.arange(1, count + 1).astype(str))
+    gradient, step = pairs.mean(stored), pairs.step * pairs.mean(to_standard)
+    if 1 < count <= MAX_SEARCHED_INPUTS:
+        yield _after_swaps(natural, gradient, step, pairs.rise, 1)
+    if not disordered:
+        return
+    yield from (natural[::-1], alphabetical, np.argsort(alphabetical))
+    yield from (np.roll(natural, shift) for shift in (1, -1, count // 2))
+    if 1 < count <= min(MAX_SEARCHED_INPUTS, len(step) // 4):
+        slopes = np.linalg.lstsq(pairs.step, pairs.rise)[0] / np.maximum(to_standard.mean(axis=0), 1e-300)
+        by_slope = np.argsort(gradient.mean(axis=0))[np.argsort(np.argsort(slopes))]
+        yield from (_after_swaps(order, gradient, step, pairs.rise, 8) for order in (natural, by_slope))
+
+
+def _after_swaps(order: Array, gradient: Array, step: Array, rise: Array, swaps: int) -> Array:
+    """Swapping columns a and b changes the prediction by −(G_a − G_b)(s_a − s_b), so all swaps are a few products."""
+    order, squares = order.copy(), (gradient**2).T @ step**2
+    for _ in range(swaps):
+        g = gradient[:, order]
+        own = g * step
+        residual = rise - own.sum(axis=1)
+        overlap = own.T @ own
+        crossed = (g * (own + residual[:, None])).T @ step + (own * step).T @ g
+        change = (2 * residual @ own + overlap.diagonal())[:, None] + squares[order] + 2 * (overlap - crossed)
+        one, other = np.unravel_index(np.argmin(change + change.T), change.shape)
+        if change[one, other] + change[other, one] > -0.05 * (residual @ residual):
+            break
+        order[[one, other]] = order[[other, one]]
+    return order

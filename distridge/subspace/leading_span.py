@@ -1,0 +1,98 @@
+"""A feature map for wide problems: inputs and gradients become their coordinates along C's leading eigenvectors."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from distridge.errors import DistridgeError
+from distridge.numerics.arrays import Array
+from distridge.numerics.space import InputSpace
+from distridge.reductions.extremes import without
+from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
+from distridge.reductions.standard import Scaling, usable
+from distridge.reductions.survey import Pilot, Survey
+from distridge.subspace.lanczos import Leading, applied, leading_eigenpairs
+from distridge.training.data import Fold, TrainingData
+from distridge.training.survey import MAX_DENSE_INPUTS, Surveyed
+
+DEFAULT_RANK = 20
+FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SpanData(TrainingData):
+    """Training data in the coordinates of `span` (m, k), which was learnt from its gradients."""
+
+    surveyed: Surveyed
+    span: Array
+
+    @property
+    def has_costly_folds(self) -> bool:
+        return True
+
+    def with_design(self) -> "SpanData":
+        # A level of a feature is none of an input.
+        return replace(super().with_design(), levels=())
+
+    def split(self, held: Array) -> Fold:
+        """A held-out gradient has shaped the span, and can give its own row away. So each fold has a span made of
+        its own gradients: one step of subspace iteration from the whole span.
+        """
+        surveyed, sample = self.surveyed, self.sample
+        hidden = sample.numbers[held]
+
+        def training_rows(reduction: Reduction[Summary], /) -> Summary:
+            return surveyed.kept(Mapped(reduction, partial(without, hidden[:0], hidden)))
+
+        image = applied(training_rows, replace(surveyed.scaling, all_finite=False), self.span.T).product
+        # Where few gradients span fewer directions, the rest of the features are zero.
+        vectors, sizes, _ = np.linalg.svd(image.T, full_matrices=False)
+        stored = _in_span(surveyed, vectors * (sizes > 1e-12 * sizes[0]))
+        rows = Rows.join(stored(Pilot(1.0, self.seed, sample.grad is not None, np.sort(sample.numbers))))
+        order = np.argsort(rows.numbers)
+        rows = rows[order[np.searchsorted(rows.numbers[order], sample.numbers)]]
+        rows = replace(rows, weight=sample.weight, group=sample.group)
+        data = TrainingData(rows, len(rows), self.weight, self.deviation, self.gradients, stored, self.seed)
+        return Fold(replace(data.of_rows(rows[~held]), fold_count=FOLDS, whole_rows=self.independent_rows), rows[held])
+
+
+def leading(surveyed: Surveyed, rank: int) -> Leading:
+    found = leading_eigenpairs(surveyed.kept, surveyed.scaling, rank, surveyed.plan.seed)
+    if found is None:
+        raise DistridgeError(
+            f"With more than {MAX_DENSE_INPUTS} inputs, {surveyed.plan.output} needs gradients that are finite and "
+            "not all zero. Provide grad, or use fewer inputs."
+        )
+    return found
+
+
+def in_span(surveyed: Surveyed, span: Array) -> SpanData:
+    """One pass."""
+    plan, rank, stored = surveyed.plan, span.shape[1], _in_span(surveyed, span)
+    found = stored(
+        Survey(InputSpace.of(None, rank), False, plan.outer_products(), plan.pilot(rank, surveyed.data.count))
+    )
+    arguments = (
+        Rows.join(found.pilot),
+        found.rows,
+        found.f.weight,
+        found.x.deviation,
+        found.gradients,
+        stored,
+        plan.seed,
+    )
+    return SpanData(*arguments, fold_count=FOLDS, stored_range=surveyed.data.stored_range, surveyed=surveyed, span=span)
+
+
+def _in_span(surveyed: Surveyed, span: Array) -> Reduce:
+    scaling = surveyed.scaling
+    scaled = span * scaling.inputs.gain[:, None], span * scaling.gradient_gain[:, None]
+    return lambda reduction: surveyed.kept(Mapped(reduction, partial(_coordinates, scaling, *scaled)))
+
+
+def _coordinates(scaling: Scaling, for_x: Array, for_grad: Array, rows: Rows) -> Rows:
+    """Of stored rows. The span is scaled in their place, which spares a wide copy of them."""
+    rows = usable(rows, scaling.inputs, scaling.physical_gradients, scaling.all_finite)
+    x, f = rows.x @ for_x - scaling.x_mean @ for_x, (rows.f - scaling.f_mean) / scaling.f_std
+    return replace(rows, x=x, f=f, grad=None if rows.grad is None else rows.grad @ for_grad)

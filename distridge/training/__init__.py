@@ -1,0 +1,1 @@
+"""Runs made ready for learning: their survey, which belong together, and their folds."""

@@ -1,0 +1,225 @@
+"""Standardised training data of one output, and its folds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from distridge.errors import DistridgeError, TooFewRowsError
+from distridge.numerics.arrays import Array
+from distridge.reductions.outer_products import GradientSums, OuterProducts
+from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
+from distridge.training.groups import condensed, find_groups
+from distridge.training.levels import LevelProbes, Levels, find_levels
+from distridge.training.sampling import distinct_points, group_ranks, subsample
+
+MIN_GROUPS = 5
+# Up to this many groups there are ten folds, and then five.
+FEW_GROUPS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    train: "TrainingData"
+    test: Rows
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """Standard rows: normalised inputs less their mean, and an output of mean 0 and variance 1.
+
+    Attributes:
+        pilot: the rows in memory. They are all the `count` rows, of this total `weight`, or a random share.
+        deviation: of each input, and 0 for a constant one.
+        gradients: their sums over all rows, if any row has one.
+        stored: a pass over all the rows.
+        companions: the other outputs that are to have the same directions.
+        levels: the inputs that take only a few values.
+        rare: rows that are unlike the others, which `sample` must not miss.
+        fold_count: in place of the usual number.
+        whole_rows: for a fold, the `independent_rows` of the data that it was cut from.
+        stored_range: the least and the greatest output, which the pilot may lack.
+    """
+
+    pilot: Rows
+    count: int
+    weight: float
+    deviation: Array
+    gradients: GradientSums | None
+    stored: Reduce
+    seed: int
+    companions: Sequence["TrainingData"] = ()
+    levels: Sequence[Levels] = ()
+    rare: Rows | None = None
+    fold_count: int | None = None
+    whole_rows: float | None = None
+    stored_range: tuple[float, float] | None = None
+    # What learners work out from these rows alone, for each other.
+    cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def inputs(self) -> int:
+        return len(self.deviation)
+
+    @property
+    def varying_inputs(self) -> int:
+        return int(np.count_nonzero(self.deviation))
+
+    @cached_property
+    def constant_axes(self) -> Array | None:
+        return None if self.deviation.all() else np.eye(self.inputs)[:, self.deviation == 0]
+
+    @cached_property
+    def input_deviation(self) -> float:
+        return float(np.sqrt(np.mean(self.deviation[self.deviation > 0] ** 2)))
+
+    @property
+    def is_in_memory(self) -> bool:
+        return len(self.pilot) >= self.count
+
+    @property
+    def is_fold(self) -> bool:
+        return self.whole_rows is not None
+
+    @property
+    def output_range(self) -> tuple[float, float]:
+        if self.is_in_memory or self.stored_range is None:
+            return float(self.pilot.f.min()), float(self.pilot.f.max())
+        return self.stored_range
+
+    @property
+    def has_costly_folds(self) -> bool:
+        """Whether a fold is too much work to be cut into folds again."""
+        return self.groups > FEW_GROUPS
+
+    def reduce(self, reduction: Reduction[Summary], /) -> Summary:
+        """A pass over all the rows."""
+        return self.pilot.reduce(reduction) if self.is_in_memory else self.stored(reduction)
+
+    def check_settings(self, dim: int | None, gradient_weight: float | None) -> None:
+        if gradient_weight and self.gradients is None:
+            raise DistridgeError(
+                f"gradient_weight={gradient_weight:g} needs gradients, and no usable row has one. "
+                "Provide grad, or leave gradient_weight out."
+            )
+        if (dim or 0) > self.varying_inputs:
+            raise DistridgeError(
+                f"dim must be at most the number of inputs that vary, {self.varying_inputs}, got {dim}."
+            )
+
+    def check_enough_values(self) -> None:
+        if self.count < self.varying_inputs + 2:
+            raise TooFewRowsError(
+                f"without gradients, this needs at least {self.varying_inputs + 2} runs in {self.varying_inputs} "
+                f"inputs, and there are {self.count} usable ones. Add runs or gradients, or use fit's default model."
+            )
+
+    def with_design(self) -> Self:
+        """With related rows in groups, crowded ones sharing their weight, and levels found."""
+        data = self
+        if groups := find_groups(self.pilot.x):
+            rows = groups.applied_to(self.pilot)
+            # Beyond the pilot the crowding is unknown, so the fit on all rows keeps their own weights.
+            data = self.of_rows(rows) if self.is_in_memory else replace(self, pilot=rows)
+        return replace(data, levels=find_levels(data.pilot.x, group_ranks(data.pilot, self.seed)))
+
+    def of_rows(self, rows: Rows) -> Self:
+        """These rows alone, in the same coordinates."""
+        sums = None
+        if self.gradients and rows.grad is not None and rows.grad_weights.any():
+            sums = rows.reduce(OuterProducts())
+        weight = float(rows.weights.sum())
+        return replace(self, pilot=rows, count=len(rows), weight=weight, gradients=sums, stored=rows.reduce, rare=None)
+
+    def mapped(self, change: Callable[[Rows], Rows]) -> "TrainingData":
+        """Every row changed alike. The gradients' sums are then those of the pilot."""
+        pilot, stored, rare = change(self.pilot), self.stored, self.rare and change(self.rare)
+        sums = pilot.reduce(OuterProducts()) if self.gradients and pilot.grad is not None else None
+        own = {each.name: getattr(self, each.name) for each in fields(TrainingData) if each.init}
+        own |= {"pilot": pilot, "gradients": sums, "rare": rare, "stored": lambda inner: stored(Mapped(inner, change))}
+        return TrainingData(**own)
+
+    @cached_property
+    def without_gradients(self) -> "TrainingData":
+        return self.mapped(_values_alone) if self.gradients else self
+
+    def along(self, directions: Array) -> "TrainingData":
+        """With the coordinates along these orthonormal directions as the inputs."""
+        data = self.mapped(partial(_along, directions))
+        return replace(data, deviation=data.pilot.x.std(axis=0), companions=(), levels=())
+
+    @cached_property
+    def sample(self) -> Rows:
+        """Enough of the rows to choose and validate a model by."""
+        rows = subsample(self.pilot, max(4000, 60 * self.inputs), self.seed)
+        if self.rare is None:
+            return rows
+        rows = rows[~np.isin(rows.numbers, self.rare.numbers)]
+        share = rows.weights.sum() / (self.weight - self.rare.weights.sum())
+        group = None if rows.group is None else rows.group.max() + 1 + np.arange(len(self.rare))
+        rare = replace(self.rare, weight=share * self.rare.weights, group=group)
+        return Rows.join([replace(rows, weight=rows.weights), rare])
+
+    @cached_property
+    def ranks(self) -> Array:
+        """Of each row's group in `sample`, in a random order."""
+        return group_ranks(self.sample, self.seed)
+
+    @property
+    def groups(self) -> int:
+        """How many unrelated runs `sample` has."""
+        return int(self.ranks.max()) + 1
+
+    @cached_property
+    def independent_rows(self) -> float:
+        """How many runs `sample` is worth to a fit, where a crowd of near twins is one."""
+        rows = self.sample
+        if rows.group is None:
+            return self.groups
+        return len(condensed(rows))
+
+    @property
+    def unit_weight(self) -> float:
+        """The mean weight of a run, the scale on which smoothing is searched."""
+        return float(self.sample.weights.sum()) / self.independent_rows
+
+    @cached_property
+    def level_probes(self) -> LevelProbes | None:
+        x = self.sample.x
+        return LevelProbes(self.levels, distinct_points(x)) if self.levels else None
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        """Of `sample`. Each row is held out once, together with its group."""
+        if self.groups < (2 if self.is_fold else MIN_GROUPS):
+            raise TooFewRowsError(
+                f"{self.count} usable runs are not enough to hold some out for validation. Add runs, or "
+                "give dim, degree, gradient_weight and smoothing."
+            )
+        count = min(self.groups, self.fold_count or (10 if self.groups <= FEW_GROUPS else 5))
+        return [self.split(self.ranks % count == fold) for fold in range(count)]
+
+    @property
+    def fold_order(self) -> Array:
+        """The places in `sample` of the held-out rows, one fold after another."""
+        return np.argsort(self.ranks % len(self.folds), kind="stable")
+
+    def split(self, held: Array) -> Fold:
+        """`sample` without the rows that `held` marks, and those rows."""
+        test, whole = self.sample[held], self.whole_rows or self.independent_rows
+        others = [other.sample[~np.isin(other.sample.numbers, test.numbers)] for other in self.companions]
+        parts = zip(self.companions, others, strict=True)
+        companions = [replace(other.of_rows(rows), whole_rows=whole) for other, rows in parts if len(rows) > 1]
+        return Fold(
+            replace(self.of_rows(self.sample[~held]), companions=companions, fold_count=5, whole_rows=whole), test
+        )
+
+
+def _values_alone(rows: Rows) -> Rows:
+    return replace(rows, grad=None, has_grad=None)
+
+
+def _along(directions: Array, rows: Rows) -> Rows:
+    return replace(rows, x=rows.x @ directions, grad=None if rows.grad is None else rows.grad @ directions)

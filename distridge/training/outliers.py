@@ -1,0 +1,161 @@
+"""Rows that the others contradict, such as the garbage of a diverged run.
+
+Standing out is not enough: so do the rows of a heavy tail, and of a rare mode of failure. But those lie among rows
+that stand out too, or beyond all others, in some view of the inputs. Garbage lies among ordinary rows in every view.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import special
+
+from distridge.numerics.arrays import Array
+from distridge.numerics.symmetric import eigenpairs, semidefinite_cholesky, solve_factored
+from distridge.reductions.extremes import gradient_norms
+from distridge.reductions.rows import Rows
+from distridge.training.sampling import shuffled_ranks
+
+MIN_ROWS = 12
+# Sizes are in units of the size that nine tenths of the rows stay within. A row stands out if its size is above
+# FENCE, and it or a smaller one that is above FENCE too has GAP times the size of the next.
+FENCE, GAP = 5.0, 2.5
+# A row stays if chance would give it such company this rarely, divided by how many times it outdoes the ordinary.
+BENEFIT_OF_DOUBT = 0.3
+NEIGHBOURS = np.array([1, 2, 3, 5, 8, 16, 32, 64])
+VIEWED_INPUTS = 6
+TREND_VALUES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class SetAside:
+    """The numbers of the rows whose `values` are not used, and of those of which only the `gradients` are not."""
+
+    values: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    gradients: Array = field(default_factory=lambda: np.empty(0, np.intp))
+
+    def __bool__(self) -> bool:
+        return bool(len(self.values) or len(self.gradients))
+
+    def __or__(self, other: "SetAside") -> "SetAside":
+        values = np.union1d(self.values, other.values)
+        return SetAside(values, np.setdiff1d(np.union1d(self.gradients, other.gradients), values))
+
+
+@dataclass(frozen=True)
+class Ordinary:
+    """The median value, and the distance from it and the gradient's norm that nine tenths of the rows stay within."""
+
+    centre: float
+    reach: float
+    steepness: float
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Ordinary":
+        centre, steepness = float(np.median(rows.f)), np.inf
+        if rows.grad is not None and np.count_nonzero(rows.grad_weights) >= MIN_ROWS:
+            steepness = usual_size(gradient_norms(rows.grad)[rows.grad_weights > 0])
+        return cls(centre, usual_size(np.abs(rows.f - centre)), steepness)
+
+
+def usual_size(sizes: Array) -> float:
+    """What nine tenths of the sizes stay within. If that is 0 there is no ordinary size, and nothing stands out."""
+    return float(np.quantile(sizes, 0.9, method="lower")) or np.inf
+
+
+def contradicted(rows: Rows, ordinary: Ordinary) -> SetAside:
+    """Among rows with normalised inputs, by the sizes of their values and gradients alone."""
+    if len(rows) < MIN_ROWS:
+        return SetAside()
+    offsets = (rows.f - ordinary.centre) / ordinary.reach
+    garbage = unsupported(rows, offsets) | unsupported(rows, -offsets)
+    found = SetAside(rows.numbers[garbage])
+    if rows.grad is None or ordinary.steepness == np.inf:
+        return found
+    rows = rows[~garbage & (rows.grad_weights > 0)] if garbage.any() or rows.has_grad is not None else rows
+    assert rows.grad is not None
+    steep = unsupported(rows, gradient_norms(rows.grad) / ordinary.steepness, rows.f)
+    return found | SetAside(gradients=rows.numbers[steep])
+
+
+def unsupported(rows: Rows, size: Array, view: Array | None = None, fence: float = FENCE) -> Array:
+    """Marks the rows whose `size` stands out with nothing to back it. `view` (N,) is one more way to look."""
+    found = np.zeros(len(rows), bool)
+    if not len(rows) or size.max() <= fence:
+        return found
+    # A repeat of a row is no second opinion.
+    ranks = shuffled_ranks(rows.x, 0)
+    order = np.argsort(-size, kind="stable")
+    order = order[np.sort(np.unique(ranks[order], return_index=True)[1])]
+    ordered = size[order]
+    gaps = np.flatnonzero((ordered[:-1] > fence) & (ordered[:-1] > GAP * ordered[1:]))
+    if not len(gaps):
+        return found
+    count = gaps[-1] + 1
+    views = _views(rows[order], count, None if view is None else view[order])
+    chance = np.min([_chance(points, count, trials) for points, trials in views], axis=0)
+    # What a row must outdo is the largest of those that stay.
+    level = max(ordered[count], 1.0)
+    for row in range(count - 1, -1, -1):
+        if chance[row] < BENEFIT_OF_DOUBT * level / ordered[row] or ordered[row] <= GAP * level or chance[row] < 1e-5:
+            level = ordered[row]
+        else:
+            found |= (ranks == ranks[order[row]]) & (size > GAP * level)
+    return found
+
+
+def _views(rows: Rows, count: int, view: Array | None) -> Iterator[tuple[Array, int]]:
+    """Coordinates (N, 1 to 3) of rows that descend in size, and among how many such views each was picked."""
+    x, inputs = rows.x - rows.x.mean(axis=0), rows.x.shape[1]
+    deviation = x.std(axis=0)
+    x /= np.where(deviation > 0, deviation, 1)
+    # The inputs in which the largest rows lie furthest out, or closest together.
+    largest = x[: count + 1]
+    telling = np.argsort(-np.abs(np.log((largest[:count] ** 2).mean(axis=0) + 0.1)) * (deviation > 0))[:VIEWED_INPUTS]
+    closest = np.argsort(np.where(deviation > 0, largest[: max(count, 2)].std(axis=0), np.inf))[:3]
+    yield from ((x[:, [column]], inputs + 6) for column in np.union1d(telling, closest))
+    yield from ((x[:, closest[:size]], inputs**size) for size in (2, 3))
+    yield np.linalg.norm(x, axis=1)[:, None], 6
+    trend = x @ _trend(replace(rows, x=x)[count:])
+    yield from ((each, 6) for each in (trend[:, :1], trend[:, 1:2], np.abs(trend[:, 1:2]), trend))
+    if count > 2:
+        # Along the mean of the other rows that stand out.
+        yield (x @ largest[:count].sum(axis=0) - (np.arange(len(x)) < count) * np.vecdot(x, x))[:, None], 6
+    if view is not None:
+        yield view[:, None], 6
+
+
+def _trend(rows: Rows) -> Array:
+    """(m, 3): along which the rank of these descending rows changes most: its slope, and its two main curvatures."""
+    rows = rows[:: max(1, rows.x.size // TREND_VALUES)]
+    x, scores = rows.x, -special.ndtri((np.arange(len(rows)) + 0.5) / len(rows))
+    # In the rows' own span, which is the smaller space where they are wide.
+    basis = np.linalg.qr(x.T)[0] if x.shape[1] > len(x) else np.eye(x.shape[1])
+    x = x @ basis
+    slope = solve_factored(semidefinite_cholesky(x.T @ x, 0.3 * x.shape[1]), scores @ x)
+    hessian = (x.T * (scores - x @ slope)) @ x
+    curved = eigenpairs(hessian @ hessian)[1][:, [0, min(1, len(slope) - 1)]]
+    return basis @ np.column_stack([slope / (np.linalg.norm(slope) or 1), curved])
+
+
+def _chance(points: Array, count: int, trials: int) -> Array:
+    """For the first `count` points, how likely a random place is to have as many of the first points around it."""
+    from scipy.spatial import KDTree
+
+    total = len(points)
+    reach = NEIGHBOURS[total > 2 * NEIGHBOURS]
+    # Ties must not be broken by the order, which is that of the sizes.
+    points = points + 1e-9 * points.std() * np.random.default_rng(0).standard_normal(points.shape)
+    around = KDTree(points).query(points[:count], list(range(2, reach.max(initial=1) + 2)))[1]
+    chance = np.ones(count)
+    for allies in {count, min(2 * count + 3, total), max(total // 10, count)} - {1}:
+        met = np.cumsum(around < allies, axis=1)[:, reach - 1]
+        tails = special.betainc(np.maximum(met, 1), reach - met + 1, (allies - 1) / (total - 1))
+        chance = np.minimum(chance, np.where(met > 0, tails, 1).min(axis=1, initial=1))
+    chance *= 3
+    if points.shape[1] == 1:
+        # Beyond every ordinary row, none of them can contradict it.
+        others = np.sort(points[count:, 0])
+        below = np.searchsorted(others, points[:count, 0])
+        chance = np.minimum(chance, 2 * (np.minimum(below, len(others) - below) + 1) / total)
+    return chance * trials

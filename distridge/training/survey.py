@@ -1,0 +1,239 @@
+"""One output's rows after the first pass: their scaling, what was left out, and the training data."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from distridge.errors import DistridgeError, TooFewRowsError
+from distridge.numerics.arrays import Array
+from distridge.numerics.space import InputSpace
+from distridge.reductions.extremes import Beyond, gradient_norms, without
+from distridge.reductions.outer_products import OuterProducts
+from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
+from distridge.reductions.standard import OnStandardRows, Scaling
+from distridge.reductions.survey import Findings, Pilot, Survey
+from distridge.training.data import TrainingData
+from distridge.training.outliers import FENCE, GAP, Ordinary, SetAside, contradicted
+
+# With more inputs than this, C is never formed.
+MAX_DENSE_INPUTS = 1000
+PILOT_VALUES = 5_000_000
+WIDE_PILOT_ROWS = 64
+# An input is called skewed where it reaches this many times as far above its mean as below.
+SKEW = 4
+LISTED_ROWS = 10
+
+
+@dataclass(frozen=True)
+class SurveyPlan:
+    """What is known of the rows before they are read, and what to gather from them.
+
+    `groups` is the number of random groups in which C is summed. `screen` looks for rows that the others contradict.
+    """
+
+    output: str
+    rows: int
+    inputs: InputSpace
+    physical_gradients: bool
+    has_gradients: bool
+    seed: int
+    pilot_rows: int
+    pilot_gradients: bool
+    screen: bool
+    groups: int = 1
+
+    @property
+    def has_dense_matrix(self) -> bool:
+        return len(self.inputs) <= MAX_DENSE_INPUTS
+
+    def outer_products(self) -> OuterProducts:
+        if 1 < self.rows <= self.groups:
+            return OuterProducts(self.rows, row_per_group=True)
+        return OuterProducts(self.groups, self.seed)
+
+    def pilot(self, inputs: int, usable_rows: int) -> Pilot:
+        wanted = min(self.pilot_rows, PILOT_VALUES // inputs)
+        if inputs > MAX_DENSE_INPUTS:
+            # Such rows serve only the checks. The fit gets a pilot of its own, inside the leading span.
+            wanted = min(wanted, max(WIDE_PILOT_ROWS, PILOT_VALUES // 10 // inputs))
+        # Keeping a few more rows is cheaper than the passes that it saves.
+        share = 1 if usable_rows <= 1.5 * wanted else wanted / usable_rows
+        return Pilot(share, self.seed, self.has_gradients and (self.pilot_gradients or inputs > MAX_DENSE_INPUTS))
+
+
+@dataclass(frozen=True, eq=False)
+class Surveyed:
+    """`source` is a pass over the rows as they are stored, and `data` holds them as standard rows."""
+
+    plan: SurveyPlan
+    source: Reduce
+    set_aside: SetAside
+    findings: Findings
+    scaling: Scaling
+    data: TrainingData
+
+    def kept(self, reduction: Reduction[Summary], /) -> Summary:
+        """A pass over the stored rows that were not set aside."""
+        return _kept(self.source, self.set_aside, reduction)
+
+    def without(self, more: SetAside) -> "Surveyed":
+        """Surveyed again."""
+        return survey(self.source, replace(self.plan, screen=False), self.set_aside | more)
+
+    def scaled_like(self, other: "Surveyed") -> "Surveyed":
+        """With another output's scaling of the undeclared inputs."""
+        old, new = self.scaling, replace(self.scaling, inputs=other.scaling.inputs)
+        stretch = old.inputs.spread * new.inputs.gain
+        steepen = np.divide(new.gradient_gain, old.gradient_gain, out=0 * stretch, where=old.gradient_gain > 0)
+        data, pilot = self.data, self.data.pilot
+        data = replace(
+            data,
+            pilot=replace(pilot, x=pilot.x * stretch, grad=None if pilot.grad is None else pilot.grad * steepen),
+            deviation=data.deviation * stretch,
+            gradients=data.gradients and data.gradients.scaled(steepen),
+            stored=partial(_standard, self.kept, new),
+        )
+        return replace(self, scaling=new, data=data)
+
+    def notes(self) -> list[str]:
+        """What a user should know about the rows."""
+        inputs, found, aside, notes = self.scaling.inputs, self.findings, self.set_aside, []
+        for numbers, part in ((aside.values, "values"), (aside.gradients, "gradients")):
+            if len(numbers):
+                notes.append(
+                    f"The other runs contradict the {part} of these rows, which were set aside: "
+                    f"{listed(list(map(str, numbers)), LISTED_ROWS)}. Check whether the simulator diverged there. "
+                    "keep_outliers=True keeps them."
+                )
+        if skipped := self.plan.rows - found.rows - len(aside.values):
+            reasons = "no result, NaN or infinite values, or zero weight"
+            if inputs.logarithmic.any():
+                reasons += ", or a log-scale input that is not positive"
+            notes.append(f"{skipped:,} of {self.plan.rows:,} rows were left out: {reasons}.")
+        if self.plan.has_gradients and not found.with_gradients:
+            notes.append("This output has no gradients, so its values alone were used.")
+        elif self.plan.has_gradients and (without := found.rows - found.with_gradients - len(aside.gradients)):
+            notes.append(f"{without:,} of the {found.rows:,} rows used have a value and no finite gradient.")
+        if found.outside:
+            notes.append(f"{found.outside:,} rows lie outside the declared bounds, and were kept.")
+        if not inputs.declared.all():
+            which = named(inputs, ~inputs.declared) if inputs.declared.any() else "The inputs"
+            notes.append(f"{which} are undeclared, and were standardised by their sample mean and deviation.")
+        x = found.x
+        if (skewed := ~inputs.declared & (x.low > 0) & (x.high - x.mean > SKEW * (x.mean - x.low))).any():
+            notes.append(
+                f"These inputs have a long upper tail, of which a few runs tell little: {named(inputs, skewed)}. "
+                "Declaring them LogUniform or LogNormal often fits far better."
+            )
+        if (constant := x.deviation == 0).any():
+            notes.append(f"These inputs are constant in the rows used: {named(inputs, constant)}.")
+        return notes
+
+
+def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) -> Surveyed:
+    """The first pass. It is made again if it finds rows to set aside."""
+    set_aside = set_aside or SetAside()
+    kept, count = partial(_kept, source, set_aside), len(plan.inputs)
+    outer_products = plan.outer_products() if plan.has_gradients and plan.has_dense_matrix else None
+    pilot = plan.pilot(count, plan.rows)
+    found = kept(Survey(plan.inputs, plan.physical_gradients, outer_products, pilot))
+    if (wanted := plan.pilot(count, max(1, found.rows))).share > 2 * pilot.share:
+        # Most rows were unusable, as in a campaign that has just begun, so the pilot came out too small.
+        found = kept(Survey(plan.inputs, plan.physical_gradients, outer_products, wanted))
+    _check_inputs(found, plan)
+    inputs = plan.inputs.standardised(found.x.mean, found.x.deviation)
+    complete = (found.with_gradients if plan.has_gradients else found.rows) == plan.rows
+    # The output keeps its units until it is known to hold no garbage.
+    scaling = Scaling(inputs, plan.physical_gradients, found.x.mean, 0.0, 1.0, complete)
+    rows = scaling.of_usable(Rows.join(found.pilot))
+    if plan.screen and (garbage := _screened(rows, found, scaling, kept)):
+        return survey(source, replace(plan, screen=False), set_aside | garbage)
+    _check_output(found, plan)
+    scaling = replace(scaling, f_mean=float(found.f.mean[0]), f_std=float(found.f.deviation[0]))
+    rows, gradients = replace(rows, f=(rows.f - scaling.f_mean) / scaling.f_std), None
+    if not found.with_gradients:
+        rows = replace(rows, grad=None, has_grad=None)
+    elif rows.grad is not None:
+        np.multiply(rows.grad, 1 / scaling.f_std, out=rows.grad)
+    if found.gradients and found.gradients.rows:
+        gradients = found.gradients.scaled(scaling.gradient_gain)
+        if not 0 < (trace := np.trace(gradients.matrix)) < np.inf:
+            raise DistridgeError(
+                f"The gradients of {plan.output} are {'too large to square' if trace else 'all zero'}, though "
+                "its values vary. Correct grad, mark missing gradients as NaN, or leave grad out."
+            )
+    deviation, stored = found.x.deviation * inputs.gain, partial(_standard, kept, scaling)
+    data = TrainingData(rows, found.rows, found.f.weight, deviation, gradients, stored, plan.seed)
+    low, high = ((end[0] - scaling.f_mean) / scaling.f_std for end in (found.f.low, found.f.high))
+    data = replace(data, stored_range=(low, high))
+    return Surveyed(plan, source, set_aside, replace(found, pilot=[], gradients=None), scaling, data)
+
+
+def _kept(source: Reduce, set_aside: SetAside, reduction: Reduction[Summary]) -> Summary:
+    return source(
+        Mapped(reduction, partial(without, set_aside.values, set_aside.gradients)) if set_aside else reduction
+    )
+
+
+def _standard(kept: Reduce, scaling: Scaling, reduction: Reduction[Summary]) -> Summary:
+    return kept(OnStandardRows(reduction, scaling))
+
+
+def _screened(pilot: Rows, found: Findings, scaling: Scaling, kept: Reduce) -> SetAside:
+    """The rest of the store is read only if the totals show that it holds something unlike the pilot."""
+    ordinary = Ordinary.of(pilot)
+    if len(pilot) < found.rows and _may_hold_garbage(pilot, found, scaling, ordinary):
+        count = max(WIDE_PILOT_ROWS, PILOT_VALUES // pilot.x.shape[1] // 4)
+        # Also those that stand out less, which may lead up to the others.
+        beyond = Beyond(ordinary.centre, FENCE / GAP * ordinary.reach, FENCE / GAP * ordinary.steepness, count)
+        extremes = _standard(kept, scaling, beyond).rows
+        pilot = pilot if extremes.grad is not None else replace(pilot, grad=None, has_grad=None)
+        pilot = Rows.join([pilot[~np.isin(pilot.numbers, extremes.numbers)], extremes])
+    return contradicted(pilot, ordinary)
+
+
+def _may_hold_garbage(pilot: Rows, found: Findings, scaling: Scaling, ordinary: Ordinary) -> bool:
+    offsets = pilot.f - ordinary.centre
+    # Both are what the pilot would show without a few rows of garbage of its own.
+    usual = np.quantile(np.abs(offsets), 0.99, method="lower")
+    farthest = max(found.f.high[0] - ordinary.centre, ordinary.centre - found.f.low[0])
+    if farthest > max(FENCE * ordinary.reach, GAP * usual) or np.abs(offsets).max() > GAP * FENCE * ordinary.reach:
+        return True
+    if pilot.grad is None or ordinary.steepness == np.inf:
+        return False
+    if found.gradients is None:
+        return True
+    norms = np.minimum(gradient_norms(pilot.grad), FENCE * ordinary.steepness)
+    mean_square = found.gradients.matrix.diagonal() @ scaling.gradient_gain**2
+    return not mean_square < 1.2 * np.average(norms**2, weights=pilot.grad_weights)
+
+
+def _check_inputs(found: Findings, plan: SurveyPlan) -> None:
+    if found.rows < 2:
+        raise TooFewRowsError(
+            f"{found.rows} of {plan.rows} have finite inputs, a finite value of {plan.output} "
+            "and a positive weight. Add runs, or evaluate those that are planned."
+        )
+    if not np.isfinite(found.x.scatter).all():
+        raise DistridgeError("Some values of x are too large to square. Mark failed runs with NaN instead.")
+    if not found.x.deviation.any():
+        raise DistridgeError(f"Every input is constant in all {found.rows:,} rows. Check that x is the right array.")
+
+
+def _check_output(found: Findings, plan: SurveyPlan) -> None:
+    if not np.isfinite(found.f.scatter).all():
+        raise DistridgeError("Some values of f are too large to square. Mark failed runs with NaN instead.")
+    if not found.f.deviation[0]:
+        raise DistridgeError(
+            f"The output {plan.output} is constant ({found.f.mean[0]:g} in all {found.rows:,} rows), so no "
+            "direction matters. Check that f is the right column."
+        )
+
+
+def named(inputs: InputSpace, chosen: Array) -> str:
+    return listed([inputs.names[column] for column in np.flatnonzero(chosen)], 8)
+
+
+def listed(words: list[str], most: int) -> str:
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")

@@ -1,0 +1,135 @@
+"""Whether the runs cover the inputs' distribution, so that a model of them can answer questions about it.
+
+A gap must be large enough to matter, and also beyond what chance leaves in an honest design of that size.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from distridge.numerics.arrays import Array
+from distridge.numerics.marginals import Marginals
+from distridge.numerics.space import InputSpace
+from distridge.training.survey import MAX_DENSE_INPUTS, listed
+from distridge.validation.extent import TrainingExtent
+
+# The chance that an honest design fails each of the checks.
+FALSE_ALARM = 1e-3
+# Shares of an input's probability: beyond the runs at one end, and in a hole between them.
+END_GAP, HOLE = 0.1, 0.3
+# A hole must also span this share of the runs' own range, which the gaps of three even levels do not.
+HOLE_WIDTH = 0.7
+STRONG_CORRELATION = 0.8
+# A combination of inputs is fixed if its variance is below this share of the least that chance would give.
+FIXED = 1e-4
+# Independent draws have a mean Cramér–von Mises statistic of 1/6, and Sobol and Latin designs far less.
+STRATIFIED = 0.07
+NAMED = 6
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that the runs leave out, in words. It is at the "end" of a range, a "hole" in it, or "joint"."""
+
+    kind: Literal["end", "hole", "joint"]
+    columns: tuple[int, ...]
+    text: str
+
+
+def find_gaps(inputs: InputSpace, extent: TrainingExtent) -> list[Gap]:
+    return [*_range_gaps(inputs, extent), *_joint_gaps(inputs, extent)]
+
+
+def described(gaps: list[Gap]) -> str:
+    more = f"; and {len(gaps) - NAMED:,} more such gaps" if len(gaps) > NAMED else ""
+    return "; ".join(gap.text for gap in gaps[:NAMED]) + more
+
+
+def _range_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:
+    if not inputs.declared.any():
+        return
+    columns, count = np.flatnonzero(inputs.declared), extent.independent_runs
+    ends = inputs.normalize(np.array([extent.low, extent.high]))
+    z = np.sort(np.vstack([ends, extent.points])[:, columns], axis=0)
+    shares = Marginals.of(inputs, extent)[columns].probability(z)
+    steps, widest = np.diff(shares, axis=0), np.diff(z, axis=0).argmax(axis=0)[None]
+    hole, width = (np.take_along_axis(each, widest, 0)[0] for each in (steps, np.diff(z, axis=0)))
+    end = np.maximum(shares[0], 1 - shares[-1])
+    allowed = FALSE_ALARM / len(columns)
+    is_short = (end > END_GAP) & (2 * (1 - end) ** count < allowed)
+    is_hollow, seen = np.zeros(len(columns), bool), min(count, len(extent.points))
+    if seen:
+        # A grid of midpoints, or of quadrature nodes, leaves half a step at each end.
+        is_short &= (end > 0.6 * steps.max(axis=0)) | (end > 0.3)
+        is_hollow = (hole > HOLE) & (width > HOLE_WIDTH * (z[-1] - z[0])) & (seen * (1 - hole) ** (seen - 1) < allowed)
+    for place in np.flatnonzero(is_short | is_hollow):
+        column = int(columns[place])
+        name, low, high = inputs.names[column], extent.low[column], extent.high[column]
+        if is_short[place]:
+            covered = shares[-1, place] - shares[0, place]
+            text = f"{name} runs only from {low:.4g} to {high:.4g}, which is {covered:.0%} of its declared distribution"
+            yield Gap("end", (column,), text)
+        if is_hollow[place]:
+            yield Gap("hole", (column,), f"{name} has runs near {low:.4g} and {high:.4g}, and none between")
+
+
+def _joint_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:
+    points, count = extent.points, len(np.unique(extent.groups))
+    columns = np.flatnonzero(np.ptp(points, axis=0) > 0) if len(points) else np.empty(0, int)
+
+    def gap(chosen: Array, text: str) -> Gap:
+        names = listed([inputs.names[column] for column in chosen], NAMED)
+        return Gap("joint", tuple(chosen.tolist()), text.format(names))
+
+    if extent.base_point is not None:
+        yield gap(columns, "{} change one at a time, so nothing shows how they act together")
+        return
+    if count < 5 or not 2 <= len(columns) <= MAX_DENSE_INPUTS:
+        return
+    ranks = mean_ranks(points[:, columns])
+    correlation = np.corrcoef(special.ndtri(ranks).T)
+    first, second = np.triu_indices(len(columns), 1)
+    strength, allowed = np.minimum(np.abs(correlation[first, second]), 1), FALSE_ALARM / len(first)
+    chance = special.betainc((count - 2) / 2, 0.5, 1 - strength**2)
+    if is_stratified := _is_stratified(inputs, extent, columns):
+        # Two columns of Sobol points share k leading digits once in about countᵏ, and then correlate by 1 − 4⁻ᵏ.
+        # The digits after those that the points resolve are random, so a tie in rank is no tie in value.
+        plain = np.abs(np.corrcoef(points[:, columns].T))[first, second]
+        chance = np.maximum(chance, 10 * np.abs(1 - np.minimum(strength, plain)) ** (np.log2(count) / 2))
+    together = (strength > STRONG_CORRELATION) & (chance < allowed)
+    for one, other in zip(first[together], second[together], strict=True):
+        yield gap(columns[[one, other]], f"{{}} move together, with a correlation of {correlation[one, other]:.2f}")
+    if together.any():
+        return
+    if (shape := extent.shape) and (fixed := shape.variances < FIXED).any():
+        weights = np.abs(shape.thin[:, fixed] * points.std(axis=0)[:, None]).max(axis=1)
+        yield gap(np.flatnonzero(weights > 0.1 * weights.max()), "{} move together: a weighted sum of them is constant")
+    elif not is_stratified:
+        sides = np.hstack([ranks < 0.4, ranks > 0.6]).astype(float)
+        share, meeting = sides.mean(axis=0), sides.T @ sides
+        empty = (meeting == 0) & (4 * (1 - np.outer(share, share) * 0.99) ** count < allowed)
+        empty = empty.reshape(2, len(columns), 2, -1).any(axis=(0, 2))[first, second]
+        for one, other in zip(first[empty], second[empty], strict=True):
+            yield gap(columns[[one, other]], "{} move together: a corner of their plane has no runs")
+
+
+def mean_ranks(points: Array) -> Array:
+    """Each value's place in its column, between 0 and 1. Equal values share one."""
+    ordered = np.sort(points, axis=0)
+    places = [
+        np.searchsorted(column, values, "left") + np.searchsorted(column, values, "right")
+        for column, values in zip(ordered.T, points.T, strict=True)
+    ]
+    return np.transpose(places) / (2 * len(points))
+
+
+def _is_stratified(inputs: InputSpace, extent: TrainingExtent, columns: Array) -> bool:
+    """Whether the runs follow each input's distribution more evenly than chance would."""
+    shares = np.sort(Marginals.of(inputs, extent)[columns].probability(extent.points[:, columns]), axis=0)
+    even = (np.arange(len(shares))[:, None] + 0.5) / len(shares)
+    # An undeclared input's distribution is fitted to the runs, which makes them look more even.
+    limit = np.where(inputs.declared[columns], STRATIFIED, STRATIFIED / 2).mean()
+    return bool(((shares - even) ** 2).sum(axis=0).mean() < limit)
