@@ -17,7 +17,7 @@ BLOCK_VALUES = 2**19
 # A Latin hypercube of more values is not held in memory.
 WHOLE_HYPERCUBE_VALUES = 2**22
 SOBOL_BITS = 30
-MOST_ROWS = 2**SOBOL_BITS
+MAX_ROWS = 2**SOBOL_BITS
 
 
 def sample(
@@ -73,8 +73,8 @@ def _design(space: InputSpace, plan: Mapping[str, Any], rows: int) -> Iterator[A
 
     inputs, seed, drawn = len(space), plan["seed"], plan["drawn"]
     space.quantile(np.full(inputs, 0.5))
-    if drawn + rows > MOST_ROWS:
-        raise DistridgeError(f"A design has at most {MOST_ROWS:,} rows, got {drawn + rows:,}.")
+    if drawn + rows > MAX_ROWS:
+        raise DistridgeError(f"A design has at most {MAX_ROWS:,} rows, got {drawn + rows:,}.")
     if plan["kind"] == "sobol" and inputs > qmc.Sobol.MAXDIM:
         raise DistridgeError(f"A Sobol design has at most {qmc.Sobol.MAXDIM:,} inputs, got {inputs:,}. Use 'lhs'.")
     height = max(1, BLOCK_VALUES // inputs)

@@ -23,21 +23,21 @@ logger = logging.getLogger("distridge")
 # Quick runs share a task of about this length, which hides Dask's cost of some milliseconds a task.
 TASK_SECONDS = 0.25
 # One scheduler serves all the workers, so on a large cluster tasks lengthen to stay under this rate.
-MOST_TASKS_A_SECOND = 100
+MAX_TASKS_A_SECOND = 100
 # A task that overruns its length by this factor hands back the rest, so that no worker idles while rows wait.
 SLICE_SHARE = 2.4
 TASK_BYTES = 2**23
-MOST_ROWS_IN_TURN = 2000
-MOST_TASKS = 5000
+MAX_ROWS_IN_TURN = 2000
+MAX_TASKS = 5000
 # Dask itself has tried a task on four workers each time that it gives it up.
-MOST_LOSSES = 3
+MAX_LOSSES = 3
 COMPACT_SECONDS = 20.0
 COMPACT_BYTES = 2**27
 COMPACT_TIME_SHARE = 0.05
 
 
 def _task_seconds(threads: int) -> float:
-    return max(TASK_SECONDS, threads / MOST_TASKS_A_SECOND)
+    return max(TASK_SECONDS, threads / MAX_TASKS_A_SECOND)
 
 
 class Dispatcher:
@@ -79,7 +79,7 @@ class Dispatcher:
     def _hand_out(self, tasks: TaskMap) -> None:
         """The backlog starts short, while run times are unknown, and grows so that an adaptive cluster sees it."""
         threads = max(1, tasks.threads())
-        backlog = max(3 * threads, min(MOST_TASKS, int((time.monotonic() - self.started) ** 3)))
+        backlog = max(3 * threads, min(MAX_TASKS, int((time.monotonic() - self.started) ** 3)))
         if len(tasks) > max(2 * threads, 0.9 * backlog):
             return
         batches: list[Batch] = []
@@ -95,7 +95,7 @@ class Dispatcher:
         ended, left = total.done + total.failed, len(self.rows) - self.handed_out
         by_time = _task_seconds(threads) * ended / max(total.seconds, 1e-9)
         if not vectorized:
-            return max(1, int(min(by_time, 2 * ended, left / (2 * threads), MOST_ROWS_IN_TURN)))
+            return max(1, int(min(by_time, 2 * ended, left / (2 * threads), MAX_ROWS_IN_TURN)))
         if not total.done:
             return 16
         by_bytes = TASK_BYTES / max(8 * self.job.x.shape[1], total.nbytes / ended)
@@ -112,7 +112,7 @@ class Dispatcher:
 
     def _note(self, tasks: TaskMap, batch: Batch, tally: Tally | Lost) -> None:
         if isinstance(tally, Lost):
-            if batch.losses < MOST_LOSSES:
+            if batch.losses < MAX_LOSSES:
                 tasks.submit([replace(batch, losses=batch.losses + 1)], urgent=True)
             else:
                 logger.warning("Every worker that took row %d has died. It is left for the next call.", batch.rows[0])

@@ -11,8 +11,8 @@ from distridge.numerics.arrays import Array
 
 # The chance of naming a range when failures have nothing to do with the inputs.
 FALSE_ALARM = 0.01
-MOST_REGIONS = 4
-MOST_RANGES = 3
+MAX_REGIONS = 4
+MAX_RANGES = 3
 BAND_EDGES = 48
 
 
@@ -55,11 +55,11 @@ def failure_regions(x: Array, failed: Array, names: Sequence[str]) -> list[Regio
     """The most telling region first. Each further one is sought among the runs outside those before it."""
     regions: list[Region] = []
     left = np.ones(len(x), bool)
-    while len(regions) < MOST_REGIONS:
+    while len(regions) < MAX_REGIONS:
         ranges: list[Range] = []
         inside, columns = np.ones(len(x), bool), list(range(len(names)))
         # A range is narrowed by one of another input, for failures that lie in a corner.
-        while columns and len(ranges) < MOST_RANGES and 0 < failed[among := left & inside].sum() < among.sum():
+        while columns and len(ranges) < MAX_RANGES and 0 < failed[among := left & inside].sum() < among.sum():
             chance, low, high, column = min((*_best_range(x[among, c], failed[among]), c) for c in columns)
             if chance + math.log(len(columns)) > math.log(FALSE_ALARM):
                 break

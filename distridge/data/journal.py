@@ -22,8 +22,8 @@ FOLDER = "campaign/journal"
 # The most simulator time that a power cut can cost a worker. A killed process costs none.
 UNFLUSHED_SECONDS = 0.25
 # A result that cannot be saved is held for as long as it took to compute, within these limits.
-LEAST_PATIENCE_SECONDS, MOST_PATIENCE_SECONDS = 0.5, 900.0
-MOST_LISTINGS = 5
+MIN_PATIENCE_SECONDS, MAX_PATIENCE_SECONDS = 0.5, 900.0
+MAX_LISTINGS = 5
 ARRAYS = {"rows": "<i8", "seconds": "<f8", "values": "<f8", "grad": "<f8", "at": "<f8"}
 
 
@@ -91,7 +91,7 @@ def task_folder(epoch: str, task: str) -> str:
 def read_journal(objects: Objects, folder: str = FOLDER, skip: Collection[str] = ()) -> dict[str, list[Record]]:
     """The records under a folder by key, except those in the folders `skip`."""
     found: dict[str, list[Record]] = {}
-    for _ in range(MOST_LISTINGS):
+    for _ in range(MAX_LISTINGS):
         keys = [key for key in objects.keys(folder) if key not in found and key.rpartition("/")[0] not in skip]
         contents = objects.get_many(keys)
         found |= {key: decode(content) for key, content in zip(keys, contents, strict=True) if content is not None}
@@ -132,5 +132,5 @@ class Recorder:
         self._unflushed, self._seconds = {}, 0.0
 
     def _patient(self) -> Objects:
-        worth = min(max(self._seconds, LEAST_PATIENCE_SECONDS), MOST_PATIENCE_SECONDS)
+        worth = min(max(self._seconds, MIN_PATIENCE_SECONDS), MAX_PATIENCE_SECONDS)
         return replace(self._objects, patience=max(self._objects.patience, worth))

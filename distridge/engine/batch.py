@@ -25,7 +25,7 @@ FIELDS = {
     "lsf": {1: (60,), 2: (3600, 60)},
 }
 # A worker retires this share of its walltime early, within these limits. That covers its start as well.
-MARGIN_SHARE, LEAST_MARGIN_SECONDS, MOST_MARGIN_SECONDS = 0.1, 15.0, 300.0
+MARGIN_SHARE, MIN_MARGIN_SECONDS, MAX_MARGIN_SECONDS = 0.1, 15.0, 300.0
 # What is set here, and so cannot be among the further options of dask-jobqueue.
 OWN_OPTIONS = {"cores", "memory", "walltime", "interface", "processes", "n_workers", "security", "protocol"}
 
@@ -45,7 +45,7 @@ def retirement(seconds: float) -> list[str]:
     """A worker's arguments for leaving before its job is killed, and not at the same moment as all the others."""
     if seconds < 60:
         raise DistridgeError(f"walltime must be at least a minute, got {seconds} s.")
-    margin = min(max(MARGIN_SHARE * seconds, LEAST_MARGIN_SECONDS), MOST_MARGIN_SECONDS)
+    margin = min(max(MARGIN_SHARE * seconds, MIN_MARGIN_SECONDS), MAX_MARGIN_SECONDS)
     return ["--lifetime", f"{seconds - 4 * margin / 3:.0f}s", "--lifetime-stagger", f"{margin / 3:.0f}s"]
 
 

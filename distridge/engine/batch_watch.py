@@ -9,7 +9,7 @@ logger = logging.getLogger("distridge")
 
 # Sites ask that their queue is not polled often.
 LOOK_SECONDS = 30.0
-MOST_FAILED_ROUNDS = 3
+MAX_FAILED_ROUNDS = 3
 LONG_TASK_SHARE = 0.5
 # Lists the user's jobs that have just ended. Absence from the queue would prove nothing, as a site can filter it.
 ENDED_JOBS = {"slurm": ["squeue", "--me", "--all", "--noheader", "--format=%i", "--states=BF,CA,CD,DL,F,NF,OOM,PR,TO"]}
@@ -61,9 +61,9 @@ class Watch:
                 ended = await self._replace()
                 failed_rounds += bool(ended)
                 next_look = time.monotonic() + LOOK_SECONDS
-                if ended and failed_rounds >= MOST_FAILED_ROUNDS and not cluster.scheduler.workers:
+                if ended and failed_rounds >= MAX_FAILED_ROUNDS and not cluster.scheduler.workers:
                     self.problem = (
-                        f"{MOST_FAILED_ROUNDS} times over, the batch jobs ended without starting a worker; the last "
+                        f"{MAX_FAILED_ROUNDS} times over, the batch jobs ended without starting a worker; the last "
                         f"was job {ended[-1]}. The cause is in its output file. What was saved is kept."
                     )
                     await client.close()

@@ -9,7 +9,7 @@ from distridge.numerics.arrays import Array
 
 # In normalised inputs. They suit results that are right to about 12 digits.
 DEFAULT_STEPS = {"forward": 1e-6, "central": 1e-4}
-LEAST_STEP_ULPS = 16
+MIN_STEP_ULPS = 16
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Stencil:
         at = x[:, column]
         above, below = self.high[column] - at, at - self.low[column]
         step = self.step[column] * (np.abs(at) if self.logarithmic[column] else 1.0)
-        step = np.minimum(np.maximum(step, LEAST_STEP_ULPS * np.spacing(np.abs(at))), np.maximum(above, below) / 3)
+        step = np.minimum(np.maximum(step, MIN_STEP_ULPS * np.spacing(np.abs(at))), np.maximum(above, below) / 3)
         inward = np.where(above > (2 if self.central else 1) * step, step, -step)
         if not self.central:
             return [at + inward]

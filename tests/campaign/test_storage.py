@@ -29,7 +29,7 @@ from distridge.data.objects import Objects
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(run_store, "CHUNK_BYTES", 8 * 3 * 4)
-    monkeypatch.setattr(campaign_store, "LEAST_CHUNK_ROWS", 4)
+    monkeypatch.setattr(campaign_store, "MIN_CHUNK_ROWS", 4)
 
 
 def both(x):
