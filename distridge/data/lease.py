@@ -11,11 +11,13 @@ import logging
 import os
 import random
 import socket
+import sys
 import threading
 import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -63,7 +65,7 @@ def sole_writer(objects: Objects) -> Iterator[Objects]:
 
 
 def _claim(objects: Objects) -> str:
-    me = {"host": socket.gethostname(), "pid": os.getpid(), "started": psutil.Process().create_time()}
+    me = {"host": socket.gethostname(), "pid": os.getpid(), "processes": _process_table()}
     for _ in range(TRIES):
         _clear_claims(objects)
         claim = f"{FOLDER}/{uuid.uuid4().hex}"
@@ -101,12 +103,23 @@ def _living_owner(content: bytes | None) -> dict[str, Any] | None:
     """A claim's owner, unless it is known to have ended."""
     try:
         owner = json.loads(content or b"")
-        if owner["host"] == socket.gethostname():
-            process = psutil.Process(owner["pid"])
-            if process.status() == psutil.STATUS_ZOMBIE or abs(process.create_time() - owner["started"]) > 2:
-                return None
+        is_visible = (table := _process_table()) and owner.get("processes") == table
+        if is_visible and psutil.Process(owner["pid"]).status() == psutil.STATUS_ZOMBIE:
+            return None
     except (ValueError, psutil.NoSuchProcess):
         return None
     except psutil.AccessDenied:
         pass
     return dict(owner)
+
+
+def _process_table() -> str | None:
+    """A name for the processes that this one sees by number. A host's name is none: containers can share it."""
+    if sys.platform != "linux":
+        return f"{socket.gethostname()} {psutil.boot_time()}"
+    with contextlib.suppress(OSError):
+        # /proc may be that of another namespace, and may hide the processes of other users.
+        if os.readlink("/proc/self") == str(os.getpid()):
+            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+            return f"{boot} {os.readlink('/proc/self/ns/pid')} {os.getuid()}"
+    return None
