@@ -1,16 +1,18 @@
 """Workers as jobs of Slurm, PBS or LSF, through dask-jobqueue."""
 
 import contextlib
+import math
 import re
 import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import dask.config
+import dask.utils
 
 from distridge.engine import tls as certificates
 from distridge.engine.batch_watch import Watch, patient
@@ -28,6 +30,7 @@ FIELDS = {
 MARGIN_SHARE, MIN_MARGIN_SECONDS, MAX_MARGIN_SECONDS = 0.1, 15.0, 300.0
 # What is set here, and so cannot be among the further options of dask-jobqueue.
 OWN_OPTIONS = {"cores", "memory", "walltime", "interface", "processes", "n_workers", "security", "protocol"}
+SLURM_LAYOUT = r"(^|\s)(-n|-c|--ntasks|--cpus-per-task)"
 
 
 def walltime_seconds(kind: str, walltime: str) -> int:
@@ -90,6 +93,7 @@ def job_queue(
         further = setting("worker-extra-args", options.pop("worker_extra_args", None)) or []
         scheduler = setting("scheduler-options", options.pop("scheduler_options", None)) or {}
         python = setting("python", options.pop("python", None)) or shlex.quote(sys.executable)
+        options |= _slot_for_each_core(kind, cores, memory, lambda name: setting(name, options.get(name)))
         cluster_class = getattr(jobqueue, CLUSTERS[kind])
         try:
             cluster = cluster_class(
@@ -136,6 +140,20 @@ def batch_cluster(
                 if watch.problem:
                     raise DistridgeError(watch.problem) from None
                 raise
+
+
+def _slot_for_each_core(kind: str, cores: int, memory: str, given: Callable[[str], Any]) -> dict[str, Any]:
+    """Options that let a simulator's mpiexec start a rank on each core, unless the user has laid out the job.
+
+    dask-jobqueue asks Slurm and PBS for one slot with all the cores, and MPI starts no more ranks than it has slots.
+    """
+    if kind == "pbs" and not given("resource_spec"):
+        megabytes = math.ceil(dask.utils.parse_bytes(memory) / 2**20)
+        return {"resource_spec": f"select=1:ncpus={cores}:mpiprocs={cores}:mem={megabytes}MB"}
+    directives = given("job_extra_directives") or []
+    if kind == "slurm" and not given("job_cpu") and not re.search(SLURM_LAYOUT, " ".join(directives)):
+        return {"job_cpu": 1, "job_extra_directives": ["--nodes=1", f"--ntasks={cores}", *directives]}
+    return {}
 
 
 async def _submit_first(cluster: Any) -> str | None:

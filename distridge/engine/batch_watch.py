@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shlex
 import time
 from typing import Any
 
@@ -22,6 +23,13 @@ def patient(job_class: Any) -> Any:
     class Job(job_class):
         refusal: str | None = None
         has_worked = False
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options)
+            if getattr(self, "use_stdin", False):
+                # dask-jobqueue's own way to pipe the script into LSF's bsub sends the reason to /dev/null.
+                self.use_stdin = False
+                self.submit_command: str = shlex.join(["sh", "-c", f'{self.submit_command} < "$0"'])
 
         async def start(self) -> None:
             try:

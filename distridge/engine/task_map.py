@@ -134,9 +134,12 @@ def _run(function: Callable[[Any, Any], Any], item: Any, shared: Any) -> Any:
 def _worker() -> Any:
     if "distributed" not in sys.modules:
         return None
-    from distributed.worker import thread_state
+    from distributed import get_worker
 
-    return getattr(thread_state, "execution_state", {}).get("worker")
+    try:
+        return get_worker()
+    except ValueError:
+        return None
 
 
 def worker_cores() -> int | None:

@@ -25,8 +25,11 @@ def _jobqueue():
 @pytest.mark.parametrize(
     ("kind", "directives"),
     [
-        ("slurm", ["#SBATCH -t 04:00:00", "#SBATCH -p normal", "#SBATCH --cpus-per-task=16", "#SBATCH -A wings"]),
-        ("pbs", ["#PBS -l walltime=04:00:00", "#PBS -q normal", "ncpus=16", "#PBS -A wings"]),
+        (
+            "slurm",
+            ["#SBATCH -t 04:00:00", "#SBATCH -p normal", "--ntasks=16", "--cpus-per-task=1\n", "#SBATCH -A wings"],
+        ),
+        ("pbs", ["#PBS -l walltime=04:00:00", "#PBS -q normal", "ncpus=16:mpiprocs=16:mem=32768MB", "#PBS -A wings"]),
         ("lsf", ["#BSUB -W 04:00", "#BSUB -q normal", "#BSUB -n 16", '#BSUB -P "wings"']),
     ],
 )
@@ -68,3 +71,22 @@ def test_mistakes_are_named_before_a_job_is_submitted(table, message, tmp_path, 
     with pytest.raises(dr.DistridgeError, match=message), connect(table, base=tmp_path, run_cores=4):
         pass
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("options", [{"job_cpu": 8}, {"job_extra_directives": ["--cpus-per-task=8"]}])
+def test_a_layout_of_the_user_stays(options, tmp_path):
+    with job_queue("slurm", tmp_path, 4, interface="lo", memory="2GiB", options=options) as cluster:
+        assert "--cpus-per-task=8" in cluster.job_script()
+        assert "--ntasks" not in cluster.job_script()
+
+
+def test_the_reason_of_lsf_is_given(tmp_path, monkeypatch):
+    """This bsub stands in for the real one: it reads the job's script from its input."""
+    (tmp_path / "bsub").write_text('#!/bin/sh\necho "$(grep -e -q): No such queue. Job not submitted." >&2\nexit 255\n')
+    (tmp_path / "bsub").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
+    with (
+        pytest.raises(dr.DistridgeError, match="It said: #BSUB -q absent: No such queue"),
+        connect(JOB | {"kind": "lsf", "queue": "absent"}, base=tmp_path),
+    ):
+        pass

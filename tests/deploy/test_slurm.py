@@ -1,7 +1,9 @@
 import json
+import os
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -184,3 +186,32 @@ def test_a_job_that_slurm_kills_at_its_time_limit_costs_only_its_run(slurm, tmp_
     report = json.loads(run.output())
     assert (report["done"], report["failed"]) == (400, 0)
     assert len(calls(tmp_path)) <= 401
+
+
+MPI_SOLVER = """
+import os, sys
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+total = world.allreduce(float(sys.argv[1]) * (world.rank + 1))
+if world.rank == 0:
+    print(total, world.size, len(os.sched_getaffinity(0)))
+"""
+
+
+@pytest.mark.parametrize("launcher", ["mpiexec-openmpi", "mpiexec"])
+def test_a_simulator_starts_mpi_ranks_in_its_job(slurm, tmp_path, launcher):
+    """Open MPI counts the job's slots, and MPICH does not."""
+    need(launcher, modules=["mpi4py"])
+    program = Path(shutil.which(launcher)).resolve()
+    library = next(program.parents[1].glob("lib/libmpi.so.*"))
+    (tmp_path / "solver.py").write_text(MPI_SOLVER)
+    command = [str(program.with_name("mpiexec")), "-n", "2", sys.executable, "solver.py", "{{x1}}"]
+    write_study(tmp_path, 6, CLUSTER.replace("cores = 2", "cores = 4").replace("00:01:00", "01:00:00"))
+    study = tmp_path / "study.toml"
+    study.write_text(study.read_text().replace('function = "model.py:solve"', f"command = {json.dumps(command)}"))
+    as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    slurm.run(*DISTRIDGE, "run", study, MPI4PY_LIBMPI=str(library), **as_root)
+    runs = dr.open_zarr(tmp_path / "runs.zarr")
+    expected = [[3 * x1, 2, len(os.sched_getaffinity(0))] for x1 in runs.x[:, 0]]
+    np.testing.assert_allclose(runs.f[:], expected)
