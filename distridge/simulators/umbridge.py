@@ -1,7 +1,9 @@
 """A model on a UM-Bridge server as a simulator."""
 
 import json
+import logging
 import re
+import threading
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,8 +15,12 @@ from distridge.errors import DistridgeError, import_extra
 from distridge.numerics.arrays import Array
 from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable
 
-# For reaching the server. A run itself is limited by the campaign's timeout.
+logger = logging.getLogger("distridge")
+
+# For reaching the server. Its answers have no limit, as a load balancer gives none until a batch job has started.
 CONNECT_SECONDS = 30.0
+# Servers print these as Python and C do, which is not JSON.
+NOT_FINITE = {"nan": "NaN", "-nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 class UMBridge(Simulator):
@@ -50,6 +56,9 @@ class UMBridge(Simulator):
 
     def check(self, request: Request) -> None:
         super().check(request)
+        waiting = "Waiting for the UM-Bridge server to describe its model. A load balancer first waits for a batch job."
+        notice = threading.Timer(CONNECT_SECONDS, logger.warning, [waiting])
+        notice.start()
         try:
             models = self._ask("Info")["models"]
             if self.model is None and len(models) == 1:
@@ -61,6 +70,8 @@ class UMBridge(Simulator):
             self._output_sizes = self._ask("OutputSizes", name=self.model, config=self.config)["outputSizes"]
         except (RunFailed, KeyError, TypeError) as error:
             raise DistridgeError(f"{error} Check that a UM-Bridge server is running at that address.") from None
+        finally:
+            notice.cancel()
         if sum(self._input_sizes) != len(request.inputs):
             raise DistridgeError(
                 f"Model {self.model!r} takes {sum(self._input_sizes)} inputs, but the study has {len(request.inputs)}."
@@ -106,7 +117,7 @@ class UMBridge(Simulator):
 
     def _ask(self, endpoint: str, **message: Any) -> Any:
         requests = import_extra("requests", "umbridge")
-        limits = CONNECT_SECONDS, None if "input" in message else CONNECT_SECONDS
+        limits = CONNECT_SECONDS, None
         try:
             response = requests.request(
                 "POST" if message else "GET", f"{self.url}/{endpoint}", json=message or None, timeout=limits
@@ -115,8 +126,9 @@ class UMBridge(Simulator):
             host = self.url.partition("://")[2].partition("/")[0].rpartition("@")[2]
             raise Unavailable(f"The server at {host} did not answer {endpoint} ({type(error).__name__}).") from None
         try:
-            # The reference server prints Python's nan and inf, which are not JSON.
-            answer = json.loads(re.sub(r"\b(nan|inf)\b", "NaN", response.text) if "input" in message else response.text)
+            # Strings are matched too, so that they stay as they are.
+            words = r'"(?:[^"\\]|\\.)*"|-?(?:nan|inf)'
+            answer = json.loads(re.sub(words, lambda word: NOT_FINITE.get(word[0], word[0]), response.text))
         except ValueError:
             answer = None
         if not isinstance(answer, dict) or "error" in answer or not response.ok:

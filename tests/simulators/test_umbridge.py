@@ -14,12 +14,12 @@ from distridge.simulators import umbridge
 from distridge.simulators.base import Request, Unavailable
 
 SERVER = """
-import sys, umbridge
+import sys, time, umbridge
 from aiohttp import web
 import socket
 
 class Model(umbridge.Model):
-    get_input_sizes = lambda self, config: [2, 1]
+    get_input_sizes = lambda self, config: time.sleep(config.get("queued", 0)) or [2, 1]
     get_output_sizes = lambda self, config: [1, 2]
     supports_evaluate = lambda self: True
     supports_gradient = lambda self: self.name == "wing"
@@ -35,6 +35,8 @@ class Model(umbridge.Model):
         gain = config.get("gain", 1)
         if out_wrt == 0:
             return [[sens[0] * gain * b, sens[0] * gain * a], [0.0]][in_wrt]
+        if sens[0] and "singular" in config:
+            return [[0.0, 0.0], [-float("inf")]][in_wrt]
         return [[sens[1], 0.0], [sens[0] * 2 * c]][in_wrt]
 
 # The library would listen on every interface.
@@ -111,6 +113,19 @@ def test_a_server_that_has_gone_is_not_the_fault_of_a_row(monkeypatch):
     with pytest.raises(dr.DistridgeError, match="is running") as raised:
         model.check(request)
     assert "secret" not in str(raised.value)
+
+
+def test_a_server_may_take_long_over_its_first_answers(tmp_path, server, monkeypatch, caplog):
+    monkeypatch.setattr(umbridge, "CONNECT_SECONDS", 0.3)
+    path, _ = planned(tmp_path, 1, dict.fromkeys("abc", dr.Uniform(0.2, 0.8)))
+    assert dr.evaluate(path, dr.UMBridge(server, "plain", config={"queued": 1})).done == 1
+    assert "Waiting for the UM-Bridge server" in caplog.text
+
+
+def test_minus_infinity_costs_only_the_gradient_that_holds_it(tmp_path, server):
+    path, ((a, b, _),) = planned(tmp_path, 1, dict.fromkeys("abc", dr.Uniform(0.2, 0.8)))
+    dr.evaluate(path, dr.UMBridge(server, "wing", config={"singular": True}), gradient=True)
+    np.testing.assert_allclose(plain(path, "grad")[0], [[b, a, 0], [np.nan] * 3, [1, 0, 0]])
 
 
 def test_null_is_read_as_nan(server, monkeypatch):
