@@ -56,10 +56,10 @@ class Dispatcher:
         self.started = self.compacted_at = time.monotonic()
         self.compact_seconds, self.compacted_bytes = 0.0, 0
 
-    def run(self, scheduler: Scheduler) -> None:
+    def run(self, scheduler: Scheduler) -> Tally:
         tasks = TaskMap(scheduler, run_batch, self.job, self.job.threads)
         try:
-            with progress_bar("Running", len(self.rows), " runs") as bar:
+            with progress_bar("Choosing steps" if self.job.is_pilot else "Running", len(self.rows), " runs") as bar:
                 # Runs end in bursts and differ in length, so the time left comes from the average of them all.
                 bar.smoothing, bar.miniters, bar.dynamic_miniters = 0, 0, False
                 while self.handed_out < len(self.rows) or len(tasks):
@@ -75,6 +75,7 @@ class Dispatcher:
                     self._compact_if_due(tasks)
         finally:
             tasks.close(end_session, self.job.token)
+        return self.total
 
     def _hand_out(self, tasks: TaskMap) -> None:
         """The backlog starts short, while run times are unknown, and grows so that an adaptive cluster sees it."""
@@ -103,11 +104,10 @@ class Dispatcher:
         return max(16, int(min(by_time, by_bytes, len(self.rows) / threads + 1)))
 
     def _batch(self, rows: Array, threads: int) -> Batch:
-        ledger = self.store.ledger
         points = {id(p): p for row in rows.tolist() for p in self.points.get(row, ())} if self.points else {}
         saved = [point[np.isin(point.rows, rows)] for point in points.values()]
         return Batch(
-            task_folder(ledger.state.epoch, uuid.uuid4().hex[:12]), rows, SLICE_SHARE * _task_seconds(threads), saved
+            task_folder(self.job.epoch, uuid.uuid4().hex[:12]), rows, SLICE_SHARE * _task_seconds(threads), saved
         )
 
     def _note(self, tasks: TaskMap, batch: Batch, tally: Tally | Lost) -> None:
@@ -119,6 +119,7 @@ class Dispatcher:
             return
         for name in ("done", "failed", "seconds", "nbytes"):
             setattr(self.total, name, getattr(self.total, name) + getattr(tally, name))
+        self.total.points += tally.points
         self.total.failure = self.total.failure or tally.failure
         reached, left = np.split(batch.rows, [len(batch.rows) - tally.left])
         if len(left):

@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from distridge.campaign.changes import STEP, VERSION, Identity, adopt, remember
+from distridge.campaign.file_watch import Tracking
 from distridge.campaign.report import Status, status_of
+from distridge.campaign.steps import DEFAULT_STEPS, Steps
 from distridge.data.campaign_store import CampaignStore, writing
-from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
 from distridge.data.location import Location
 from distridge.engine.preflight import REACH_SECONDS, check_workers, explained
@@ -23,8 +25,10 @@ from distridge.errors import DistridgeError, check_choice, check_count, check_nu
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import check_names
 from distridge.simulators.base import Function, Request, Simulator
-from distridge.simulators.differences import DEFAULT_STEPS, Stencil
-from distridge.simulators.fingerprint import Fingerprint, changes
+from distridge.simulators.command import PathLike
+from distridge.simulators.contents import hashed
+from distridge.simulators.fingerprint import Fingerprint
+from distridge.simulators.noise import reseeded
 from distridge.simulators.parcel import Parcel
 
 logger = logging.getLogger("distridge")
@@ -43,6 +47,8 @@ def evaluate(
     retry_failed: bool = False,
     give_up_after: int | None = 10,
     on_change: str = "error",
+    version: str | float | None = None,
+    untracked: PathLike | Iterable[PathLike] = (),
     threads: int | None = None,
     isolate: bool = True,
     scheduler: Any = None,
@@ -56,6 +62,7 @@ def evaluate(
             number, an array or a mapping of outputs.
         gradient: True if the simulator returns the pair (f, grad); "forward" or "central" for finite differences.
         step: of the differences, in normalised inputs: one number, or a mapping of input names to numbers.
+            The default suits the digits of the first results.
         outputs: names for the outputs of an array, or those of a mapping to keep.
         vectorized: the function takes many rows (n, m), and returns a result for each.
         timeout: the seconds that one call of the simulator may take.
@@ -63,6 +70,9 @@ def evaluate(
         retry_failed: also run the rows that failed in earlier calls.
         give_up_after: raise if the simulator fails on this many first rows of the call, and succeeds on none.
         on_change: what to do with the results of a different simulator: "error", "keep" them or "rerun" them.
+            "rerun" replaces those of the same simulator too, unless it resumes a rerun. A copy of them is kept.
+        version: a label to change when the simulator changes in a way that cannot be seen, as inside a server.
+        untracked: files, folders or patterns that the simulator reads, and whose changes do not count.
         threads: the cores that one run uses. The default is the Command's own, or 1.
         isolate: False calls the function inside the worker, where a crash or a hang is not contained.
         scheduler: a Dask Client, "threads" or "synchronous". The default is the current Client, else threads.
@@ -73,7 +83,7 @@ def evaluate(
     """
     if os.name != "posix":
         raise DistridgeError("Campaigns need Linux or macOS. On Windows, use WSL.")
-    from distridge.campaign.dispatch import Dispatcher
+    from distridge.campaign.execution import run_campaign
     from distridge.campaign.session import Job, check_identity
 
     model = simulator if isinstance(simulator, Simulator) else Function(simulator)
@@ -86,6 +96,9 @@ def evaluate(
     cores = model.threads if threads is None else check_count("threads", threads)
     names = outputs if outputs is not None else model.outputs
     named = None if names is None else check_names("outputs", [names] if isinstance(names, str) else names)
+    if not isinstance(version, str | int | float | None):
+        raise DistridgeError(f"version must be a string or a number, got {version!r}.")
+    patterns = _patterns(untracked)
     engine = Scheduler.of(scheduler)
     if not isolate and (
         timeout or threads or not isinstance(model, Function) or not (engine.client or engine.in_process)
@@ -101,30 +114,38 @@ def evaluate(
         request = Request(ledger.inputs.names, named, bool(gradient) and not method, bool(vectorized))
         model.check(request)
         workspace = model.workspace(_default_workspace(location))
-        stencil = _stencil(ledger, method, step) if method else None
+        steps = Steps.of(ledger, method, step, model.input_formats(request)) if method else None
         fingerprint = Fingerprint(model.identity())
         packed = Parcel.of(model, fingerprint) if isolate or engine.client else model
         if engine.client:
             hasty = replace(store.for_workers(), patience=REACH_SECONDS)
             with explained(engine.client):
                 check_workers(engine.client, partial(check_identity, hasty, ledger.stamp["id"]))
-        _adopt(store, fingerprint, request, on_change)
-        store.update(differences=bool(method))
-        untried, failed = _unfinished_rows(ledger)
-        # With no result at all, the failures were probably not the rows' own. Untried rows come first, so that a
-        # campaign that stopped early gets further next time.
-        rows = np.concatenate([untried, failed]) if retry_failed or not ledger.stored.any() else untried
-        if trial >= len(untried if ledger.stored.any() else rows):
-            trial = 0
-        if gradient and ledger.state.mixed and (ledger.stored & ~ledger.stored_grad).any():
+        settings: dict[str, Any] = {
+            VERSION: version,
+            "gradient=True": request.gradient,
+            "its kind": type(model).__name__,
+        }
+        settings |= {STEP: (method, steps.given.tolist())} if steps else {}
+        identity = Identity(
+            digests=fingerprint.digests | {name: [hashed(str(value))] for name, value in settings.items()},
+            sources=fingerprint.sources,
+            homes=[model.home or fingerprint.home, os.getcwd()],
+            tracking=Tracking(model.live_files(), patterns),
+        )
+        observed = adopt(store, identity, named, on_change)
+        store.update_running(differences=bool(method))
+        if gradient and on_change != "rerun" and ledger.state.mixed and (ledger.stored & ~ledger.stored_grad).any():
             logger.warning("The rows that were kept get no gradient. on_change='rerun' would run them again.")
         job = Job(
             token=uuid.uuid4().hex,
             store_identity=ledger.stamp["id"],
+            epoch=store.epoch,
+            tracking=replace(identity.tracking, known=observed.files),
             x=replace(ledger.arrays["x"], objects=store.for_workers()),
             simulator=packed,
             request=replace(request, outputs=_expected_outputs(ledger, named)),
-            stencil=stencil,
+            stencil=None,
             isolate=isolate,
             threads=cores,
             timeout=timeout,
@@ -133,15 +154,13 @@ def evaluate(
             keeps_successes=model.keeps_successes,
             normalized=ledger.inputs if ledger.stamp["grad_units"] == "normalized" else None,
         )
-        try:
-            if len(rows):
-                Dispatcher(store, job, rows, _saved_points(ledger) if method else [], trial).run(engine)
-        except BaseException:
-            # What stopped the campaign may stop this too, and the journal is safe either way.
-            with contextlib.suppress(DistridgeError):
-                store.compact()
-            raise
-        store.compact()
+        with contextlib.ExitStack() as stack:
+            if packed is model:
+                # It runs in this process. What it does to its own variables is no change, and a program that seeds
+                # its generators and resumes must not repeat its draws.
+                stack.callback(_remember_state, store, model)
+                stack.enter_context(reseeded(fingerprint.generators if ledger.stored.any() else ()))
+            run_campaign(store, job, engine, steps, observed.resolution, trial, retry_failed)
         report = status_of(ledger)
     if report.failed and not report.done:
         failure = report.failures[0]
@@ -158,73 +177,26 @@ def _difference_method(gradient: Any, step: Any) -> str | None:
     return method
 
 
-def _stencil(ledger: Ledger, method: str, step: float | Mapping[str, float] | None) -> Stencil:
-    space = ledger.inputs
-    given = step if isinstance(step, Mapping) else {} if step is None else dict.fromkeys(space.names, step)
-    if unknown := [name for name in given if name not in space.names]:
-        raise DistridgeError(f"step names {unknown}, but the inputs are {list(space.names)}.")
-    steps = np.array([check_number("step", given.get(name, DEFAULT_STEPS[method])) for name in space.names])
-    if not ((steps > 0) & (steps <= 0.5)).all():
-        raise DistridgeError(
-            f"step must be above 0 and at most 0.5, got {step!r}. It is in normalised inputs, where a bounded "
-            "input runs from -1 to 1."
-        )
-    if not space.declared.all():
-        # From the first chunk, so that the steps stay the same when rows are added.
-        x = ledger.column("x", np.arange(ledger.span(0).stop))
-        space = space.standardised(
-            x.mean(axis=0), np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), abs(x[0]) + (x[0] == 0))
-        )
-    return Stencil(method == "central", steps * space.spread, space.low, space.high, space.logarithmic)
+def _patterns(untracked: Any) -> list[str]:
+    given = list(untracked) if isinstance(untracked, Iterable) and not isinstance(untracked, str) else [untracked]
+    if not all(isinstance(pattern, str | os.PathLike) for pattern in given):
+        raise DistridgeError(f"untracked must be paths or patterns such as '*.log', got {untracked!r}.")
+    return [os.path.abspath(os.path.expanduser(pattern)) for pattern in given]
 
 
-def _adopt(store: CampaignStore, fingerprint: Fingerprint, request: Request, on_change: str) -> None:
-    """Record the simulator in the store, and deal with the results of another."""
-    ledger, state = store.ledger, store.ledger.state
-    digests = fingerprint.digests | ({"gradient=True": ["yes"]} if request.gradient else {})
-    changed = changes(state.simulator or {}, digests)
-    results = int(ledger.stored.sum())
-    other_outputs = results and request.outputs not in (None, ledger.outputs)
-    # Results that came with the store are of an unknown simulator: kept, unless asked otherwise.
-    if results and changed and state.simulator is not None and on_change == "error":
-        raise DistridgeError(
-            f"The {results:,} results in {store.objects.name} came from a different simulator. What changed: "
-            f"{', '.join(changed[:8])}{', …' * (len(changed) > 8)}. Pass on_change='keep' if the two agree, or "
-            "on_change='rerun' to replace the old results (--on-change on the command line)."
-        )
-    if other_outputs and on_change != "rerun":
-        raise DistridgeError(
-            f"{store.objects.name} holds the outputs {list(ledger.outputs)}, got {list(request.outputs or ())}. "
-            "Use those names, or pass on_change='rerun' to replace the old results."
-        )
-    if changed or other_outputs or (on_change == "rerun" and state.mixed):
-        store.new_epoch(keep_results=on_change != "rerun", simulator=digests)
-    store.update(simulator=digests)
+def _remember_state(store: CampaignStore, simulator: Simulator) -> None:
+    # An error of the store's would hide the one that stopped the campaign.
+    with contextlib.suppress(DistridgeError):
+        remember(store, Fingerprint(simulator.identity()).digests)
 
 
 def _expected_outputs(ledger: Ledger, named: tuple[str, ...] | None) -> tuple[str, ...] | None:
-    if ledger.stored.any():
+    if ledger.stored.any() and not ledger.state.successor:
         return ledger.outputs
     return named or tuple(ledger.state.declared_outputs or ()) or None
-
-
-def _unfinished_rows(ledger: Ledger) -> tuple[Array, Array]:
-    """Those that were never tried, and those that failed."""
-    failed = ledger.failed()
-    return np.flatnonzero(~ledger.done() & ~failed), np.flatnonzero(failed)
 
 
 def _default_workspace(location: Location) -> Path:
     """Beside a local store, and otherwise in the current folder."""
     store = Path(location.address) if location.is_local else Path.cwd() / Path(str(location)).name
     return store.with_name(f"{store.name}.work")
-
-
-def _saved_points(ledger: Ledger) -> list[Record]:
-    """Stencil points that are paid for. The value of a row that lacks only its gradient is one."""
-    rows = np.flatnonzero(ledger.stored & ~ledger.done())
-    points = ledger.unfinished("point")
-    for part in np.array_split(rows, len(rows) // 1000 + 1) if len(rows) else ():
-        values, seconds = ledger.column("f", part).reshape(len(part), -1), ledger.column("seconds", part)
-        points.append(Record("point", part, np.nan_to_num(seconds), ledger.outputs, values, at=np.zeros(len(part))))
-    return points

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from distridge.campaign.failure_regions import Region, failure_regions
+from distridge.data import replaced
 from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
 from distridge.data.location import Location
@@ -108,6 +109,9 @@ def status_of(ledger: Ledger) -> Status:
     ]
     if ledger.state.mixed:
         notes.append("Some results were kept from before the present simulator first ran.")
+    if ledger.state.successor:
+        notes.append("A rerun has begun, and these are still the results from before it.")
+    notes += [replaced.advice(ledger.objects, folder) for folder in replaced.kept(ledger.objects)]
     counts = int(done.sum()), int(failed.sum()), int((~done & ~failed).sum())
     times, regions = _run_times(ledger), _regions(ledger, done, failed)
     return Status(ledger.objects.name, *counts, ledger.outputs, times, regions, notes, ledger.unfinished("failure"))

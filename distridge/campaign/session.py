@@ -6,11 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from distridge.campaign.file_watch import FileWatch, Tracking
 from distridge.data.chunk_file import ChunkedArray, read_document
 from distridge.data.objects import Objects
 from distridge.engine.task_map import worker_cores
@@ -21,6 +23,7 @@ from distridge.simulators.child import POLL_SECONDS, Child, Stopped
 from distridge.simulators.differences import Stencil
 from distridge.simulators.parcel import Parcel
 from distridge.simulators.results import Outcome, call
+from distridge.simulators.trace import Trace
 
 if TYPE_CHECKING:
     from distridge.numerics.space import InputSpace
@@ -37,6 +40,8 @@ class Job:
 
     token: str
     store_identity: str
+    epoch: str
+    tracking: Tracking
     x: ChunkedArray
     simulator: Simulator | Parcel
     request: Request
@@ -49,6 +54,8 @@ class Job:
     keeps_successes: bool
     # The inputs, if the store holds its gradients in normalised units.
     normalized: "InputSpace | None"
+    # Only to see what the results are like: at the rows themselves, or with a stencil at one point near each.
+    is_pilot: bool = False
 
     @property
     def objects(self) -> Objects:
@@ -71,6 +78,7 @@ class Session:
         self._used_at = time.monotonic()
         self._chunk: tuple[int, Array] | None = None
         self._loaded: Simulator | None = None
+        self._watch = FileWatch(job.tracking, job.objects, job.epoch)
         cores = worker_cores()
         self._cores = threading.Semaphore(max(1, cores // job.threads) if cores else 2**30)
 
@@ -116,17 +124,30 @@ class Session:
                     raise Stopped
             stack.callback(self._cores.release)
             if not job.isolate:
-                simulator = self._loaded or (
-                    job.simulator.load() if isinstance(job.simulator, Parcel) else job.simulator
-                )
-                self._loaded = simulator
-                yield lambda x, request, directory: call(simulator, x.copy(), request, directory)
+                trace = stack.enter_context(contextlib.closing(Trace.in_process()))
+                yield partial(self._watched, trace, self._call_here)
                 return
             assert isinstance(job.simulator, Parcel)
             with _lock:
                 child = self._idle.pop() if self._idle else Child(job.simulator, job.threads, job.timeout)
             stack.callback(self._give_back, child)
-            yield lambda x, request, directory: child.call(x, request, directory, stopped)
+            yield partial(self._watched, child.trace, partial(child.call, stopped=stopped))
+
+    def _call_here(self, x: Array, request: Request, directory: Path | None) -> Outcome:
+        simulator = self.job.simulator
+        self._loaded = self._loaded or (simulator.load() if isinstance(simulator, Parcel) else simulator)
+        return call(self._loaded, x.copy(), request, directory)
+
+    def _watched(self, trace: Trace, caller: Caller, x: Array, request: Request, directory: Path | None) -> Outcome:
+        self._watch.before()
+        try:
+            with trace.run() as touched:
+                outcome = caller(x, request, directory)
+        except Stopped:
+            self._watch.note_outputs(touched, directory)
+            raise
+        self._watch.after(touched, directory, succeeded=not outcome.reason)
+        return outcome
 
     def _give_back(self, child: Child) -> None:
         with _lock:

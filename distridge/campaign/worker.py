@@ -37,7 +37,10 @@ class Batch:
 
 @dataclass
 class Tally:
-    """What a task did. `failure` is its first, and `left` counts the rows at the end that it did not reach."""
+    """What a task did. `failure` is its first, and `left` counts the rows at the end that it did not reach.
+
+    A pilot hands back the `points` that it found.
+    """
 
     done: int = 0
     failed: int = 0
@@ -45,6 +48,7 @@ class Tally:
     seconds: float = 0.0
     nbytes: int = 0
     failure: Record | None = None
+    points: list[Record] = field(default_factory=list)
 
 
 def run_batch(job: Job, batch: Batch) -> Tally | Lost:
@@ -96,13 +100,23 @@ class _Task:
         return self.tally
 
     def _run_rows(self, rows: Array, x: Array) -> None:
-        if self.job.stencil:
-            self._differentiate(self.job.stencil, rows, x)
+        stencil = self.job.stencil
+        if stencil and self.job.is_pilot:
+            nearby = np.column_stack([stencil.moves(x, column)[0] for column in range(x.shape[1])])
+            self._solve(rows, nearby, self._hand_back, retries=0)
+        elif stencil or self.job.is_pilot:
+            self._differentiate(stencil, rows, x)
         else:
             self._solve(rows, x, self._save, self.job.retries)
 
-    def _differentiate(self, stencil: Stencil, rows: Array, x: Array) -> None:
-        """A row drops out at its first point that fails. The points before that stay saved."""
+    def _hand_back(self, record: Record) -> None:
+        if record.kind != "failure":
+            self.tally.points.append(record)
+            self.tally.done += len(record.rows)
+            self.tally.seconds += float(record.seconds.sum())
+
+    def _differentiate(self, stencil: Stencil | None, rows: Array, x: Array) -> None:
+        """A row drops out at its first point that fails, and the points before stay saved. A pilot runs only one."""
         alive, seconds = np.ones(len(rows), bool), np.zeros(len(rows))
         request = self.request
 
@@ -114,6 +128,8 @@ class _Task:
                 # The other points of the stencil must give the same outputs.
                 self.request = replace(self.request, outputs=point.outputs)
                 found.append(point)
+                if stencil is None:
+                    self._hand_back(point)
 
             for point in self.points.get(column, ()):
                 place = np.searchsorted(rows, point.rows).clip(max=len(rows) - 1)
@@ -144,13 +160,17 @@ class _Task:
             return values
 
         values = values_at(-1, np.zeros(len(rows)))
-        grad = np.empty((*values.shape, x.shape[1]))
-        for column in range(x.shape[1]):
-            moves = stencil.moves(x, column)
-            grad[:, :, column] = derivative(x[:, column], values, moves, [values_at(column, at) for at in moves])
-        if alive.any():
-            result = Record("result", rows, seconds, self.request.outputs or (), values, self._in_store_units(grad, x))
-            self._save(result if alive.all() else result[alive])
+        if stencil and alive.any():
+            outputs = self.request.outputs or ()
+            grad = np.empty((*values.shape, x.shape[1]))
+            for column in range(x.shape[1]):
+                moves = stencil.moves(x, column)
+                at, *received = (stencil.received(each, column) for each in (x[:, column], *moves))
+                grad[:, :, column] = derivative(at, values, received, [values_at(column, each) for each in moves])
+            grad[:, np.isin(outputs, stencil.without)] = np.nan
+            if alive.any():
+                result = Record("result", rows, seconds, outputs, values, self._in_store_units(grad, x))
+                self._save(result if alive.all() else result[alive])
         self.request = request
 
     def _solve(self, rows: Array, x: Array, save: Callable[[Record], None], retries: int) -> None:

@@ -3,18 +3,20 @@
 import logging
 import uuid
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from distridge.data import journal, run_store
+from distridge.data import journal, observed, replaced, run_store
 from distridge.data.chunk_file import ChunkedArray, write_document, write_group
+from distridge.data.creation import check_replaceable
 from distridge.data.lease import sole_writer
 from distridge.data.ledger import Ledger, by_chunk, has_gradient, not_ours
 from distridge.data.location import Location, read_stamp
 from distridge.data.objects import Objects
+from distridge.data.observed import Observed
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace, default_names
@@ -31,7 +33,9 @@ def create_campaign(
     """A new store whose x holds the blocks, and whose f is NaN."""
     height = max(run_store.chunk_rows([(count, len(inputs))], count) for count in (rows, MIN_CHUNK_ROWS))
     planned = ({"x": x, "f": np.full(len(x), np.nan)} for x in blocks)
-    run_store.write_runs(location, planned, inputs, ["f"], height=height, overwrite=overwrite, design=design)
+    replacing = check_replaceable(location, run_store.KIND, overwrite)
+    with sole_writer(Objects.of(location.open_group("r+"), location)) if replacing else nullcontext():
+        run_store.write_runs(location, planned, inputs, ["f"], height=height, overwrite=overwrite, design=design)
 
 
 @contextmanager
@@ -52,6 +56,10 @@ def writing(location: Location) -> Iterator["CampaignStore"]:
         yield store
 
 
+def _new_name() -> str:
+    return uuid.uuid4().hex[:8]
+
+
 class CampaignStore:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
@@ -63,6 +71,11 @@ class CampaignStore:
         if root != self.ledger.root:
             write_document(self.objects, "zarr.json", root)
             self.ledger.root = root
+
+    def update_running(self, **changes: Any) -> None:
+        """Change what is recorded of the simulator that runs now, which may be that of the successor."""
+        successor = self.ledger.state.successor
+        self.update(**{"successor": successor | changes} if successor else changes)
 
     def recover(self) -> None:
         ledger = self.ledger
@@ -82,25 +95,53 @@ class CampaignStore:
             self._set_aside(chunk)
         ledger.damaged.clear()
         self._absorb()
+        self._succeed_if_due(())
 
-    def new_epoch(self, *, keep_results: bool, **changes: Any) -> None:
-        """Forget failures and stencil points, and the results too unless `keep_results`."""
-        ledger = self.ledger
-        stale = not keep_results and bool(ledger.stored.any())
-        ledger.stored &= keep_results
-        ledger.stored_grad &= keep_results
-        self.update(epoch=uuid.uuid4().hex[:8], stale=stale, mixed=bool(ledger.stored.any()), complete=None, **changes)
+    @property
+    def epoch(self) -> str:
+        """The one that runs are saved under now."""
+        state = self.ledger.state
+        return state.successor["epoch"] if state.successor else state.epoch
+
+    def new_epoch(self, simulator: dict[str, list[str]], *, rerunning: bool) -> None:
+        """Forget failures and stencil points, and keep the results."""
+        mixed = bool(self.ledger.stored.any())
+        self.update(epoch=_new_name(), simulator=simulator, mixed=mixed, successor=None, rerunning=rerunning)
         self.compact()
+
+    def plan_successor(self, simulator: dict[str, list[str]]) -> None:
+        """Begin an epoch whose first result will replace those of this one."""
+        self.update(successor={"epoch": _new_name(), "simulator": simulator})
+        self.ledger.refresh()
 
     def compact(self, busy: Collection[str] = ()) -> None:
         """Move the journal's results into the arrays. The folders `busy` stay, as their tasks may yet run again."""
         self.ledger.refresh(skip=busy)
         self._absorb()
+        self._succeed_if_due(busy)
+
+    def tidy_observations(self) -> None:
+        """Merge those of the running epoch, and delete those of epochs that are over."""
+        seen = Observed.read(self.objects, self.epoch)
+        if len(seen.keys) > 1:
+            seen.replace(self.objects, self.epoch)
+        living = tuple(f"{observed.FOLDER}/{epoch}/" for epoch in (self.epoch, self.ledger.state.epoch))
+        self.objects.delete([key for key in self.objects.keys(observed.FOLDER) if not key.startswith(living)])
 
     def append(self, blocks: Iterable[Array], **attributes: Any) -> None:
         """Add planned rows, and give x these attributes."""
         run_store.append_rows(self.ledger.arrays, ({"x": x} for x in blocks), attributes)
         self.ledger = Ledger.read(self.objects)
+
+    def _succeed_if_due(self, busy: Collection[str]) -> None:
+        ledger = self.ledger
+        if not any(record.kind == "result" for record in ledger.upcoming):
+            return
+        logger.warning(replaced.advice(self.objects, replaced.keep(ledger)))
+        successor = ledger.state.successor or {}
+        self.update(**successor, successor=None, rerunning=True, stale=True, mixed=False, complete=None)
+        ledger.stored[:] = ledger.stored_grad[:] = False
+        self.compact(busy)
 
     def _absorb(self) -> None:
         ledger = self.ledger

@@ -17,6 +17,8 @@ from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 
 NAMES = ("x", "f", "grad", "seconds", "weight")
+# Stored only while they are set.
+RERUN_FIELDS = ("successor", "rerunning")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class State:
     differences: bool = False
     stale: bool = False
     complete: int | None = None
+    successor: dict[str, Any] | None = None
+    rerunning: bool = False
 
 
 @dataclass
@@ -38,7 +42,7 @@ class Ledger:
 
     `stored` marks the rows whose result is in the arrays, and `stored_grad` those with a gradient there.
     `results` holds the newer ones from the journal, one for each row, in order. `foreign` names the arrays that
-    another program added in a layout of its own.
+    another program added in a layout of its own. `upcoming` are the records of a rerun that has replaced nothing yet.
     """
 
     objects: Objects
@@ -51,6 +55,7 @@ class Ledger:
     keys: list[str] = field(default_factory=list)
     results: Record | None = None
     others: list[Record] = field(default_factory=list)
+    upcoming: list[Record] = field(default_factory=list)
 
     @classmethod
     def read(cls, objects: Objects, *, check_gradients: bool = False) -> Self:
@@ -90,6 +95,7 @@ class Ledger:
     def restamped(self, outputs: Sequence[str] | None = None, **changes: Any) -> dict[str, Any]:
         """The group's metadata with these changes to the state."""
         campaign = asdict(replace(self.state, **changes))
+        campaign = {name: value for name, value in campaign.items() if value or name not in RERUN_FIELDS}
         stamp = self.stamp | {"outputs": list(outputs or self.stamp["outputs"]), "campaign": campaign}
         root = self.root | {"attributes": self.root["attributes"] | {ATTRIBUTE: stamp}}
         # A copy of the arrays' metadata that someone has consolidated would go stale.
@@ -163,7 +169,10 @@ class Ledger:
 
     def _take(self, entries: dict[str, list[Record]]) -> None:
         current = journal.task_folder(self.state.epoch, "")
-        self.keys = list(entries)
+        successor = self.state.successor
+        following = (journal.task_folder(successor["epoch"], ""),) if successor else ()
+        self.keys = [key for key in entries if not key.startswith(following)]
+        self.upcoming = [record for key in entries if key.startswith(following) for record in entries[key]]
         records = [record for key in entries if key.startswith(current) for record in entries[key]]
         self.others = [record for record in records if record.kind != "result"]
         results = [record for record in records if record.kind == "result"]

@@ -36,6 +36,8 @@ class Simulator(ABC):
     outputs: tuple[str, ...] | None = None
     # Whether the directory of an attempt stays after its result is saved.
     keeps_successes: bool = True
+    # The folder that its files move with, if that is not the one of its code.
+    home: str | None = None
 
     @abstractmethod
     def run(self, x: Array, request: Request, directory: Path | None) -> Any:
@@ -49,6 +51,14 @@ class Simulator(ABC):
         """Raise a DistridgeError, before any run, if the request cannot be met."""
         if request.vectorized:
             raise DistridgeError(f"vectorized=True is for Python functions. {type(self).__name__} takes one row a run.")
+
+    def live_files(self) -> list[str]:
+        """The files and folders that every run reads as they are then."""
+        return []
+
+    def input_formats(self, request: Request) -> dict[str, list[str]]:
+        """The format specifications that round an input on its way, by the input's name."""
+        return {}
 
     def workspace(self, default: Path) -> Path | None:
         """The folder that holds a directory for each attempt, if the simulator needs one."""

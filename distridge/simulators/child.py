@@ -24,12 +24,15 @@ from distridge.simulators import child_main
 from distridge.simulators.base import Request, ending
 from distridge.simulators.parcel import Parcel
 from distridge.simulators.results import LOG_CHARACTERS, Outcome
+from distridge.simulators.trace import Trace
 
 POLL_SECONDS = 0.1
 # Loading a simulator may take this long, or its timeout if that is longer.
 LOAD_SECONDS = 600.0
 THREAD_VARIABLES = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")]
 THREAD_VARIABLES.append("VECLIB_MAXIMUM_THREADS")
+# Open MPI 4 and 5 would bind the ranks of all the runs on a node to its first cores.
+UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
 
 
 class Stopped(Exception):
@@ -48,6 +51,7 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
         self._resources = contextlib.ExitStack()
         self.load_seconds = 0.0
+        self.trace = Trace.named()
 
     def call(self, x: Array, request: Request, directory: Path | None, stopped: Callable[[], bool]) -> Outcome:
         try:
@@ -55,10 +59,14 @@ class Child:
                 self._start(stopped)
             return self._run(x, request, directory, stopped)
         except BaseException:
-            self.close()
+            self._end()
             raise
 
     def close(self) -> None:
+        self._end()
+        self.trace.close()
+
+    def _end(self) -> None:
         if self._process is not None:
             child_main.end_processes(self._process.pid)
             self._process.wait()
@@ -73,14 +81,14 @@ class Child:
             outcome = self._ask([(x, request, directory)], self._timeout, stopped)
         except _Gone as gone:
             outcome = Outcome(time.monotonic() - start, reason=str(gone), log=tail(self._log))
-            self.close()
+            self._end()
             return outcome
         if outcome.reason or not np.isfinite(outcome.values).all() or (request.gradient and _lacks_gradient(outcome)):
             return replace(outcome, log=tail(self._log) + outcome.log)
         return outcome
 
     def _start(self, stopped: Callable[[], bool]) -> None:
-        self.close()
+        self._end()
         keep, start = self._resources.enter_context, time.monotonic()
         ours, theirs = socket.socketpair()
         ours.settimeout(None)
@@ -95,13 +103,13 @@ class Child:
             self._log = keep(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
             fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-P", child_main.__file__, str(theirs.fileno()), str(lifeline)],
+                [sys.executable, "-u", "-P", child_main.__file__, str(theirs.fileno()), str(lifeline), self.trace.path],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=(theirs.fileno(), lifeline),
                 cwd=parcel.directory if os.path.isdir(parcel.directory) else None,
-                env=os.environ | dict.fromkeys(THREAD_VARIABLES, str(self._threads)),
+                env=UNBOUND | self.trace.environment() | dict.fromkeys(THREAD_VARIABLES, str(self._threads)),
                 start_new_session=True,
             )
         except OSError as error:

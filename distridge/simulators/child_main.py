@@ -1,4 +1,4 @@
-"""The child process that runs a simulator. It is started as a script, with a socket and a lifeline.
+"""The child process that runs a simulator. It is started as a script, with a socket, a lifeline and a trace.
 
 Only the standard library is imported before the fork, while the process has one thread and is small.
 """
@@ -43,11 +43,12 @@ def end_processes(leader: int) -> None:
             time.sleep(0.002)
 
 
-def watch(lifeline: int) -> None:
+def watch(lifeline: int, trace: str) -> None:
     """End the session once the worker is gone. As a process, it works while a simulator hangs inside C code."""
     try:
         os.read(lifeline, 1)
         end_processes(os.getsid(0))
+        os.unlink(trace)
     finally:
         os.killpg(0, signal.SIGKILL)
 
@@ -64,9 +65,11 @@ def serve(channel: socket.socket) -> None:
 
     sys.path[:] = pickle.load(reader)
     try:
+        from distridge.simulators.noise import reseed_global_generators
         from distridge.simulators.results import call
 
         simulator = pickle.load(reader).load()
+        reseed_global_generators()
     except BaseException:
         send(traceback.format_exc())
         return
@@ -81,13 +84,13 @@ def serve(channel: socket.socket) -> None:
 
 
 def main() -> None:
-    descriptor, lifeline = map(int, sys.argv[1:])
+    descriptor, lifeline, trace = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
     del sys.argv[1:]
     # Forked twice, so that a simulator that waits for all its children does not wait for the watcher.
     if (middle := os.fork()) == 0:
         if os.fork() == 0:
             os.close(descriptor)
-            watch(lifeline)
+            watch(lifeline, trace)
         os._exit(0)
     os.waitpid(middle, 0)
     os.close(lifeline)

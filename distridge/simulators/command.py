@@ -1,6 +1,5 @@
 """An external program as a simulator."""
 
-import hashlib
 import json
 import os
 import re
@@ -16,9 +15,11 @@ import numpy as np
 from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.numerics.arrays import Array
 from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable, ending
-from distridge.simulators.fingerprint import compiled
+from distridge.simulators.contents import SCRIPT_SUFFIXES, Contents
+from distridge.simulators.places import is_own_file
+from distridge.simulators.trace import traced
+from distridge.simulators.tracing.sitecustomize import paths_in
 
-SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".jl", ".R", ".r", ".m", ".pl", ".rb", ".js", ".lua", ".tcl"}
 SHELL_OPERATORS = {"|", "||", "&&", ";", "&", "<", ">", ">>", "2>", "2>&1"}
 LOGS = ("stdout.log", "stderr.log")
 INPUTS = "inputs.json"
@@ -75,7 +76,7 @@ class Command(Simulator):
         self.env = {str(name): str(value) for name, value in (env or {}).items()}
         self.workdir = None if workdir is None else home / Path(workdir).expanduser()
         self.keeps_successes = check_choice("keep", keep, ("all", "failed")) == "all"
-        self._home = str(home)
+        self.home: str = str(home)
 
     def __repr__(self) -> str:
         return f"Command({'; '.join(map(shlex.join, self.steps))})"
@@ -92,14 +93,28 @@ class Command(Simulator):
     def check(self, request: Request) -> None:
         super().check(request)
         values = dict.fromkeys(request.inputs, 1.0)
-        for where, text in [*self.templates.items(), *(("the command", a) for step in self.steps for a in step)]:
+        for where, text in self._texts():
             _filled(text, values, where)
 
     def identity(self) -> dict[str, Any]:
-        parts: dict[str, Any] = {"result": self.result, "env": self.env, **self.templates}
-        parts |= {name: _content(path) for name, path in self.files.items()}
-        parts["command"] = [[self._meaning(a, first=i == 0) for i, a in enumerate(step)] for step in self.steps]
-        return parts
+        copies = {name: Contents().digest(str(path)) for name, path in self.files.items()}
+        steps = [[self._meaning(a, first=i == 0) for i, a in enumerate(step)] for step in self.steps]
+        env = {name: self._movable(value) for name, value in self.env.items()}
+        return {"command": steps, "templates": self.templates, "files": copies, "result": self.result, "env": env}
+
+    def live_files(self) -> list[str]:
+        words = [word for step in self.steps for word in step]
+        named = {os.path.normpath(path) for word in words for path in paths_in(word) if os.path.isabs(path)}
+        own = [path for path in sorted(named) if os.path.isfile(path) and is_own_file(path)]
+        return [*map(os.path.abspath, self.files.values()), *own]
+
+    def input_formats(self, request: Request) -> dict[str, list[str]]:
+        formats: dict[str, list[str]] = {}
+        for _, text in self._texts():
+            for match in _placeholders(request.inputs).finditer(text):
+                if match["format"]:
+                    formats.setdefault(match["name"], []).append(match["format"])
+        return formats
 
     def run(self, x: Array, request: Request, directory: Path | None) -> Any:
         assert directory is not None
@@ -108,7 +123,7 @@ class Command(Simulator):
             self._furnish(directory, values)
         except OSError as error:
             raise Unavailable(f"The directory of a run could not be made: {error}. Check workdir=.") from error
-        environment = os.environ | {"PWD": str(directory)} | self.env
+        environment = traced(os.environ | {"PWD": str(directory)} | self.env)
         with open(directory / LOGS[0], "ab") as out, open(directory / LOGS[1], "ab") as err:
             for step in self.steps:
                 args = [_filled(argument, values, "the command") for argument in step]
@@ -124,6 +139,10 @@ class Command(Simulator):
                 if code:
                     raise RunFailed(f"{os.path.basename(args[0])} {ending(code)}")
         return self.result(directory) if callable(self.result) else self._read(directory, request)
+
+    def _texts(self) -> list[tuple[str, str]]:
+        """Where placeholders can be, and the text there."""
+        return [*self.templates.items(), *(("the command", word) for step in self.steps for word in step)]
 
     def _furnish(self, directory: Path, values: Mapping[str, float]) -> None:
         directory.mkdir(parents=True)
@@ -174,8 +193,11 @@ class Command(Simulator):
                 return "python"
             # Some sites let users run a licensed program and not read it.
             if (first or path.suffix in SCRIPT_SUFFIXES) and os.access(path, os.R_OK):
-                return _content(path)
-        return argument.replace(self._home, "") if len(self._home) > 1 else argument
+                return Contents().digest(str(path))
+        return self._movable(argument)
+
+    def _movable(self, text: str) -> str:
+        return text.replace(self.home, "") if len(self.home) > 1 else text
 
 
 def parse_result(text: str, request: Request) -> Any:
@@ -202,7 +224,6 @@ def parse_result(text: str, request: Request) -> Any:
 
 def _filled(text: str, values: Mapping[str, float], where: str) -> str:
     """One pass, so that nothing filled in is read again. A name is matched whole, whatever characters it has."""
-    names = "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
 
     def value(match: re.Match[str]) -> str:
         if match["name"] is None:
@@ -212,8 +233,14 @@ def _filled(text: str, values: Mapping[str, float], where: str) -> str:
         except ValueError as error:
             raise DistridgeError(f"{match[0]} in {where} has no valid format for a number, such as .6e.") from error
 
+    return _placeholders(values).sub(value, text)
+
+
+def _placeholders(inputs: Iterable[str]) -> re.Pattern[str]:
+    """A match has no `name` if it only looks like one."""
+    names = "|".join(map(re.escape, sorted(inputs, key=len, reverse=True)))
     known = rf"\{{\{{ *(?P<name>{names})(?::(?P<format>[^{{}}]*?))? *\}}\}}"
-    return re.sub(known + r"|\{\{ *[^\W\d][\w .:+-]*\}\}", value, text)
+    return re.compile(known + r"|\{\{ *[^\W\d][\w .:+-]*\}\}")
 
 
 def _steps(args: Any) -> list[list[str]]:
@@ -239,9 +266,14 @@ def _steps(args: Any) -> list[list[str]]:
     return [[str(argument) for argument in step] for step in steps]
 
 
-def _by_name(argument: str, given: Files, home: Path, endings: tuple[str, ...] = ()) -> dict[str, Path]:
+def _by_name(argument: str, given: Any, home: Path, endings: tuple[str, ...] = ()) -> dict[str, Path]:
     if not isinstance(given, Mapping):
-        paths = [Path(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+        given = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    words = [*given, *given.values()] if isinstance(given, Mapping) else given
+    if not all(isinstance(word, str | os.PathLike) for word in words):
+        raise DistridgeError(f"{argument} must be paths, or a mapping of new names to paths, got {given!r}.")
+    if not isinstance(given, Mapping):
+        paths = [Path(path) for path in given]
         given = {path.stem if path.suffix in endings else path.name: path for path in paths}
         if len(given) < len(paths):
             raise DistridgeError(f"Two of the {argument} have the same name. Give a mapping of new names to paths.")
@@ -264,15 +296,3 @@ def _read_template(path: Path) -> str:
         return path.read_bytes().decode(errors="surrogateescape")
     except OSError as error:
         raise DistridgeError(f"The template {path} cannot be read: {error.strerror}.") from error
-
-
-def _content(path: Path) -> Any:
-    """What a file or a folder holds, less the comments of scripts."""
-    if path.is_dir():
-        return {entry.name: _content(entry) for entry in path.iterdir() if entry.name != "__pycache__"}
-    if path.suffix == ".py":
-        return compiled(path)
-    with path.open("rb") as file:
-        if path.suffix in SCRIPT_SUFFIXES or file.peek(2).startswith(b"#!"):
-            return [line.strip() for line in file if line.strip() and not line.lstrip().startswith(b"#")]
-        return hashlib.file_digest(file, "sha256").digest()

@@ -1,26 +1,31 @@
 """Gradients by finite differences that stay inside the inputs' bounds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from distridge.numerics.arrays import Array
+from distridge.simulators.digits import Digits
 
-# In normalised inputs. They suit results that are right to about 12 digits.
-DEFAULT_STEPS = {"forward": 1e-6, "central": 1e-4}
 MIN_STEP_ULPS = 16
 
 
 @dataclass(frozen=True)
 class Stencil:
-    """Each array has one entry an input. `step` is in physical units, or in log x for the log kinds."""
+    """Each array has one entry an input. `step` is in physical units, or in log x for the log kinds.
+
+    `digits` has those of the inputs that are rounded on their way to the simulator, by column. The outputs
+    `without` get no gradient.
+    """
 
     central: bool
     step: Array
     low: Array
     high: Array
     logarithmic: Array
+    digits: dict[int, Digits] = field(default_factory=dict)
+    without: tuple[str, ...] = ()
 
     def moves(self, x: Array, column: int) -> list[Array]:
         """The values that an input takes around each row of x: one for forward differences, two for central.
@@ -31,11 +36,22 @@ class Stencil:
         above, below = self.high[column] - at, at - self.low[column]
         step = self.step[column] * (np.abs(at) if self.logarithmic[column] else 1.0)
         step = np.minimum(np.maximum(step, MIN_STEP_ULPS * np.spacing(np.abs(at))), np.maximum(above, below) / 3)
+        if digits := self.digits.get(column):
+            rounded, finest = digits.rounded(at), digits.quantum(at)
+            # Whole quanta, so that the step is the same wherever the simulator reads the input, rounded or not.
+            quantum = np.maximum(digits.quantum(np.abs(rounded) + 2 * np.maximum(step, finest)), np.spacing(np.abs(at)))
+            step = np.maximum(1, np.floor(step / quantum + 1e-6)) * quantum
+            # Halfway between two numbers, the row and its neighbour could be rounded to the same one.
+            at = np.clip(at, rounded - 0.499999 * finest, rounded + 0.499999 * finest)
         inward = np.where(above > (2 if self.central else 1) * step, step, -step)
         if not self.central:
             return [at + inward]
         both_sides = (above > step) & (below > step)
         return [at + np.where(both_sides, step, inward), at + np.where(both_sides, -step, 2 * inward)]
+
+    def received(self, values: Array, column: int) -> Array:
+        """These values of an input, as the simulator gets them."""
+        return self.digits[column].rounded(values) if column in self.digits else values
 
 
 def derivative(at: Array, values: Array, moves: Sequence[Array], moved_values: Sequence[Array]) -> Array:

@@ -1,40 +1,32 @@
-"""Digests of what decides a simulator's results: the user's own code, and the data that this code refers to.
+"""Digests of a simulator as it is in memory: the user's own code, and the data that this code refers to.
 
 Code counts as its instructions, so comments, docstrings, layout and file names do not. Installed libraries count
-by name and version.
+by name and version. What it imports or reads as it runs is observed then.
 """
 
 import contextlib
 import copyreg
 import dis
 import functools
-import hashlib
 import importlib.metadata
 import importlib.util
 import os
 import re
-import site
 import sys
-import sysconfig
-from collections.abc import Container, Iterable, Mapping
-from itertools import pairwise
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-INSTALLED = tuple(
-    os.path.join(os.path.realpath(folder), "")
-    for folder in [
-        *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        str(Path(__file__).parents[1]),
-    ]
-)
-# Their state differs from one session to the next without the model changing.
-STATEFUL = {"Generator", "RandomState", "Random", "Logger", "TextIOWrapper"}
+from distridge.simulators.contents import hashed
+from distridge.simulators.noise import GENERATORS
+from distridge.simulators.places import is_installed, own_place
+
+Digests = dict[str, list[str]]
+
+# Their state differs from one process to the next without the model changing.
+STATEFUL = {"Logger", "TextIOWrapper"}
 # General libraries, whose new releases compute the same things.
 NEUTRAL = {*sys.stdlib_module_names, "numpy", "scipy", "pandas", "dask", "distributed", "distridge"}
 # These vary with layout, and with whether a module was imported in the same notebook cell.
@@ -47,62 +39,68 @@ class Fingerprint:
     """`digests` names each part. `modules` are the user's own importable modules that the parts come from.
 
     A part has two digests, and is unchanged if either is: one of its paths as they are, and one of them relative
-    to the code that holds them, for a folder that has been moved as a whole.
+    to the code that holds them, for a folder that has been moved as a whole. `sources` are the files of the modules
+    that it uses as a whole, `home` is the folder of its first code, and `generators` are its random ones.
     """
 
     def __init__(self, identity: Mapping[str, Any]) -> None:
-        walks = [_Walk(identity, relative) for relative in (False, True)]
-        self.modules = walks[0].modules
-        self.digests = {name: [walk.parts[name] for walk in walks] for name in walks[0].parts}
+        plain, relative = (_Walk(identity, relative) for relative in (False, True))
+        self.digests = {name: [digest, relative.parts[name]] for name, digest in plain.parts.items()}
+        self.modules, self.generators, self.home = plain.modules, plain.generators, plain.first_home or os.getcwd()
+        places = (own_place(module) or "" for module in plain.whole.values())
+        self.sources = [os.path.abspath(place) for place in places if place.endswith(".py")]
 
 
-def changes(old: Mapping[str, list[str]], new: Mapping[str, list[str]]) -> list[str]:
-    """The names of the parts that differ."""
-    return sorted(name for name in {*old, *new} if not set(old.get(name, ())) & set(new.get(name, ())))
+def changes(old: Digests, new: Digests) -> list[str]:
+    """The names of the parts that differ. Code that gains or loses a part has changed too, so those are left out."""
+    return sorted(name for name in old.keys() & new.keys() if not set(old[name]) & set(new[name]))
 
 
-def compiled(path: str | Path) -> CodeType | bytes:
-    """A Python file as code, or as it is if it does not compile here."""
-    source = Path(path).read_bytes()
-    try:
-        return compile(source, "", "exec", dont_inherit=True)
-    except (SyntaxError, ValueError):
-        return source
+def merged(old: Digests, new: Digests) -> Digests:
+    """The first and the latest digests of each part of one simulator."""
+    return old | {name: list(dict.fromkeys(old.get(name, [])[:2] + digests)) for name, digests in new.items()}
 
 
 class _Walk:
     def __init__(self, identity: Mapping[str, Any], relative: bool) -> None:
         self.parts: dict[str, str] = {}
         self.modules: set[str] = set()
+        self.whole: dict[str, ModuleType] = {}
+        self.generators: list[Any] = []
+        self.first_home: str | None = None
         self._relative = relative
         self._home = _home(vars(sys.modules["__main__"]))
         self._seen: dict[int, tuple[Any, str]] = {}
+        self._mentioned: set[str] = set()
         for name, value in identity.items():
             self._part(name, value)
+        # A module's file shows its edits. These show what was set in memory, wherever the module is passed.
+        taken: set[tuple[str, str]] = set()
+        while (
+            due := {(n, a) for n, module in self.whole.items() for a in self._mentioned & vars(module).keys()} - taken
+        ):
+            taken |= due
+            for name, attribute in sorted(due):
+                self._home = _home(vars(self.whole[name]))
+                self._part(f"{name}.{attribute}", vars(self.whole[name])[attribute])
 
-    def _part(self, name: str, value: Any, attributes: Iterable[str] = ()) -> None:
-        """Of a module of the user's, only the `attributes` that the code at hand mentions count."""
-        if isinstance(value, ModuleType) and self._is_own(value.__name__) and name.count(".") < 4:
-            for attribute in attributes:
-                if attribute in vars(value) and not attribute.startswith("__"):
-                    self._part(f"{name}.{attribute}", vars(value)[attribute], attributes)
-            return
+    def _part(self, name: str, value: Any) -> None:
         digest = self._digest(value)
-        self.parts[name] = _hash(self.parts.get(name, ""), digest)
+        self.parts[name] = hashed(self.parts.get(name, ""), digest)
 
     def _digest(self, value: Any) -> str:
         if isinstance(value, str | os.PathLike):
             text = str(value)
             for folder in self._home if self._relative else ():
                 text = text.replace(folder, "\0")
-            return _hash(text)
+            return hashed(text)
         if value is None or isinstance(value, int | float | complex | np.number):
             return repr(value)
         if id(value) not in self._seen:
             # The value is held so that its id is not reused, and the empty digest ends a cycle.
             self._seen[id(value)] = value, ""
             try:
-                self._seen[id(value)] = value, _hash(*self._contents(value))
+                self._seen[id(value)] = value, hashed(*self._contents(value))
             except RecursionError:
                 self._seen[id(value)] = value, "deep"
         return self._seen[id(value)][1]
@@ -123,6 +121,9 @@ class _Walk:
             case CodeType():
                 return self._code(value)
             case ModuleType():
+                if own_place(value):
+                    self._is_own(value.__name__)
+                    self.whole[value.__name__] = value
                 return [value.__name__ + _release(value.__name__)]
             case FunctionType():
                 return self._function(value)
@@ -134,6 +135,9 @@ class _Walk:
                 return [digest(value.fget)]
             case functools.cached_property():
                 return [digest(value.func)]
+        if isinstance(value, GENERATORS):
+            self.generators.append(value)
+            return [type(value).__name__]
         if not self._is_own(type(value).__module__):
             if type(value).__name__ in STATEFUL:
                 return [type(value).__name__]
@@ -161,32 +165,25 @@ class _Walk:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):
                 closure[name] = cell.cell_contents
-        if _is_installed(code.co_filename) or code.co_filename.startswith("<frozen"):
+        if is_installed(code.co_filename) or code.co_filename.startswith("<frozen"):
             return [_installed_name(function), self._digest(closure)]
         self._is_own(function.__module__)
         outer, self._home = self._home, _home(namespace)
+        self.first_home = self.first_home or next(iter(self._home), None)
         steps = list(_all_instructions(code))
-        names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
+        self._mentioned |= {s.argval for s in steps if isinstance(s.argval, str) and not s.argval.startswith("__")}
         used = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")} - {"__file__", "__name__"}
         variables = {name: namespace[name] for name in used if name in namespace} | closure
-        for name in sorted(set(variables) - _kept_by(steps, variables, closure)):
-            self._part(name, variables[name], names)
+        for name in sorted(variables):
+            self._part(name, variables[name])
         for name in sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"}):
-            self._imported(name)
+            if release := _release(name):
+                self._part(f"import {name}", release)
+            # In this process it would not be read again, and so not be observed.
+            self._digest(sys.modules.get(name))
         contents = [*map(self._digest, (code, function.__defaults__, function.__kwdefaults__, vars(function)))]
         self._home = outer
         return contents
-
-    def _imported(self, name: str) -> None:
-        """A module that a function imports as it runs counts as a whole file."""
-        top, *below = name.split(".")
-        with contextlib.suppress(ImportError, ValueError, OSError):
-            spec = importlib.util.find_spec(top)
-            if spec and spec.origin and spec.origin.endswith(".py") and not _is_installed(spec.origin):
-                path = Path(spec.origin).parent.joinpath(*below).with_suffix(".py") if below else spec.origin
-                self._part(name, compiled(path))
-            elif release := _release(top):
-                self._part(top, release)
 
     def _class(self, kind: type) -> list[str]:
         if not self._is_own(kind.__module__):
@@ -218,8 +215,7 @@ class _Walk:
         """Whether a module is the user's. If it can be imported, it is noted."""
         if name == "__main__" or name not in sys.modules:
             return True
-        file = getattr(sys.modules[name], "__file__", None)
-        if not file or not file.endswith(".py") or _is_installed(file):
+        if not own_place(sys.modules[name]):
             return False
         self.modules.add(name)
         return True
@@ -231,28 +227,11 @@ def _home(namespace: Mapping[str, Any]) -> list[str]:
     return sorted({folder, os.path.realpath(folder)} - {"/"}, key=len, reverse=True)
 
 
-def _kept_by(steps: list[dis.Instruction], variables: Mapping[str, Any], closure: Container[str]) -> set[str]:
-    """The variables that are a function's memory and not its settings: counters, lazy handles, lists of its calls."""
-    assigned = {s.argval for s in steps if s.opname == ("STORE_DEREF" if s.argval in closure else "STORE_GLOBAL")}
-    return assigned | {
-        step.argval
-        for step, following in pairwise(steps)
-        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")
-        and following.argval in ("append", "add")
-        and isinstance(variables.get(step.argval), list | set)
-    }
-
-
 def _all_instructions(code: CodeType) -> Iterable[dis.Instruction]:
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _all_instructions(constant)
-
-
-@functools.cache
-def _is_installed(file: str) -> bool:
-    return os.path.realpath(file).startswith(INSTALLED)
 
 
 def _installed_name(value: Any) -> str:
@@ -270,17 +249,9 @@ def _versions(top: str) -> str:
     with contextlib.suppress(ImportError, ValueError):
         spec = importlib.util.find_spec(top)
         places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
-        if any(map(_is_installed, places)):
+        if any(map(is_installed, places)):
             return "".join(f" {importlib.metadata.version(name)}" for name in sorted(set(_providers().get(top, ()))))
     return ""
 
 
 _providers = functools.cache(importlib.metadata.packages_distributions)
-
-
-def _hash(*pieces: Any) -> str:
-    hasher = hashlib.sha256()
-    for piece in pieces:
-        hasher.update(piece.encode(errors="surrogatepass") if isinstance(piece, str) else piece)
-        hasher.update(b"\0")
-    return hasher.hexdigest()[:16]

@@ -19,7 +19,8 @@ import cloudpickle
 
 from distridge.errors import DistridgeError
 from distridge.simulators.base import Simulator
-from distridge.simulators.fingerprint import Fingerprint, changes
+from distridge.simulators.fingerprint import Digests, Fingerprint, changes
+from distridge.simulators.noise import reseed
 
 _registry = threading.Lock()
 _Cached = type(functools.cache(print))
@@ -34,7 +35,8 @@ class Parcel:
     """
 
     pickles: list[tuple[bytes, bool]]
-    digests: dict[str, list[str]]
+    digests: Digests
+    is_random: bool
     search_path: list[str]
     directory: str
 
@@ -53,7 +55,8 @@ class Parcel:
                 f"The simulator cannot be sent to another process ({problem}). Create what cannot be pickled "
                 "inside the function, or pass isolate=False to run it in this process."
             )
-        return cls(pickles, fingerprint.digests, [os.path.abspath(path) for path in sys.path], os.getcwd())
+        search_path = [*map(os.path.abspath, sys.path), fingerprint.home]
+        return cls(pickles, fingerprint.digests, bool(fingerprint.generators), search_path, os.getcwd())
 
     def load(self) -> Simulator:
         for way in self.pickles[:-1]:
@@ -63,11 +66,16 @@ class Parcel:
 
     def _load(self, content: bytes, by_name: bool) -> Simulator:
         simulator = pickle.loads(content)
-        if by_name and (changed := changes(self.digests, Fingerprint(simulator.identity()).digests)):
+        if not (by_name or self.is_random):
+            return simulator
+        fingerprint = Fingerprint(simulator.identity())
+        if by_name and (changed := changes(self.digests, fingerprint.digests)):
             raise DistridgeError(
                 f"Imported here, the simulator differs from the one given to evaluate in: {', '.join(changed)}. "
                 "Restart Python if its module was edited, and pass settings as arguments, not by changing the module."
             )
+        for generator in fingerprint.generators:
+            reseed(generator)
         return simulator
 
 
@@ -107,7 +115,7 @@ def _wants_importing(module: ModuleType) -> bool:
         # The campaign itself is part of what this module does on import.
         return False
     try:
-        tree = ast.parse(Path(module.__file__ or "").read_bytes())
+        tree = ast.parse(Path(getattr(module, "__file__", None) or "").read_bytes())
     except (OSError, SyntaxError, ValueError):
         return False
     calls = any(isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) for node in tree.body)

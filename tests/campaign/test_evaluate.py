@@ -49,7 +49,7 @@ def test_a_campaign_on_a_cluster_ends_as_a_plain_store(tmp_path, client):
     np.testing.assert_allclose(dataset.grad[:, 1], slope(x))
     assert np.isnan(dataset.grad[:, 0]).all()
     assert dr.open_zarr(path).outputs == ("lift", "drag")
-    assert sum(len(names) for _, _, names in os.walk(path)) <= 10
+    assert sum(len(names) for _, _, names in os.walk(path)) == 11
 
 
 def test_a_cluster_takes_tasks_in_the_order_given(client):
@@ -120,8 +120,8 @@ def test_a_changed_simulator_is_refused_kept_or_rerun(tmp_path):
     dr.evaluate(path, scaled(2), on_change="keep", isolate=False)
     np.testing.assert_allclose(plain(path, "f"), truth(x) * ([1] * 8 + [2] * 4))
     assert "kept" in str(dr.evaluate(path, scaled(2), isolate=False))
-    for _ in range(2):
-        dr.evaluate(path, scaled(3, tmp_path / "log"), on_change="rerun", isolate=False)
+    dr.evaluate(path, scaled(3, tmp_path / "log"), on_change="rerun", isolate=False)
+    assert not any("from before" in note for note in dr.evaluate(path, scaled(3, tmp_path / "log")).notes)
     assert len(notes(tmp_path / "log")) == 12
     np.testing.assert_allclose(plain(path, "f"), 3 * truth(x))
 
@@ -224,6 +224,8 @@ def test_the_progress_bar_shows_the_time_left(tmp_path, capsys):
         ({"timeout": 1, "isolate": False}, "need a child process"),
         ({"retries": -1}, "retries must be"),
         ({"on_change": "mix"}, "on_change must be"),
+        ({"version": object()}, "version must be"),
+        ({"untracked": [1]}, "untracked must be"),
     ],
 )
 def test_bad_arguments_are_refused(tmp_path, options, message):

@@ -148,7 +148,11 @@ def test_fit_and_status_work_on_a_running_campaign(tmp_path, monkeypatch, small_
             assert dr.status(path).pending == 1
             model = dr.fit(path, dim=1, degree=2)
             np.testing.assert_allclose(model.predict(x), x.sum(axis=1) ** 2, rtol=1e-5)
-            for second_writer in (lambda: dr.evaluate(path, truth), lambda: dr.extend(path, 5)):
+            for second_writer in (
+                lambda: dr.evaluate(path, truth),
+                lambda: dr.extend(path, 5),
+                lambda: dr.sample(path, INPUTS, 5, overwrite=True),
+            ):
                 with pytest.raises(dr.DistridgeError, match="A campaign is running"):
                     second_writer()
         finally:
@@ -173,11 +177,22 @@ def test_a_silent_driver_is_replaced_and_can_then_write_nothing(tmp_path, monkey
 def test_the_claim_of_a_dead_process_is_not_waited_for(tmp_path, monkeypatch):
     path, _ = planned(tmp_path, 4)
     monkeypatch.setattr(lease, "SILENCE_SECONDS", 1e6)
-    with subprocess.Popen(["true"]) as dead:
-        pass
-    claim = {"host": socket.gethostname(), "pid": dead.pid, "started": 0}
-    Objects("", str(path)).put(f"{lease.FOLDER}/left", json.dumps(claim).encode())
+    dying = f"import os, distridge; distridge.evaluate({str(path)!r}, lambda x: os._exit(0), isolate=False)"
+    subprocess.run([sys.executable, "-c", dying], check=True)
+    assert list(path.glob(f"{lease.FOLDER}/*"))
     assert dr.evaluate(path, truth, isolate=False).done == 4
+
+
+@pytest.mark.parametrize("elsewhere", [{"processes": "a container"}, {"started": 0}], ids=["container", "0.2.0"])
+def test_a_live_driver_with_this_host_name_and_other_processes_is_not_displaced(tmp_path, elsewhere):
+    path, _ = planned(tmp_path, 4)
+    with subprocess.Popen(["true"]) as unknown_here:
+        pass
+    with writing(Location.of(path)):
+        (claim,) = (file for file in path.glob(f"{lease.FOLDER}/*") if not file.suffix)
+        claim.write_text(json.dumps({"host": socket.gethostname(), "pid": unknown_here.pid} | elsewhere))
+        with pytest.raises(dr.DistridgeError, match="A campaign is running"):
+            dr.extend(path, 1)
 
 
 def test_what_an_earlier_simulator_saves_late_is_ignored(tmp_path):

@@ -107,6 +107,8 @@ def test_forms_of_a_result(text):
         ("solver 'open", {}, "cannot be split"),
         ([], {}, "must be a string"),
         ("solver", {"templates": "absent.cfg"}, "does not exist"),
+        ("solver", {"files": [1]}, "must be paths"),
+        ("solver", {"templates": {"a": None}}, "must be paths"),
         ("solver", {"result": "../shared.txt"}, "own directory"),
         ("solver", {"files": {"all": "."}}, "Set workdir"),
     ],
@@ -131,7 +133,7 @@ def test_a_command_changes_with_its_files_and_not_with_their_place_or_comments(t
 
     original = digests({})
     assert changes(original, digests({"solve.py": "print(1)  # one", "prepare.sh": "# first\ntrue"})) == []
-    for name, part in {"solve.py": "command", "prepare.sh": "command", "case.in": "case", "mesh": "mesh"}.items():
+    for name, part in {"solve.py": "command", "prepare.sh": "command", "case.in": "templates", "mesh": "files"}.items():
         assert changes(original, digests({name: "print(2)"})) == [part]
 
 

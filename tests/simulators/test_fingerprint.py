@@ -23,6 +23,9 @@ TAGS = {"a", "b", "c"}
 UNUSED = 1
 log, noise, calls, handle = logging.getLogger("model"), np.random.default_rng(), [], None
 
+def stride(settings):
+    return settings.STEP
+
 @functools.cache
 def cached():
     return 7
@@ -41,7 +44,7 @@ class Solver:
             pass
         if "z" in TAGS or x[0] in {"p", "q"}:
             log.info("%s %s", HERE / "mesh", noise)
-        return sum(w * v for w, v in zip(WEIGHTS, x)) + helper.bend(x) + cached() + lazy.OFFSET
+        return sum(w * v for w, v in zip(WEIGHTS, x)) + helper.bend(x) + stride(helper) + cached() + lazy.OFFSET
 
 def wrap(function, gain):
     return lambda x: gain * function(x)
@@ -50,7 +53,7 @@ simulator = wrap(functools.partial(Solver(1e-3).solve), 10)
 '''
 FILES = {
     "script.py": SCRIPT,
-    "helper.py": "CURVE = 0.5\ndef bend(x):\n    return CURVE * x[0]\ndef spare():\n    return 'spare'\n",
+    "helper.py": "STEP = 1\nCURVE = 0.5\ndef bend(x):\n    return CURVE * x[0]\ndef spare():\n    return 'spare'\n",
     "lazy.py": "OFFSET = 4\n",
 }
 ENDING = """
@@ -90,9 +93,8 @@ def digests(tmp_path_factory, monkeypatch):
         {"import helper": "import helper\n\n# A comment.", "calls.append(x)": "# Why.\n        calls.append(\n x)"},
         {"w * v": "w\n * v", "Solves it.": "Solves it well.", "OFFSET = 4": "# Another.\nOFFSET = 4"},
         {"UNUSED = 1": "UNUSED = 2", "'spare'": "'other'"},
-        {", 10)": ", 10)\nsimulator([1, 2])"},
     ],
-    ids=["moved", "comments", "docstring", "unused code", "called before"],
+    ids=["moved", "comments", "docstring", "unused code"],
 )
 def test_this_is_no_change(digests, edits):
     assert changes(digests({}), digests(edits)) == []
@@ -110,7 +112,10 @@ def test_this_is_no_change(digests, edits):
         ("return 7", "return 8"),
         ("CURVE = 0.5", "CURVE = 0.6"),
         ("CURVE * x[0]", "CURVE * x[1]"),
-        ("OFFSET = 4", "OFFSET = 5"),
+        ("[], None", "[], 5"),
+        ("[], None", "[5], None"),
+        (", 10)", ", 10)\nhelper.CURVE = 2"),
+        (", 10)", ", 10)\nhelper.STEP = 2"),
     ],
 )
 def test_this_is_a_change(digests, old, new):

@@ -1,0 +1,1 @@
+"""This folder is put on the PYTHONPATH of simulators, so it holds nothing else."""
