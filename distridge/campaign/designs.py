@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from distridge.data.campaign_store import create_campaign, writing
+from distridge.data.campaign_store import CampaignStore, create_campaign, writing
+from distridge.data.chunk_file import ChunkedArray
 from distridge.data.location import Location
+from distridge.data.objects import Objects
 from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.numerics.arrays import Array, real_array
 from distridge.numerics.space import InputSpace
@@ -39,11 +41,41 @@ def sample(
         overwrite: replace a run store that is there, with its results.
         storage_options: for fsspec. They are never saved or printed.
     """
+    plan_runs(Location.of(path, storage_options), inputs, n, design, seed, overwrite)
+
+
+def plan_runs(location: Location, inputs: Any, n: int, kind: str, seed: int, overwrite: bool, **notes: Any) -> None:
+    """`sample`, with `notes` that are stored with the design."""
     space = InputSpace.of(inputs)
-    plan = {"kind": check_choice("design", design, DESIGNS), "seed": check_count("seed", seed, least=0), "drawn": 0}
+    plan = {"kind": check_choice("design", kind, DESIGNS), "seed": check_count("seed", seed, least=0), "drawn": 0}
     n = check_count("n", n)
-    blocks = _design(space, plan, n)
-    create_campaign(Location.of(path, storage_options), space, n, blocks, plan | {"drawn": n}, overwrite)
+    create_campaign(location, space, n, _design(space, plan, n), plan | notes | {"drawn": n}, overwrite)
+
+
+def follow_design(path: Any, design: Mapping[str, Any]) -> None:
+    """Add the runs that an edit to a study file's [design] asks for, or refuse an edit that cannot be followed."""
+    location = Location.of(path)
+    x = ChunkedArray.open(Objects.of(location.open_group(), location), "x")
+    plan = x and x.metadata.get("attributes", {}).get("design")
+    if not plan:
+        return
+    for key in ("kind", "seed"):
+        if design.get(key, plan[key]) != plan[key]:
+            raise DistridgeError(
+                f"{location} was planned with {key} = {plan[key]!r}, and [design] has {design[key]!r}. Change it "
+                "back, or name a new store."
+            )
+    # `asked` is the n that the study file had, which -n and --extend leave as it is.
+    n, asked = design.get("n"), plan.get("asked")
+    if n in (None, asked):
+        return
+    if asked and n < plan["drawn"]:
+        raise DistridgeError(
+            f"n in [design] is now {n}, but {location} has {plan['drawn']} runs of that design, and none is ever "
+            "removed. Raise n, or name a new store."
+        )
+    with writing(location) as store:
+        _draw(store, max(0, check_count("n", n) - plan["drawn"]), asked=n)
 
 
 def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: Mapping[str, Any] | None = None) -> None:
@@ -57,14 +89,17 @@ def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: M
     if (n is None) == (x is None):
         raise DistridgeError("extend needs either n, for more rows of the design, or x, for points of your own.")
     with writing(Location.of(path, storage_options)) as store:
-        space = store.ledger.inputs
         if n is None:
-            store.append([_own_points(space, x)])
-            return
-        attributes = store.ledger.arrays["x"].metadata.get("attributes", {})
-        plan = attributes.get("design", {"kind": "sobol", "seed": int(store.ledger.stamp["id"][:8], 16), "drawn": 0})
-        n = check_count("n", n)
-        store.append(_design(space, plan, n), design=plan | {"drawn": plan["drawn"] + n})
+            store.append([_own_points(store.ledger.inputs, x)])
+        else:
+            _draw(store, check_count("n", n))
+
+
+def _draw(store: CampaignStore, rows: int, **notes: Any) -> None:
+    attributes = store.ledger.arrays["x"].metadata.get("attributes", {})
+    plan = attributes.get("design", {"kind": "sobol", "seed": int(store.ledger.stamp["id"][:8], 16), "drawn": 0})
+    blocks = _design(store.ledger.inputs, plan, rows) if rows else ()
+    store.append(blocks, design=plan | notes | {"drawn": plan["drawn"] + rows})
 
 
 def _design(space: InputSpace, plan: Mapping[str, Any], rows: int) -> Iterator[Array]:

@@ -1,8 +1,10 @@
 """The study file: the inputs, the design and the simulator of a campaign, in TOML."""
 
+import contextlib
 import importlib
 import sys
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,26 +13,31 @@ from distridge.engine.keys import check_keys
 from distridge.errors import DistridgeError, check_count
 from distridge.numerics.distributions import Distribution, as_distribution, distribution_from_dict
 from distridge.simulators.command import Command
+from distridge.simulators.places import own_place
 from distridge.simulators.umbridge import UMBridge
 
-NUMBER = (int, float)
-FILES = (str, list, dict)
+WORD = str | float
+FILES = str | list[str] | dict[str, str]
 TOP = {"store": str, "inputs": dict, "design": dict, "simulator": dict, "cluster": dict}
 DESIGN = {"n": int, "kind": str, "seed": int}
 # The keys of [simulator] that go to `evaluate`, and those of each kind of simulator.
 SETTINGS = {
-    "gradient": (bool, str),
-    "step": (*NUMBER, dict),
-    "outputs": (str, list),
-    "timeout": NUMBER,
+    "gradient": bool | str,
+    "step": float | dict[str, float],
+    "outputs": str | list[str],
+    "timeout": float,
     "retries": int,
     "give_up_after": int,
     "threads": int,
+    "version": str | float,
+    "untracked": str | list[str],
 }
 KINDS: dict[str, dict[str, Any]] = {
     "function": {"function": str, "vectorized": bool, "isolate": bool},
     "command": {
-        **{"command": (str, list), "templates": FILES, "files": FILES, "env": dict},
+        "command": str | list[WORD] | list[list[WORD]],
+        "env": dict[str, WORD | bool],
+        **dict.fromkeys(["templates", "files"], FILES),
         **dict.fromkeys(["result", "reader", "workdir", "keep"], str),
     },
     "umbridge": {"umbridge": str, "model": str, "config": dict},
@@ -94,6 +101,9 @@ class Study:
         settings = {key: table.pop(key) for key in SETTINGS if key in table}
         if settings.get("give_up_after") == 0:
             settings["give_up_after"] = None
+        if isinstance(patterns := settings.get("untracked", []), str):
+            patterns = [patterns]
+        settings["untracked"] = [self.path.parent / Path(pattern).expanduser() for pattern in patterns]
         if kinds == ["function"]:
             return self._function(target), settings | table
         if kinds == ["umbridge"]:
@@ -104,17 +114,38 @@ class Study:
             table["result"] = self._function(table.pop("reader"))
         return Command(target, base=self.path.parent, **table), settings
 
-    def _function(self, reference: str) -> Any:
+    @contextlib.contextmanager
+    def importable(self) -> Iterator[None]:
+        """The study's modules can be imported meanwhile. They are then forgotten, as another's may have their names."""
+        table = self.tables.get("simulator", {})
+        folders = [str(self._located(str(table[key]))[0]) for key in ("function", "reader") if key in table]
+        path, modules = list(sys.path), set(sys.modules)
+        added = [folder for folder in folders if folder not in path]
+        sys.path[:0] = added
+        try:
+            yield
+        finally:
+            if added:
+                inside = tuple(f"{folder}/" for folder in added)
+                places = {name: own_place(sys.modules[name]) or "" for name in set(sys.modules) - modules}
+                for name in [name for name, place in places.items() if place.startswith(inside)]:
+                    del sys.modules[name]
+                sys.path[:] = path
+
+    def _located(self, reference: str) -> tuple[Path, str, str]:
+        """The folder to import from, the module and the function's name."""
         source, _, name = reference.rpartition(":")
         if not source or not name:
             raise DistridgeError(f"A function is named as 'module:name' or 'file.py:name', got {reference!r}.")
-        folder = self.path.parent
         if source.endswith(".py"):
-            folder, source = (folder / source).parent.resolve(), Path(source).stem
-        if str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
+            return (self.path.parent / source).parent.resolve(), Path(source).stem, name
+        return self.path.parent, source, name
+
+    def _function(self, reference: str) -> Any:
+        _, source, name = self._located(reference)
         try:
-            module = importlib.import_module(source)
+            with self.importable():
+                module = importlib.import_module(source)
         except Exception as error:
             raise DistridgeError(f"{reference} could not be imported: {type(error).__name__}: {error}") from error
         if not hasattr(module, name):
@@ -127,6 +158,7 @@ def _distribution(name: str, entry: Any) -> Distribution:
     families = [key for key in entry if key != "count"] if isinstance(entry, dict) else []
     if len(families) != 1 or not isinstance(entry[families[0]], list | dict):
         raise DistridgeError(f"write one distribution with its parameters, like {{ uniform = [0, 1] }}, got {entry!r}.")
+    check_keys("its entry", entry, {families[0]: list[float] | dict[str, float], "count": int})
     family, given = families[0], entry[families[0]]
     own = {"uniform": "low high", "loguniform": "low high", "normal": "mean std", "lognormal": "mu sigma"}
     if family in own:

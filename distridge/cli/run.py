@@ -16,27 +16,33 @@ from distridge.cli.sample import check_inputs, plan, study_argument
     "--on-change",
     type=click.Choice(["error", "keep", "rerun"]),
     default="error",
-    help="What to do with the results of a different simulator.",
+    help="What to do with the results of a different simulator. rerun also replaces those of the same one.",
 )
 @json_option
 @cluster_options
 def command(study_file: str, store: str | None, retry_failed: bool, on_change: str, as_json: bool) -> None:
     """Run the simulator on what is left of a study, planning it first if need be."""
     from distridge import evaluate, status
+    from distridge.campaign.designs import follow_design
     from distridge.campaign.study import Study
     from distridge.data.location import Location
     from distridge.engine.scheduler import Scheduler
 
     study = Study.read(study_file)
     store = store or study.store
-    simulator, settings = study.simulator()
     # A cluster that the options chose comes before the study file's.
     own_cluster = study.cluster is not None and Scheduler.of().client is None
-    with stopping_on_sigterm(), study_cluster(study) if own_cluster else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(study.importable())
+        simulator, settings = study.simulator()
+        stack.enter_context(stopping_on_sigterm())
+        if own_cluster:
+            stack.enter_context(study_cluster(study))
         # Only here, as under MPI every rank runs the lines above.
         if Location.of(store).is_vacant():
             plan(study, store)
         check_inputs(study, store)
+        follow_design(store, study.design)
         try:
             report = evaluate(store, simulator, retry_failed=retry_failed, on_change=on_change, **settings)
         except KeyboardInterrupt:

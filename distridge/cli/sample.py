@@ -39,13 +39,14 @@ def command(study_file: str, store: str | None, rows: int | None, more: bool, ov
 
 
 def plan(study: "Study", store: str, rows: int | None = None, *, overwrite: bool = False) -> None:
-    from distridge import sample
+    from distridge.campaign.designs import plan_runs
+    from distridge.data.location import Location
 
     design = study.design
     if rows is None and "n" not in design:
         raise DistridgeError(f"{study.path} does not say how many runs to plan. Give n in its [design] table.")
-    options = {"design": design.get("kind", "sobol"), "seed": design.get("seed", 0)}
-    sample(store, study.inputs(), rows or design["n"], overwrite=overwrite, **options)
+    kind, seed, asked = design.get("kind", "sobol"), design.get("seed", 0), design.get("n")
+    plan_runs(Location.of(store), study.inputs(), rows or design["n"], kind, seed, overwrite, asked=asked)
 
 
 def check_inputs(study: "Study", store: str) -> None:

@@ -18,7 +18,7 @@ from distridge.engine.mpi import mpi_cluster
 from distridge.engine.network import DASHBOARD, LOOPBACK
 from distridge.errors import DistridgeError, check_choice, check_count
 
-TLS = (bool, dict)
+TLS = bool | dict
 BATCH = {
     **dict.fromkeys(["cores", "min_jobs", "max_jobs"], int),
     **dict.fromkeys(["memory", "walltime", "interface", "queue", "account"], str),

@@ -9,6 +9,7 @@ from campaign.support import is_alive, notes, plain, wait_until
 from click.testing import CliRunner
 
 import distridge as dr
+from distridge.campaign.study import Study
 from distridge.cli import main
 
 INPUTS = """
@@ -60,6 +61,12 @@ def test_a_study_is_planned_run_extended_and_inspected(study):
     [
         ("retries", "retires", "Did you mean 'retries'"),
         ("retries = 0", "timeout = '1h'", "timeout in [simulator] cannot be the str"),
+        ("retries = 0", "files = [1]", "files in [simulator] cannot be the list [1]"),
+        ("retries = 0", "env = { a = [1] }", "env in [simulator] cannot be"),
+        ("retries = 0", "outputs2 = 1", "unknown key"),
+        ('["lift", "drag"]', "[[1]]", "outputs in [simulator] cannot be"),
+        ("n = 16", "n = true", "n in [design] cannot be the bool"),
+        ("[2, 5]", '["2", 5]', "Input 'z'"),
         ("[0.6, 0.8]", "[0.8, 0.6]", "Input 'mach'"),
         ("{ uniform = [0.6, 0.8] }", "[0.6, 0.8]", "write one distribution"),
         ("beta = [2, 5]", "beta = [2]", "scipy.stats.beta does not take"),
@@ -76,6 +83,38 @@ def test_a_faulty_study_is_explained(study, old, new, message):
     assert result.exit_code == 1
     assert message in result.output
     assert not study.with_suffix(".zarr").exists()
+
+
+def test_an_edited_design_is_followed_or_refused(study):
+    def run(old="", new=""):
+        study.write_text((INPUTS + '[simulator]\ncommand = "echo 1"').replace(old, new))
+        return cli("run", study).output
+
+    cli("sample", study, "-n", 2)
+    assert "2 runs, 2 done" in run()
+    first = plain(study.with_suffix(".zarr"), "x")
+    assert "5 runs, 5 done" in run("n = 16", "n = 5")
+    np.testing.assert_array_equal(plain(study.with_suffix(".zarr"), "x")[:2], first)
+    cli("sample", study, "--extend", "-n", 1)
+    assert "6 runs, 6 done" in run("n = 16", "n = 5")
+    assert "6 runs, 6 done" in run("n = 16", "n = 6")
+    assert "none is ever removed" in run("n = 16", "n = 4")
+    assert "planned with kind = 'lhs'" in run("lhs", "sobol")
+    assert "planned with seed = 0" in run("n = 16", "seed = 1")
+
+
+@pytest.mark.parametrize("isolate", ["true", "false"])
+def test_studies_leave_the_path_alone_and_do_not_share_modules(tmp_path, isolate):
+    before = list(sys.path)
+    for value in (1, 2):
+        (folder := tmp_path / str(value)).mkdir()
+        (folder / "model.py").write_text(f"def f(x):\n    import late\n    return {value} + late.K")
+        (folder / "late.py").write_text(f"K = {10 * value}")
+        (folder / "s.toml").write_text(INPUTS + f'[simulator]\nfunction = "model.py:f"\nisolate = {isolate}')
+        Study.read(folder / "s.toml").simulator()
+        cli("run", folder / "s.toml")
+        assert set(plain(folder / "s.zarr", "f")) == {11 * value}
+        assert sys.path == before
 
 
 @pytest.mark.slow
