@@ -1,9 +1,7 @@
 """Whether a store's results came from this simulator, and what becomes of them if not."""
 
-import contextlib
 import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from distridge.campaign.file_watch import Tracking
 from distridge.data.campaign_store import CampaignStore
@@ -35,8 +33,9 @@ def adopt(store: CampaignStore, identity: Identity, outputs: tuple[str, ...] | N
     def compared(digests: Digests | None, epoch: str) -> tuple[list[str], Observed]:
         observed = _moved(Observed.read(store.objects, epoch), identity)
         now = {path: contents.digest(path) for path, digest in observed.files.items() if digest != OUTPUT}
-        # Workers check the files that only they have. To keep results is to forget what those files were.
-        edited = [path for path in now if now[path] != observed.files[path] and (now[path] or on_change == "keep")]
+        # A file that is absent and lay elsewhere may be one that only the workers have, and they check it.
+        checked = "" if on_change == "keep" else tuple(f"{home}/" for home in identity.homes)
+        edited = [path for path in now if now[path] != observed.files[path] and (now[path] or path.startswith(checked))]
         if VERSION not in (digests or {}):
             return [VERSION], observed
         return changes(digests or {}, identity.digests) + edited, observed
@@ -93,9 +92,8 @@ def _moved(observed: Observed, identity: Identity) -> Observed:
 
     def moved(path: str) -> str:
         for old, new in zip(observed.homes, identity.homes, strict=False):
-            with contextlib.suppress(ValueError):
-                if old != new and os.path.exists(there := os.path.join(new, Path(path).relative_to(old))):
-                    return there
+            if old != new and os.path.exists(there := os.path.normpath(os.path.join(new, os.path.relpath(path, old)))):
+                return there
         return path
 
     files = observed.files if observed.homes == identity.homes else {moved(p): d for p, d in observed.files.items()}

@@ -181,7 +181,8 @@ def _patterns(untracked: Any) -> list[str]:
     given = list(untracked) if isinstance(untracked, Iterable) and not isinstance(untracked, str) else [untracked]
     if not all(isinstance(pattern, str | os.PathLike) for pattern in given):
         raise DistridgeError(f"untracked must be paths or patterns such as '*.log', got {untracked!r}.")
-    return [os.path.abspath(os.path.expanduser(pattern)) for pattern in given]
+    # Only * and ? are wild, so brackets in a folder's name stay as they are.
+    return [os.path.abspath(os.path.expanduser(pattern)).replace("[", "[[]") for pattern in given]
 
 
 def _remember_state(store: CampaignStore, simulator: Simulator) -> None:

@@ -28,7 +28,7 @@ class Tracking:
     known: dict[str, str] = field(default_factory=dict)
 
     def covers(self, path: str) -> bool:
-        return not any(fnmatchcase(path, each) or fnmatchcase(path, f"{each}/*") for each in self.untracked)
+        return not any(fnmatchcase(f"{path}/", f"{pattern}/*") for pattern in self.untracked)
 
 
 class FileWatch:

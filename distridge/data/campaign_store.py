@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from distridge.data import journal, observed, replaced, run_store
 from distridge.data.chunk_file import ChunkedArray, write_document, write_group
 from distridge.data.creation import check_replaceable
-from distridge.data.lease import sole_writer
+from distridge.data.lease import check_no_driver, sole_writer
 from distridge.data.ledger import Ledger, by_chunk, has_gradient, not_ours
 from distridge.data.location import Location, read_stamp
 from distridge.data.objects import Objects
@@ -33,9 +33,9 @@ def create_campaign(
     """A new store whose x holds the blocks, and whose f is NaN."""
     height = max(run_store.chunk_rows([(count, len(inputs))], count) for count in (rows, MIN_CHUNK_ROWS))
     planned = ({"x": x, "f": np.full(len(x), np.nan)} for x in blocks)
-    replacing = check_replaceable(location, run_store.KIND, overwrite)
-    with sole_writer(Objects.of(location.open_group("r+"), location)) if replacing else nullcontext():
-        run_store.write_runs(location, planned, inputs, ["f"], height=height, overwrite=overwrite, design=design)
+    if check_replaceable(location, run_store.KIND, overwrite):
+        check_no_driver(Objects.of(location.open_group("r+"), location))
+    run_store.write_runs(location, planned, inputs, ["f"], height=height, overwrite=overwrite, design=design)
 
 
 @contextmanager

@@ -67,7 +67,7 @@ def sole_writer(objects: Objects) -> Iterator[Objects]:
 def _claim(objects: Objects) -> str:
     me = {"host": socket.gethostname(), "pid": os.getpid(), "processes": _process_table()}
     for _ in range(TRIES):
-        _clear_claims(objects)
+        check_no_driver(objects)
         claim = f"{FOLDER}/{uuid.uuid4().hex}"
         replace(objects, patience=max(objects.patience, 0.5)).put(claim, json.dumps(me).encode(), durable=False)
         # Of two that claim at once, at least one sees the other.
@@ -78,7 +78,8 @@ def _claim(objects: Objects) -> str:
     raise DistridgeError(f"Other processes are starting campaigns on {objects.name}. Run one at a time.")
 
 
-def _clear_claims(objects: Objects) -> None:
+def check_no_driver(objects: Objects) -> None:
+    """Raise if a driver is at work on the store. The claims of dead or silent ones are removed."""
     for claim in {key.removesuffix(".beat") for key in objects.keys(FOLDER)}:
         keys = [claim, f"{claim}.beat"]
         first, since, told = objects.get(keys[1]), time.monotonic(), False

@@ -57,6 +57,10 @@ CASES = {
         'command = "sh run.sh"\nenv = { PYTHONPATH = "FOLDER/pkg" }',
         {"run.sh": f"{sys.executable} -c 'import k; print(k.K)'", "pkg/k.py": "K = 1.0"},
     ),
+    "script behind a shell script": (
+        'command = "sh run.sh"',
+        {"run.sh": f'{sys.executable} "$(dirname "$0")/solve.py"', "solve.py": "print(1.0)"},
+    ),
     "argument": ('command = ["cat", "FOLDER/k.dat"]', {"k.dat": "1.0"}),
     "line for a shell": ('command = ["sh", "-c", "cat <\'FOLDER/k.dat\'"]', {"k.dat": "1.0"}),
     "folder in files": ('command = "cat pkg/k.dat"\nfiles = "pkg"', {"pkg/k.dat": "1.0"}),
@@ -108,6 +112,21 @@ def test_a_module_that_is_imported_from_its_bytecode_counts(tmp_path, monkeypatc
     (tmp_path / "compiled_before.py").write_text("K = 20")
     with pytest.raises(dr.DistridgeError, match=r"What changed: \S*compiled_before\.py"):
         dr.evaluate(path, simulator)
+
+
+def test_a_deleted_file_is_a_change_unless_it_is_untracked(tmp_path, monkeypatch):
+    path, _ = planned(tmp_path / "run[1]", 1)
+    monkeypatch.chdir(path.parent)
+    Path("k.dat").write_text("1")
+
+    def simulator(x):
+        return float(Path("k.dat").read_text()) if os.path.exists("k.dat") else 0
+
+    dr.evaluate(path, simulator)
+    os.remove("k.dat")
+    with pytest.raises(dr.DistridgeError, match=r"What changed: \S*k\.dat"):
+        dr.evaluate(path, simulator)
+    assert dr.evaluate(path, simulator, untracked="k.dat").done == 1
 
 
 def test_what_a_simulator_writes_or_only_shows_is_no_change(tmp_path, monkeypatch):

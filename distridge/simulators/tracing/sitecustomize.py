@@ -34,7 +34,8 @@ def _opened(path, mode, flags):
     from importlib.util import source_from_cache
 
     # Tracebacks and warnings read source through tokenize, only to show it.
-    if isinstance(path, int) or sys._getframe(2).f_globals.get("__name__") == "tokenize":
+    caller = sys._getframe(1).f_back
+    if isinstance(path, int) or (caller and caller.f_globals.get("__name__") == "tokenize"):
         return []
     path = os.fsdecode(path)
     kind = WRITTEN if flags & (os.O_WRONLY | os.O_TRUNC) else UPDATED if flags & os.O_RDWR else READ
@@ -78,7 +79,7 @@ def install(report):
                 path = os.path.abspath(os.fsdecode(given))
                 if not (path.startswith(LIBRARY) or "/site-packages/" in path or "\0" in path):
                     report(path, os.fsencode("\0".join([kind, str(stamp(path)), path, ""])))
-        except (OSError, TypeError, ValueError):
+        except Exception:
             # An error here would become that of the simulator's own call.
             pass
 
