@@ -112,6 +112,13 @@ def test_differences_survive_the_digits_of_a_command(tmp_path, alpha, result, me
     np.testing.assert_allclose(plain(path, "grad"), [[1, 3]] * 6, rtol=within)
 
 
+def test_a_step_across_a_power_of_ten_counts_as_it_was_printed(tmp_path):
+    dr.Samples([[9.994]], [np.nan], inputs={"a": dr.Uniform(5, 15)}).to_zarr(path := tmp_path / "runs.zarr")
+    command = dr.Command(["awk", 'BEGIN { printf "%.17g", {{a:.3e}} / 7 }'])
+    dr.evaluate(path, command, gradient="forward", step=1.2e-3)
+    np.testing.assert_allclose(plain(path, "grad"), 1 / 7)
+
+
 def test_an_input_with_too_few_digits_is_refused_before_any_run(tmp_path):
     path, _ = planned(tmp_path, 4, WING)
     command = dr.Command(["awk", 'BEGIN { printf "%.17g", 2 * {{mach:.2f}} + {{alpha}} }'])
