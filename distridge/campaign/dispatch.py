@@ -23,21 +23,21 @@ logger = logging.getLogger("distridge")
 # Quick runs share a task of about this length, which hides Dask's cost of some milliseconds a task.
 TASK_SECONDS = 0.25
 # One scheduler serves all the workers, so on a large cluster tasks lengthen to stay under this rate.
-MOST_TASKS_A_SECOND = 100
+MAX_TASKS_A_SECOND = 100
 # A task that overruns its length by this factor hands back the rest, so that no worker idles while rows wait.
 SLICE_SHARE = 2.4
 TASK_BYTES = 2**23
-MOST_ROWS_IN_TURN = 2000
-MOST_TASKS = 5000
+MAX_ROWS_IN_TURN = 2000
+MAX_TASKS = 5000
 # Dask itself has tried a task on four workers each time that it gives it up.
-MOST_LOSSES = 3
+MAX_LOSSES = 3
 COMPACT_SECONDS = 20.0
 COMPACT_BYTES = 2**27
 COMPACT_TIME_SHARE = 0.05
 
 
 def _task_seconds(threads: int) -> float:
-    return max(TASK_SECONDS, threads / MOST_TASKS_A_SECOND)
+    return max(TASK_SECONDS, threads / MAX_TASKS_A_SECOND)
 
 
 class Dispatcher:
@@ -56,10 +56,10 @@ class Dispatcher:
         self.started = self.compacted_at = time.monotonic()
         self.compact_seconds, self.compacted_bytes = 0.0, 0
 
-    def run(self, scheduler: Scheduler) -> None:
+    def run(self, scheduler: Scheduler) -> Tally:
         tasks = TaskMap(scheduler, run_batch, self.job, self.job.threads)
         try:
-            with progress_bar("Running", len(self.rows), " runs") as bar:
+            with progress_bar("Choosing steps" if self.job.is_pilot else "Running", len(self.rows), " runs") as bar:
                 # Runs end in bursts and differ in length, so the time left comes from the average of them all.
                 bar.smoothing, bar.miniters, bar.dynamic_miniters = 0, 0, False
                 while self.handed_out < len(self.rows) or len(tasks):
@@ -75,11 +75,12 @@ class Dispatcher:
                     self._compact_if_due(tasks)
         finally:
             tasks.close(end_session, self.job.token)
+        return self.total
 
     def _hand_out(self, tasks: TaskMap) -> None:
         """The backlog starts short, while run times are unknown, and grows so that an adaptive cluster sees it."""
         threads = max(1, tasks.threads())
-        backlog = max(3 * threads, min(MOST_TASKS, int((time.monotonic() - self.started) ** 3)))
+        backlog = max(3 * threads, min(MAX_TASKS, int((time.monotonic() - self.started) ** 3)))
         if len(tasks) > max(2 * threads, 0.9 * backlog):
             return
         batches: list[Batch] = []
@@ -95,7 +96,7 @@ class Dispatcher:
         ended, left = total.done + total.failed, len(self.rows) - self.handed_out
         by_time = _task_seconds(threads) * ended / max(total.seconds, 1e-9)
         if not vectorized:
-            return max(1, int(min(by_time, 2 * ended, left / (2 * threads), MOST_ROWS_IN_TURN)))
+            return max(1, int(min(by_time, 2 * ended, left / (2 * threads), MAX_ROWS_IN_TURN)))
         if not total.done:
             return 16
         by_bytes = TASK_BYTES / max(8 * self.job.x.shape[1], total.nbytes / ended)
@@ -103,22 +104,22 @@ class Dispatcher:
         return max(16, int(min(by_time, by_bytes, len(self.rows) / threads + 1)))
 
     def _batch(self, rows: Array, threads: int) -> Batch:
-        ledger = self.store.ledger
         points = {id(p): p for row in rows.tolist() for p in self.points.get(row, ())} if self.points else {}
         saved = [point[np.isin(point.rows, rows)] for point in points.values()]
         return Batch(
-            task_folder(ledger.state.epoch, uuid.uuid4().hex[:12]), rows, SLICE_SHARE * _task_seconds(threads), saved
+            task_folder(self.job.epoch, uuid.uuid4().hex[:12]), rows, SLICE_SHARE * _task_seconds(threads), saved
         )
 
     def _note(self, tasks: TaskMap, batch: Batch, tally: Tally | Lost) -> None:
         if isinstance(tally, Lost):
-            if batch.losses < MOST_LOSSES:
+            if batch.losses < MAX_LOSSES:
                 tasks.submit([replace(batch, losses=batch.losses + 1)], urgent=True)
             else:
                 logger.warning("Every worker that took row %d has died. It is left for the next call.", batch.rows[0])
             return
         for name in ("done", "failed", "seconds", "nbytes"):
             setattr(self.total, name, getattr(self.total, name) + getattr(tally, name))
+        self.total.points += tally.points
         self.total.failure = self.total.failure or tally.failure
         reached, left = np.split(batch.rows, [len(batch.rows) - tally.left])
         if len(left):
