@@ -6,7 +6,7 @@ FROM python:3.12-slim
 COPY pyproject.toml README.md LICENSE /src/
 COPY distridge /src/distridge
 # Bokeh draws Dask's dashboard.
-RUN pip install --no-cache-dir "/src[plot,s3,tables]" "bokeh>=3.1" \
+RUN pip install --no-cache-dir "/src[plot,s3,tables,xarray]" "bokeh>=3.1" \
     && useradd --create-home --uid 1000 distridge
 
 USER 1000

@@ -12,6 +12,7 @@ from distridge.data.location import Location
 from distridge.data.objects import Objects
 from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.numerics.arrays import Array, real_array
+from distridge.numerics.labels import in_input_order, is_xarray
 from distridge.numerics.space import InputSpace
 
 DESIGNS = ("sobol", "lhs", "random")
@@ -181,7 +182,9 @@ def _finite(space: InputSpace, cube: Array) -> Array:
 
 
 def _own_points(space: InputSpace, x: Any) -> Array:
-    if hasattr(x, "keys") and any(isinstance(name, str) for name in x.keys()):  # noqa: SIM118
+    if is_xarray(x):
+        x = in_input_order(x, space.names)
+    elif hasattr(x, "keys") and any(isinstance(name, str) for name in x.keys()):  # noqa: SIM118
         if missing := [name for name in space.names if name not in x]:
             raise DistridgeError(f"x has no values for the inputs {missing}.")
         x = real_array("x", [x[name] for name in space.names]).T

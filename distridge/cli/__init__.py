@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from distridge import __version__
+from distridge.cli.options import stopping_on_sigterm
+from distridge.engine.allocator import reuse_freed_memory
 from distridge.errors import DistridgeError
 
 # Verb → module of this package that holds it as `command`, in the order of a study.
@@ -31,8 +33,10 @@ class Verbs(click.Group):
         return importlib.import_module(f"{__name__}.{VERBS[cmd_name]}").command if cmd_name in VERBS else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        reuse_freed_memory()
         try:
-            return super().invoke(ctx)
+            with stopping_on_sigterm():
+                return super().invoke(ctx)
         except DistridgeError as error:
             raise click.ClickException(str(error)) from error
 

@@ -82,7 +82,7 @@ def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
             connection = study_cluster(Study.read(cluster))
         else:
             connection = connect(table | ({"tls": tls} if tls else {}) | ({"kind": "mpi"} if mpi else {}))
-        with stopping_on_sigterm(), connection:
+        with connection:
             return command(*args, **kwargs)
 
     for option in reversed(CLUSTER_OPTIONS):

@@ -4,7 +4,7 @@ import contextlib
 
 import click
 
-from distridge.cli.options import cluster_options, json_option, show, stopping_on_sigterm, study_cluster
+from distridge.cli.options import cluster_options, json_option, show, study_cluster
 from distridge.cli.sample import check_inputs, plan, study_argument
 
 
@@ -35,7 +35,6 @@ def command(study_file: str, store: str | None, retry_failed: bool, on_change: s
     with contextlib.ExitStack() as stack:
         stack.enter_context(study.importable())
         simulator, settings = study.simulator()
-        stack.enter_context(stopping_on_sigterm())
         if own_cluster:
             stack.enter_context(study_cluster(study))
         # Only here, as under MPI every rank runs the lines above.

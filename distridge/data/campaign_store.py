@@ -11,8 +11,7 @@ import numpy as np
 
 from distridge.data import journal, observed, replaced, run_store
 from distridge.data.chunk_file import ChunkedArray, write_document, write_group
-from distridge.data.creation import check_replaceable
-from distridge.data.lease import check_no_driver, sole_writer
+from distridge.data.lease import sole_writer
 from distridge.data.ledger import Ledger, by_chunk, has_gradient, not_ours
 from distridge.data.location import Location, read_stamp
 from distridge.data.objects import Objects
@@ -33,8 +32,6 @@ def create_campaign(
     """A new store whose x holds the blocks, and whose f is NaN."""
     height = max(run_store.chunk_rows([(count, len(inputs))], count) for count in (rows, MIN_CHUNK_ROWS))
     planned = ({"x": x, "f": np.full(len(x), np.nan)} for x in blocks)
-    if check_replaceable(location, run_store.KIND, overwrite):
-        check_no_driver(Objects.of(location.open_group("r+"), location))
     run_store.write_runs(location, planned, inputs, ["f"], height=height, overwrite=overwrite, design=design)
 
 

@@ -13,6 +13,7 @@ from zarr.storage import StorePath
 
 from distridge.data.chunk_file import write_group
 from distridge.data.drafts import draft_of, is_draft, remove_drafts
+from distridge.data.lease import check_no_driver
 from distridge.data.location import ATTRIBUTE, FORMAT_VERSIONS, Location, describe, read_stamp
 from distridge.data.objects import OUTAGE_SECONDS, Objects, StorageError
 from distridge.data.remote import names_in
@@ -29,6 +30,7 @@ def check_replaceable(location: Location, kind: str, overwrite: bool) -> bool:
         raise DistridgeError(f"{location} already exists. Choose another path, or ask to overwrite it.")
     if read_stamp(location.open_group().attrs, kind, location) is None:
         raise DistridgeError(f"{location} was not written by distridge, so it is kept. Choose another path.")
+    check_no_driver(Objects.of(location.open_group("r+"), location))
     return True
 
 

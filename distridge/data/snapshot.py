@@ -22,7 +22,7 @@ class Snapshot(StoredArray):
         self.name = name + x.name.removeprefix("x")
         self.shape = (len(x), *values.shape[1:])
         self.ndim = len(self.shape)
-        self.chunks = self._object_shape = (x.chunks[0], *self.shape[1:])
+        self.chunks = (x.chunks[0], *self.shape[1:])
         self._base, self._stored, self._rows, self._values = base, np.packbits(stored), rows, values
 
     def read(self, start: int, stop: int) -> Array:

@@ -11,8 +11,9 @@ from distridge.numerics.arrays import Array
 from distridge.numerics.neighbours import nearest
 from distridge.numerics.state import stored
 
-# The power of the distance from the runs by which the error is taken to grow.
-GROWTH = 2.0
+# The error is taken to grow as the square of the distance from the runs, and from this many times the distance that
+# validation tested as its fourth power.
+UNTESTED = 1.4
 
 
 @stored("level_gap", 1, "column levels size")
@@ -45,7 +46,8 @@ class Remoteness:
     most: float
 
     def of_distance(self, distance: Array) -> Array:
-        return self.usual * np.minimum((distance / self.reach) ** GROWTH, self.most)
+        ratio = distance / self.reach
+        return self.usual * np.minimum((ratio * np.maximum(ratio / UNTESTED, 1)) ** 2, self.most)
 
     def at(self, z: Array) -> Array:
         return self.of_distance(nearest(np.atleast_2d(z), self.anchors)).reshape(z.shape[:-1])

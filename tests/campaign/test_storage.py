@@ -152,6 +152,7 @@ def test_fit_and_status_work_on_a_running_campaign(tmp_path, monkeypatch, small_
                 lambda: dr.evaluate(path, truth),
                 lambda: dr.extend(path, 5),
                 lambda: dr.sample(path, INPUTS, 5, overwrite=True),
+                lambda: dr.Samples(x, x[:, 0]).to_zarr(path, overwrite=True),
             ):
                 with pytest.raises(dr.DistridgeError, match="A campaign is running"):
                     second_writer()
