@@ -70,12 +70,12 @@ class Learning:
 
 
 def _target(features: Features, data: TrainingData) -> Target:
-    scaling, rows = features.surveyed.scaling, data.sample
+    scaling = features.surveyed.scaling
     inputs, origin = scaling.inputs, scaling.origin
     discrete = [
         each.column for each in data.levels if is_discrete(inputs, each.column, each.values + origin[each.column])
     ]
-    if features.span is not None or rows.group is None or not inputs.declared.all():
+    if features.span is not None or not data.is_clustered or not inputs.declared.all():
         return Target(None, discrete)
     scores = np.random.default_rng(0).standard_normal((TARGET_POINTS, len(inputs)))
     return Target((Marginals.of(inputs).at(scores)[0] - origin) * (data.deviation > 0), discrete)

@@ -18,6 +18,7 @@ from distridge.training.sampling import distinct_points, group_ranks, subsample
 MIN_GROUPS = 5
 # Up to this many groups there are ten folds, and then five.
 FEW_GROUPS = 300
+UNEVEN = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,14 @@ class TrainingData:
     @property
     def is_fold(self) -> bool:
         return self.whole_rows is not None
+
+    @property
+    def is_clustered(self) -> bool:
+        """Whether the runs crowd in a few places, as an optimiser's do."""
+        if self.pilot.group is None:
+            return False
+        sizes = np.unique(self.pilot.group, return_counts=True)[1]
+        return bool(sizes.max() > UNEVEN * np.median(sizes))
 
     @property
     def output_range(self) -> tuple[float, float]:

@@ -20,10 +20,12 @@ MIN_ROWS = 12
 # Sizes are in units of the size that nine tenths of the rows stay within. A row stands out if its size is above
 # FENCE, and it or a smaller one that is above FENCE too has GAP times the size of the next.
 FENCE, GAP = 5.0, 2.5
-# A row stays if chance would give it such company this rarely, divided by how many times it outdoes the ordinary.
-BENEFIT_OF_DOUBT = 0.3
+# A row stays if chance would give it such company this rarely, over the root of how many times it outdoes the rest.
+BENEFIT_OF_DOUBT, SURE = 0.15, 1e-5
 NEIGHBOURS = np.array([1, 2, 3, 5, 8, 16, 32, 64])
 VIEWED_INPUTS = 6
+COMPARED_ROWS = 1000
+TAIL_ROWS, RARE_GAP = 15, 0.01
 TREND_VALUES = 2**20
 
 
@@ -59,8 +61,8 @@ class Ordinary:
 
 
 def usual_size(sizes: Array) -> float:
-    """What nine tenths of the sizes stay within. If that is 0 there is no ordinary size, and nothing stands out."""
-    return float(np.quantile(sizes, 0.9, method="lower")) or np.inf
+    """What nine tenths of the sizes, or all but four, stay within. If that is 0, nothing stands out."""
+    return float(np.quantile(sizes, min(0.9, 1 - 4 / max(len(sizes), 8)), method="lower")) or np.inf
 
 
 def contradicted(rows: Rows, ordinary: Ordinary) -> SetAside:
@@ -80,28 +82,35 @@ def contradicted(rows: Rows, ordinary: Ordinary) -> SetAside:
 
 def unsupported(rows: Rows, size: Array, view: Array | None = None, fence: float = FENCE) -> Array:
     """Marks the rows whose `size` stands out with nothing to back it. `view` (N,) is one more way to look."""
-    found = np.zeros(len(rows), bool)
     if not len(rows) or size.max() <= fence:
-        return found
+        return np.zeros(len(rows), bool)
     # A repeat of a row is no second opinion.
     ranks = shuffled_ranks(rows.x, 0)
     order = np.argsort(-size, kind="stable")
     order = order[np.sort(np.unique(ranks[order], return_index=True)[1])]
     ordered = size[order]
     gaps = np.flatnonzero((ordered[:-1] > fence) & (ordered[:-1] > GAP * ordered[1:]))
+    gaps = np.array([place for place in gaps if not _is_like_the_tail(ordered, place)])
     if not len(gaps):
-        return found
+        return np.zeros(len(rows), bool)
     count = gaps[-1] + 1
     views = _views(rows[order], count, None if view is None else view[order])
     chance = np.min([_chance(points, count, trials) for points, trials in views], axis=0)
-    # What a row must outdo is the largest of those that stay.
+    # Garbage must outdo the largest row that stays, as it would otherwise decide no more than that one does.
     level = max(ordered[count], 1.0)
     for row in range(count - 1, -1, -1):
-        if chance[row] < BENEFIT_OF_DOUBT * level / ordered[row] or ordered[row] <= GAP * level or chance[row] < 1e-5:
+        if chance[row] < max(BENEFIT_OF_DOUBT * (level / ordered[row]) ** 0.5, SURE):
             level = ordered[row]
-        else:
-            found |= (ranks == ranks[order[row]]) & (size > GAP * level)
-    return found
+    return size > max(GAP * level, fence)
+
+
+def _is_like_the_tail(ordered: Array, place: int) -> bool:
+    """Whether a Pareto tail like that of the next sizes could leave such a gap after this place (Hill, 1975)."""
+    tail = ordered[place + 1 :][: min(TAIL_ROWS, len(ordered) // 4) + 1]
+    if len(tail) < 2 or tail[-1] <= 0:
+        return False
+    heaviness = np.log(tail[:-1] / tail[-1]).mean()
+    return bool((place + 1) * np.log(ordered[place] / tail[0]) < -np.log(RARE_GAP) * heaviness)
 
 
 def _views(rows: Rows, count: int, view: Array | None) -> Iterator[tuple[Array, int]]:
@@ -139,23 +148,26 @@ def _trend(rows: Rows) -> Array:
 
 
 def _chance(points: Array, count: int, trials: int) -> Array:
-    """For the first `count` points, how likely a random place is to have as many of the first points around it."""
+    """For the first `count` of some points that descend in size, how likely a random place is to have such company."""
     from scipy.spatial import KDTree
 
     total = len(points)
-    reach = NEIGHBOURS[total > 2 * NEIGHBOURS]
+    reach = NEIGHBOURS[(total > 2 * NEIGHBOURS) | (NEIGHBOURS == 1)]
     # Ties must not be broken by the order, which is that of the sizes.
-    points = points + 1e-9 * points.std() * np.random.default_rng(0).standard_normal(points.shape)
-    around = KDTree(points).query(points[:count], list(range(2, reach.max(initial=1) + 2)))[1]
-    chance = np.ones(count)
-    for allies in {count, min(2 * count + 3, total), max(total // 10, count)} - {1}:
-        met = np.cumsum(around < allies, axis=1)[:, reach - 1]
-        tails = special.betainc(np.maximum(met, 1), reach - met + 1, (allies - 1) / (total - 1))
-        chance = np.minimum(chance, np.where(met > 0, tails, 1).min(axis=1, initial=1))
-    chance *= 3
-    if points.shape[1] == 1:
-        # Beyond every ordinary row, none of them can contradict it.
-        others = np.sort(points[count:, 0])
-        below = np.searchsorted(others, points[:count, 0])
-        chance = np.minimum(chance, 2 * (np.minimum(below, len(others) - below) + 1) / total)
-    return chance * trials
+    tree = KDTree(points + 1e-9 * points.std() * np.random.default_rng(0).standard_normal(points.shape))
+    # Among others that stand out, ...
+    met = np.cumsum(tree.query(tree.data[:count], list(range(2, reach[-1] + 2)))[1] < count, axis=1)[:, reach - 1]
+    tails = special.betainc(np.maximum(met, 1), reach - met + 1, (count - 1) / (total - 1))
+    chance = 2 * trials * np.where(met > 0, tails, 1).min(axis=1)
+    # ... or where the sizes around are higher than around nearly any other row, ...
+    company = np.log1p(tree.query(tree.data[: max(COMPARED_ROWS, 2 * count)], [2, 3, 4])[1].clip(count)).sum(axis=1)
+    better = np.searchsorted(np.sort(company[count:]), company[:count])
+    # Rows past those compared are smaller, and can have better company only if this is no smaller than they.
+    beaten = np.maximum(better + 1, (np.exp(company[:count] / 3) - count) * (total > len(company)))
+    chance = np.minimum(chance, 3 * beaten / total)
+    # ... or beyond every ordinary row, none of which can then contradict it.
+    for side in (points[:, 0], -points[:, 0]) if points.shape[1] == 1 else ():
+        beyond = side[:count] > side[count:].max()
+        share = special.betainc(max(beyond.sum(), 1), count - beyond.sum() + 1, 1 / total)
+        chance[beyond] = np.minimum(chance[beyond], 2 * trials * share)
+    return chance

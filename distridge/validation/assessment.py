@@ -15,7 +15,7 @@ from distridge.reductions.rows import Rows
 from distridge.training.data import TrainingData
 from distridge.training.groups import condensed, draws_like
 from distridge.training.outliers import MIN_ROWS, unsupported, usual_size
-from distridge.training.sampling import distinct_points, subsample
+from distridge.training.sampling import subsample
 from distridge.validation.between_levels import level_gaps
 from distridge.validation.held_out import HeldOut, Remoteness
 
@@ -33,8 +33,8 @@ MAX_REMOTE_ERROR = 2.0
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """Where the error is to hold: `points` drawn from the inputs' distribution, if those are the data's coordinates,
-    and the columns that are `discrete`, between whose levels no run will fall.
+    """Where the error is to hold: for clustered runs, which are a sample of nothing, `points` drawn from the
+    inputs' distribution; and the columns that are `discrete`, between whose levels no run will fall.
     """
 
     points: Array | None = None
@@ -82,17 +82,17 @@ def assess(
             return assess(learner, replace(data, rare=_like(misses.worst.rows, data.sample)), target, each)
         validation, error = _over_all_rows(data, fitted, validation, misses)
     rows, uncertainty, remoteness = validation.rows, validation.uncertainty, None
-    if data.sample.group is not None and target.points is not None:
+    if target.points is not None and error > NEGLIGIBLE:
         remoteness, least = _remoteness(data, validation, error)
         uncertainty = np.maximum(uncertainty, least)
         growth = _growth(fitted.predictor, target.points, rows, uncertainty, remoteness.at(target.points))
         error *= np.clip(growth, 1, remoteness.most**2)
-    elif len(data.sample) == data.count and data.sample.group is None and not data.levels:
+    elif len(data.sample) == data.count and not data.levels:
         # The folds learnt from fewer rows, and a few held-out rows seldom reach where the error is greatest. A model
         # that knows its own uncertainty tells what both are worth.
-        points = draws_like(distinct_points(data.sample.x), NEW_POINTS)
+        points = draws_like(condensed(data.sample).x, NEW_POINTS)
         error *= np.clip(_growth(fitted.predictor, points, rows, uncertainty), MAX_GAIN**-2, MAX_LOSS**2)
-        error = max(error, fitted.errors[-1])
+        error = max(error, fitted.errors[-1] if learner.chooses else 0)
     gaps = level_gaps(learner, data, fitted, validation.error)
     error += sum(gap.size**2 for gap in gaps if gap.column not in target.discrete)
     run_weight = float(rows.weights.sum()) / data.groups

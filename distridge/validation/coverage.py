@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from distridge.numerics.arrays import Array
-from distridge.numerics.marginals import Marginals
+from distridge.numerics.marginals import MAX_LEADING, Marginals
 from distridge.numerics.space import InputSpace
 from distridge.training.survey import MAX_DENSE_INPUTS, listed
 from distridge.validation.extent import TrainingExtent
@@ -23,6 +23,8 @@ END_GAP, HOLE = 0.1, 0.3
 # A hole must also span this share of the runs' own range, which the gaps of three even levels do not.
 HOLE_WIDTH = 0.7
 STRONG_CORRELATION = 0.8
+# A corner of two inputs' plane takes this share of each.
+CORNER = 0.4
 # A combination of inputs is fixed if its variance is below this share of the least that chance would give.
 FIXED = 1e-4
 # Independent draws have a mean Cramér–von Mises statistic of 1/6, and Sobol and Latin designs far less.
@@ -89,12 +91,12 @@ def _joint_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:
         return
     if count < 5 or not 2 <= len(columns) <= MAX_DENSE_INPUTS:
         return
-    ranks = mean_ranks(points[:, columns])
-    correlation = np.corrcoef(special.ndtri(ranks).T)
+    shares = Marginals.of(inputs, extent)[columns].probability(points[:, columns])
+    correlation = np.corrcoef(special.ndtri(mean_ranks(points[:, columns])).T)
     first, second = np.triu_indices(len(columns), 1)
     strength, allowed = np.minimum(np.abs(correlation[first, second]), 1), FALSE_ALARM / len(first)
     chance = special.betainc((count - 2) / 2, 0.5, 1 - strength**2)
-    if is_stratified := _is_stratified(inputs, extent, columns):
+    if is_stratified := _is_stratified(shares, inputs.declared[columns]):
         # Two columns of Sobol points share k leading digits once in about countᵏ, and then correlate by 1 − 4⁻ᵏ.
         # The digits after those that the points resolve are random, so a tie in rank is no tie in value.
         plain = np.abs(np.corrcoef(points[:, columns].T))[first, second]
@@ -107,10 +109,11 @@ def _joint_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:
     if (shape := extent.shape) and (fixed := shape.variances < FIXED).any():
         weights = np.abs(shape.thin[:, fixed] * points.std(axis=0)[:, None]).max(axis=1)
         yield gap(np.flatnonzero(weights > 0.1 * weights.max()), "{} move together: a weighted sum of them is constant")
-    elif not is_stratified:
-        sides = np.hstack([ranks < 0.4, ranks > 0.6]).astype(float)
+    elif not is_stratified and len(columns) <= MAX_LEADING:
+        sides = np.hstack([shares < CORNER, shares > 1 - CORNER]).astype(float)
         share, meeting = sides.mean(axis=0), sides.T @ sides
-        empty = (meeting == 0) & (4 * (1 - np.outer(share, share) * 0.99) ** count < allowed)
+        share = np.where(np.tile(inputs.declared[columns], 2), CORNER * (share > 0), share)
+        empty = (meeting == 0) & (4 * (1 - np.outer(share, share)) ** count < allowed)
         empty = empty.reshape(2, len(columns), 2, -1).any(axis=(0, 2))[first, second]
         for one, other in zip(first[empty], second[empty], strict=True):
             yield gap(columns[[one, other]], "{} move together: a corner of their plane has no runs")
@@ -126,10 +129,9 @@ def mean_ranks(points: Array) -> Array:
     return np.transpose(places) / (2 * len(points))
 
 
-def _is_stratified(inputs: InputSpace, extent: TrainingExtent, columns: Array) -> bool:
+def _is_stratified(shares: Array, declared: Array) -> bool:
     """Whether the runs follow each input's distribution more evenly than chance would."""
-    shares = np.sort(Marginals.of(inputs, extent)[columns].probability(extent.points[:, columns]), axis=0)
     even = (np.arange(len(shares))[:, None] + 0.5) / len(shares)
     # An undeclared input's distribution is fitted to the runs, which makes them look more even.
-    limit = np.where(inputs.declared[columns], STRATIFIED, STRATIFIED / 2).mean()
-    return bool(((shares - even) ** 2).sum(axis=0).mean() < limit)
+    limit = np.where(declared, STRATIFIED, STRATIFIED / 2).mean()
+    return bool(((np.sort(shares, axis=0) - even) ** 2).sum(axis=0).mean() < limit)

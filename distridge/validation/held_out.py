@@ -11,9 +11,9 @@ from distridge.numerics.arrays import Array
 from distridge.numerics.neighbours import nearest
 from distridge.numerics.state import stored
 
-# The error is taken to grow as the square of the distance from the runs, and from this many times the distance that
-# validation tested as its fourth power.
-UNTESTED = 1.4
+# The error is taken to grow as the square of the distance from the runs. Between these multiples of the distance that
+# validation tested, it becomes wholly unknown.
+UNTESTED = (1.5, 6.0)
 
 
 @stored("level_gap", 1, "column levels size")
@@ -47,7 +47,8 @@ class Remoteness:
 
     def of_distance(self, distance: Array) -> Array:
         ratio = distance / self.reach
-        return self.usual * np.minimum((ratio * np.maximum(ratio / UNTESTED, 1)) ** 2, self.most)
+        unknown = self.most ** np.interp(ratio, UNTESTED, (0, 1)) * (ratio > UNTESTED[0])
+        return self.usual * np.minimum(np.maximum(ratio**2, unknown), self.most)
 
     def at(self, z: Array) -> Array:
         return self.of_distance(nearest(np.atleast_2d(z), self.anchors)).reshape(z.shape[:-1])
