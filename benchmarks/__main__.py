@@ -3,7 +3,17 @@
 import subprocess
 import sys
 
-SUITES = ("core", "every_call", "scale", "campaign", "many_workers", "tables", "object_store", "accuracy")
+SUITES = (
+    "core",
+    "every_call",
+    "scale",
+    "campaign",
+    "many_workers",
+    "tables",
+    "object_store",
+    "accuracy",
+    "default_model",
+)
 
 failed = []
 for suite in SUITES:

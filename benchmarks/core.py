@@ -80,21 +80,21 @@ def tall_store(scratch, quick):
     optimum = fit(method="alternating", start=model.directions).report.rmse
     yield Figure("Its residual over the optimum's, less 1", "", model.report.rmse / optimum - 1, at_most=1e-6)
 
-    model = dr.fit(path)
+    model = dr.fit(path, profile="polynomial")
     report = model.report
     chosen = {"gradient_weight": report.gradient_weight, "smoothing": report.smoothing, "refine": report.refined}
-    automatic = best_time(lambda: dr.fit(path), 2)
+    automatic = best_time(lambda: dr.fit(path, profile="polynomial"), 2)
     given = best_time(lambda: dr.fit(path, dim=model.dim, degree=model.degree, **chosen), 2)
     detail = f"{duration(automatic)} / {duration(given)}"
-    yield Figure("Automatic `fit` on it / with the chosen settings given", detail, automatic / given, at_most=2)
+    yield Figure("A polynomial `fit` on it / with the chosen settings given", detail, automatic / given, at_most=2)
 
 
 def automatic(scratch, quick):
     drag = naca("drag")
     theirs = _psdr_seconds(drag, dr.fit(drag, dim=4, degree=5, start="active", **PLAIN), 1)
-    ours = best_time(lambda: dr.fit(drag), 1 if quick else 3)
+    ours = best_time(lambda: dr.fit(drag, profile="polynomial"), 1 if quick else 3)
     yield Figure(
-        "Automatic `fit` on NACA0012 drag / PSDR at (4, 5)",
+        "A polynomial `fit` on NACA0012 drag / PSDR at (4, 5)",
         f"{duration(ours)} / {duration(theirs)}",
         ours / theirs,
         at_most=2,
@@ -111,10 +111,10 @@ def prediction(scratch, quick):
         yield Figure(
             f"PSDR / `{call}`, {len(x):,} rows, (2, 4)", f"{duration(seconds)} / {duration(ours)}", seconds / ours, 5
         )
-    chosen, few = dr.fit(drag), x[:100_000]
+    chosen, few = dr.fit(drag, profile="polynomial"), x[:100_000]
     given = dr.fit(drag, dim=chosen.dim, degree=chosen.degree)
     fading, plain = (best_time(partial(each.predict, few)) for each in (chosen, given))
-    work = f"`predict` of the default model, ({chosen.dim}, {chosen.degree}), which fades / with that degree given"
+    work = f"`predict` of the chosen polynomial, ({chosen.dim}, {chosen.degree}), which fades / with that degree given"
     yield Figure(work, f"{duration(fading)} / {duration(plain)}", fading / plain)
     rows, directions = list(x[:5000]), model.directions
     ours, bare = best_time(lambda: [model.predict(r) for r in rows]), best_time(lambda: [r @ directions for r in rows])

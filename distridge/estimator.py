@@ -57,7 +57,7 @@ class _Plane:
 class RidgeRegressor(_Estimator):
     """A ridge surrogate f(x) ≈ g(Uᵀx). It is not ridge regression. `transform` gives the active variables.
 
-    `inputs` is that of `Samples`, and the other parameters are those of `fit`.
+    `inputs` is that of `Samples`, and the other parameters are those of `fit`. `profile="auto"` gives its blend.
 
     Attributes:
         model_: the `RidgeModel`. None if y is constant, or if there are too few rows for anything but a linear
@@ -83,6 +83,9 @@ class RidgeRegressor(_Estimator):
         smoothing: float | str = "auto",
         validate: bool = False,
         check_gradients: bool | None = None,
+        keep_outliers: bool | None = None,
+        log_output: bool = False,
+        search: str = "full",
         seed: int = 0,
     ) -> None:
         self.dim = dim
@@ -96,6 +99,9 @@ class RidgeRegressor(_Estimator):
         self.smoothing = smoothing
         self.validate = validate
         self.check_gradients = check_gradients
+        self.keep_outliers = keep_outliers
+        self.log_output = log_output
+        self.search = search
         self.seed = seed
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, grad: Any = None) -> Self:

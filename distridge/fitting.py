@@ -15,8 +15,9 @@ from distridge.errors import DistridgeError, check_choice, check_count, check_nu
 from distridge.learners import PROFILES, learner_for
 from distridge.learning import Learning
 from distridge.models.ridge.learner import RidgeLearner
-from distridge.numerics.arrays import Array, real_array
+from distridge.numerics.arrays import Array
 from distridge.numerics.grassmann import orthonormal
+from distridge.numerics.labels import directions_in_input_order
 from distridge.preparation import checked_survey, chosen_outputs, passes_for, store_notes, survey_plan
 from distridge.results.building import Learnt, build_model
 from distridge.results.model import RidgeModels
@@ -91,13 +92,18 @@ def fit(
     which several outputs share. The search works on at most 4,000 rows, or 60 for each input.
 
     Example:
+        >>> import numpy as np, distridge as dr
         >>> x = np.random.default_rng(0).normal(size=(200, 10))
-        >>> fit(Samples(x, (x[:, 0] + x[:, 1]) ** 3)).dim
+        >>> fit(dr.Samples(x, (x[:, 0] + x[:, 1]) ** 3)).dim
         1
     """
     samples = as_samples(source)
     inputs = len(samples.inputs)
-    start = check_choice("start", start, STARTS) if isinstance(start, str) else _start_matrix(start, inputs, dim)
+    start = (
+        check_choice("start", start, STARTS)
+        if isinstance(start, str)
+        else _start_matrix(start, samples.inputs.names, dim)
+    )
     ridge = RidgeLearner(
         dim=start.shape[1] if isinstance(start, np.ndarray) else None if dim is None else check_count("dim", dim),
         degree=None if degree is None else check_count("degree", degree),
@@ -112,7 +118,7 @@ def fit(
         raise DistridgeError(f"dim must be at most the number of inputs, {inputs}, got {ridge.dim}.")
     if shared and inputs > MAX_DENSE_INPUTS:
         raise DistridgeError(f"shared=True is limited to {MAX_DENSE_INPUTS:,} inputs. Fit the outputs separately.")
-    each, rank = TaskMap(scheduler, "Choosing the model"), max(DEFAULT_RANK, 2 * (ridge.dim or 0))
+    each, rank = TaskMap.for_fits(scheduler, samples), max(DEFAULT_RANK, 2 * (ridge.dim or 0))
     options = {"quick": check_choice("search", search, SEARCHES) == "quick", "each": each, "all_cores": all_cores}
     features = inputs if inputs <= MAX_DENSE_INPUTS else rank
     learner = learner_for(check_choice("profile", profile, PROFILES), ridge, log_output, shared, features, **options)
@@ -132,7 +138,7 @@ def fit(
     if len(plans) > together or first.pilot(inputs, len(samples)).share < 1:
         passes.expect_more()
     learning, jobs = (
-        Learning(learner, each, rank, validate or chooses),
+        Learning(learner, each, rank, chooses, validate),
         [(OutputPasses(passes, k), p) for k, p in plans.items()],
     )
     models = []
@@ -170,9 +176,8 @@ def _auto_or_number(name: str, value: Any) -> float | None:
     return None if isinstance(value, str) and value == "auto" else check_number(f"{name}, unless 'auto',", value, 0)
 
 
-def _start_matrix(start: Any, inputs: int, dim: int | None) -> Array:
-    matrix = real_array("start", start).astype(float)
-    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+def _start_matrix(start: Any, names: Sequence[str], dim: int | None) -> Array:
+    matrix, inputs = directions_in_input_order("start", start, names), len(names)
     if matrix.ndim != 2 or len(matrix) != inputs or dim not in (None, matrix.shape[1]):
         raise DistridgeError(f"start must have shape ({inputs}, {dim or 'dim'}), got {np.shape(start)}.")
     if not np.isfinite(matrix).all() or not 0 < np.linalg.matrix_rank(matrix) == matrix.shape[1]:

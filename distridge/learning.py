@@ -25,11 +25,14 @@ CONFIRMED = 12.0
 
 @dataclass(frozen=True, eq=False)
 class Learning:
-    """`each` runs independent fits. A wide problem's span has at most `rank` directions."""
+    """`each` runs independent fits. A wide problem's span has at most `rank` directions. A learner that `chooses` any
+    of its settings is validated, and so is any with `validate`.
+    """
 
     learner: Learner
     each: Map
     rank: int
+    chooses: bool = True
     validate: bool = False
 
     def with_dim(self, dim: int) -> "Learning":
@@ -52,16 +55,17 @@ class Learning:
 
     def _learn(self, features: Features, notes: tuple[str, ...]) -> tuple[Learnt, Assessed | None]:
         surveyed, data = features.surveyed, features.data
+        data = data.with_design(stencils=not data.companions) if self.chooses else data
         try:
             learner, data = self.learner.prepared(data, features.lower, surveyed.scaling.zero)
         except DistridgeError as error:
             raise type(error)(f"{error.args[0]} (The output is {surveyed.plan.output}.)") from None
-        if not (self.validate or learner.chooses):
+        if not (self.validate or self.chooses):
             return Learnt(features, learner.fit(data), None, notes), None
         # Settings that are all given define the fit, weights included, so then the design serves validation alone.
-        designed = data.with_design()
+        designed = data if self.chooses else data.with_design()
         target = _target(features, designed)
-        assessed = assess(learner, designed, target, self.each, None if learner.chooses else learner.fit(data))
+        assessed = assess(learner, designed, target, self.each, None if self.chooses else learner.fit(data))
         fitted, ridge = assessed.fitted, None
         if fitted.ridge:
             explained = assess(fitted.ridge.learner, assessed.data, target, self.each, fitted.ridge.fitted)
@@ -75,10 +79,14 @@ def _target(features: Features, data: TrainingData) -> Target:
     discrete = [
         each.column for each in data.levels if is_discrete(inputs, each.column, each.values + origin[each.column])
     ]
-    if features.span is not None or not data.is_clustered or not inputs.declared.all():
-        return Target(None, discrete)
+    if features.span is not None:
+        return Target()
+    low, high = inputs.normalize(np.array([inputs.low, inputs.high])) - origin
+    bounds = np.where(inputs.declared, low, -np.inf), np.where(inputs.declared, high, np.inf)
+    if not (data.is_clustered and inputs.declared.all()):
+        return Target(None, discrete, bounds)
     scores = np.random.default_rng(0).standard_normal((TARGET_POINTS, len(inputs)))
-    return Target((Marginals.of(inputs).at(scores)[0] - origin) * (data.deviation > 0), discrete)
+    return Target((Marginals.of(inputs).at(scores)[0] - origin) * (data.deviation > 0), discrete, bounds)
 
 
 def _is_confirmed(first: Learnt, cleaner: Learnt, assessed: Assessed, suspects: np.ndarray) -> bool:

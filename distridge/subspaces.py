@@ -111,27 +111,25 @@ def active_subspace(
                 "Leave method out to estimate them from the values."
             )
         estimate, all_notes = (
-            _estimate(features.data, method, scheduler),
+            _estimate(features.data, method, TaskMap.for_fits(scheduler, samples)),
             [*notes, *surveyed.notes(), *store_notes(samples)],
         )
         return ActiveSubspace(**spectrum.spectrum(features, estimate, all_notes, bootstrap, thread_map))
 
 
-def _estimate(data: TrainingData, method: str, scheduler: Any) -> spectrum.SubspaceEstimate:
+def _estimate(data: TrainingData, method: str, each: TaskMap) -> spectrum.SubspaceEstimate:
     if method == "gradients" or (method == "auto" and data.gradients):
         return spectrum.from_gradients(data)
     data = data.without_gradients
     if method == "model" or (method == "auto" and data.count < data.varying_inputs + 2):
-        return _from_model(data.with_design(), scheduler)
+        return _from_model(data.with_design(), each)
     data.check_enough_values()
     return _from_ridge(data.with_design()) if method == "ridge" else spectrum.from_values(data, method)
 
 
-def _from_model(data: TrainingData, scheduler: Any) -> spectrum.SubspaceEstimate:
+def _from_model(data: TrainingData, each: TaskMap) -> spectrum.SubspaceEstimate:
     """The outer products of the default model's gradients at the runs."""
-    learner = SearchLearner(
-        ProcessLearner(), RidgeLearner(reuses_search=True), each=TaskMap(scheduler, "Choosing the model")
-    )
+    learner = SearchLearner(ProcessLearner(), RidgeLearner(reuses_search=True), each=each)
     learner, data = learner.prepared(data, np.asarray, 0.0)
     predictor, rows = learner.fit(data).predictor, data.sample
     rows = replace(rows, grad=in_tiles(predictor.gradient, rows.x, predictor.width))

@@ -16,6 +16,7 @@ from distridge.data.samples import Samples
 from distridge.data.sources import open_zarr
 from distridge.errors import DistridgeError, check_count, check_number
 from distridge.numerics.arrays import Array, real_array
+from distridge.numerics.labels import directions_in_input_order
 from distridge.numerics.marginals import Marginals
 from distridge.numerics.space import InputSpace
 from distridge.subspace.spectrum import Spectrum
@@ -197,7 +198,8 @@ def _checked(inputs: Any, directions: Any) -> tuple[InputSpace, Array]:
             f"directions must have shape (inputs, dim) and orthonormal columns, got the shape {basis.shape}. "
             "numpy.linalg.qr makes columns orthonormal."
         )
-    return InputSpace.of(inputs, len(basis)), basis
+    space = InputSpace.of(inputs, len(basis))
+    return space, directions_in_input_order("directions", directions, space.names)
 
 
 def _grassmann_gradient(pairs: Array, basis: Array) -> tuple[Array, Array]:

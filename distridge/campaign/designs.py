@@ -15,10 +15,13 @@ from distridge.numerics.arrays import Array, real_array
 from distridge.numerics.labels import in_input_order, is_xarray
 from distridge.numerics.space import InputSpace
 
-DESIGNS = ("sobol", "lhs", "random")
+DESIGNS = ("auto", "sobol", "lhs", "random")
 BLOCK_VALUES = 2**19
 # A Latin hypercube of more values is not held in memory.
 WHOLE_HYPERCUBE_VALUES = 2**22
+# Sobol's points are checked for correlated columns up to this size. With more rows they have none that matter.
+MAX_CHECKED_INPUTS, MAX_CHECKED_ROWS = 1000, 2**14
+STRONG_CORRELATION = 0.35
 SOBOL_BITS = 30
 MAX_ROWS = 2**SOBOL_BITS
 
@@ -28,7 +31,7 @@ def sample(
     inputs: Any,
     n: int,
     *,
-    design: str = "sobol",
+    design: str = "auto",
     seed: int = 0,
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
@@ -38,7 +41,8 @@ def sample(
     Args:
         path: a folder or a URL.
         inputs: a mapping of names to distributions: those of distridge, or frozen continuous ones of scipy.stats.
-        design: "sobol" (scrambled), "lhs" (Latin hypercube) or "random".
+        design: "sobol" (scrambled), "lhs" (Latin hypercube) or "random". "auto" is Sobol, unless there are so many
+            inputs for `n` that some of its columns would be correlated; then it is a Latin hypercube.
         overwrite: replace a run store that is there, with its results.
         storage_options: for fsspec. They are never saved or printed.
     """
@@ -50,6 +54,8 @@ def plan_runs(location: Location, inputs: Any, n: int, kind: str, seed: int, ove
     space = InputSpace.of(inputs)
     plan = {"kind": check_choice("design", kind, DESIGNS), "seed": check_count("seed", seed, least=0), "drawn": 0}
     n = check_count("n", n)
+    if kind == "auto":
+        plan["kind"] = "sobol" if _sobol_is_sound(len(space), n, seed) else "lhs"
     create_campaign(location, space, n, _design(space, plan, n), plan | notes | {"drawn": n}, overwrite)
 
 
@@ -61,7 +67,7 @@ def follow_design(path: Any, design: Mapping[str, Any]) -> None:
     if not plan:
         return
     for key in ("kind", "seed"):
-        if design.get(key, plan[key]) != plan[key]:
+        if design.get(key, "auto") not in ("auto", plan[key]):
             raise DistridgeError(
                 f"{location} was planned with {key} = {plan[key]!r}, and [design] has {design[key]!r}. Change it "
                 "back, or name a new store."
@@ -117,6 +123,16 @@ def _design(space: InputSpace, plan: Mapping[str, Any], rows: int) -> Iterator[A
     sizes = [min(height, rows - first) for first in range(0, rows, height)]
     cube = {"sobol": _sobol, "lhs": _hypercube, "random": _random}[plan["kind"]](inputs, seed, drawn, sizes)
     return (_finite(space, block) for block in cube)
+
+
+def _sobol_is_sound(inputs: int, rows: int, seed: int) -> bool:
+    """Whether no two columns are correlated both strongly and more than in a random design."""
+    if inputs > MAX_CHECKED_INPUTS:
+        return False
+    if inputs == 1 or not 2 < rows <= MAX_CHECKED_ROWS:
+        return True
+    correlation = np.corrcoef(next(_sobol(inputs, seed, 0, [rows])).T) - np.eye(inputs)
+    return bool(np.abs(correlation).max() < max(STRONG_CORRELATION, np.sqrt(4 * np.log(inputs) / rows)))
 
 
 def _sobol(inputs: int, seed: int, drawn: int, sizes: list[int]) -> Iterator[Array]:

@@ -45,7 +45,7 @@ def plan(study: "Study", store: str, rows: int | None = None, *, overwrite: bool
     design = study.design
     if rows is None and "n" not in design:
         raise DistridgeError(f"{study.path} does not say how many runs to plan. Give n in its [design] table.")
-    kind, seed, asked = design.get("kind", "sobol"), design.get("seed", 0), design.get("n")
+    kind, seed, asked = design.get("kind", "auto"), design.get("seed", 0), design.get("n")
     plan_runs(Location.of(store), study.inputs(), rows or design["n"], kind, seed, overwrite, asked=asked)
 
 

@@ -3,18 +3,22 @@
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+import dask.local
 import dask.system
 from dask.task_spec import Task
 
+from distridge.data.samples import Samples
 from distridge.engine.preflight import explained
 from distridge.engine.progress import progress_bar
 from distridge.engine.scheduler import Scheduler
 from distridge.engine.tuning import tuned_numerics
+
+MIN_THREADED = 250
+IN_TURN = Scheduler(dask.local.get_sync)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,16 +35,25 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
     return results
 
 
-@dataclass(frozen=True)
 class TaskMap:
     """Like `map`, with a Dask task for each item, and a progress bar."""
 
-    scheduler: Any
-    description: str
+    def __init__(self, scheduler: Any = IN_TURN) -> None:
+        self.scheduler = scheduler
+
+    @classmethod
+    def for_fits(cls, scheduler: Any, samples: Samples) -> Self:
+        """Small fits are mostly Python, and threads that take turns at it are slower than one."""
+        observations = len(samples) * (1 if samples.grad is None else 1 + len(samples.inputs))
+        return cls(IN_TURN if Scheduler.of(scheduler).is_default and observations < MIN_THREADED else scheduler)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A learner that holds this can itself be sent to a worker, where it works in turn."""
+        return TaskMap, ()
 
     def __call__(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         scheduler, name, items = Scheduler.of(self.scheduler), f"distridge-fit-{uuid.uuid4().hex}", list(items)
-        with progress_bar(self.description, len(items), " folds") as bar:
+        with progress_bar("Choosing the model", len(items), " folds") as bar:
             tick = bar.update if scheduler.in_process else None
             keys = [(name, index) for index in range(len(items))]
             graph = {

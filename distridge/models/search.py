@@ -1,13 +1,12 @@
 """The default learner: every kind of model is tried on the folds, and the best are blended."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from distridge.errors import TooFewRowsError
 from distridge.models.blend import Blend
 from distridge.models.cross_validation import Trial, held_out_rows, joined, run_trial
 from distridge.models.expansion import ExpansionLearner
@@ -20,14 +19,16 @@ from distridge.models.gp.learner import (
     STRONG_BEND,
     SUGGESTED,
     ProcessLearner,
+    needs_centres,
 )
-from distridge.models.learner import NEGLIGIBLE, Explanation, Fitted, Learner, Map, Member
+from distridge.models.learner import NEGLIGIBLE, Convergence, Explanation, Fitted, Learner, Map, Member
 from distridge.models.ridge.learner import RidgeLearner
 from distridge.models.warped import OnWarpedRows
 from distridge.models.weights import Record
 from distridge.numerics.arrays import Array
 from distridge.numerics.predictor import predicted
 from distridge.training.data import Fold, TrainingData
+from distridge.training.sampling import subsample
 
 FOLDS, QUICK_FOLDS = 6, 4
 QUICK_KINDS = ("lengths", "eigenvectors")
@@ -39,13 +40,17 @@ DECISIVE_ROWS = 30
 LARGE = 2500
 # A learnt low-rank metric needs this many observations for each of its parameters.
 LOW_RANK_EVIDENCE = 1.5
-RIDGE, WARPED_RIDGE, PROCESS_RIDGE = "polynomial ridge", "warped ridge", "process on a ridge"
-RIDGES = (RIDGE, WARPED_RIDGE, PROCESS_RIDGE)
+RIDGE, WARPED_RIDGE, PROCESS_RIDGE = RIDGES = "polynomial ridge", "warped ridge", "process on a ridge"
 
 
 class Entry(NamedTuple):
+    """A member's learner, and its fit to the whole pilot if that has been made."""
+
     learner: Learner
     warm: Fitted | None = None
+
+
+Entries = dict[str, Entry]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,151 +72,135 @@ class SearchLearner:
         return replace(self, process=process), replace(data, fold_count=QUICK_FOLDS if self.quick else FOLDS)
 
     def fit(self, data: TrainingData, warm: Fitted | None = None) -> Fitted:
+        """Its memory is the `Entries` that make up the model."""
         if warm is not None:
-            return self._refitted(data, warm)
+            return _refitted(data, warm)
         # Until a ridge turns out to be the model, the pilot is plenty for it.
-        near = data if data.is_in_memory else replace(data.of_rows(data.pilot), rare=data.rare)
-        entries = self._ridges(near)
-        exact = entries.get(RIDGE, Entry(self.process)).warm
-        if exact and exact.memory.choice.chosen.error <= NEGLIGIBLE:
-            return self._alone(data, near, RIDGE, entries[RIDGE])
-        entries |= self._others(near)
-        record, names, members = self._raced(data, entries)
-        weights, errors, validation = record.weights(), record.errors(), record.validation()
-        best = min((index for index, name in enumerate(names) if name in RIDGES), key=lambda index: errors[index])
-        ridge = entries[names[best]]
-        if record.is_as_good(best, validation):
-            members = tuple(replace(each, weight=float(each.name == names[best])) for each in members)
-            fitted = self._alone(data, near, names[best], ridge)
-            return replace(fitted, validation=record.of_member(best), members=members)
-        explained = replace(ridge.warm or ridge.learner.fit(near), validation=record.of_member(best))
-        entries[names[best]] = Entry(ridge.learner, explained)
-        fitted = self._blended(data, near, record, {name: entries[name] for name in names}, weights)
-        weighed = fitted.memory.weights
-        members = tuple(replace(each, weight=weighed.get(each.name, 0.0)) for each in members)
-        return replace(fitted, members=members, validation=validation, ridge=Explanation(ridge.learner, explained))
+        pilot = data if data.is_in_memory else replace(data.of_rows(data.pilot), rare=data.rare)
+        entries = self._ridge(pilot)
+        ((name, first),) = entries.items()
+        if first.warm and first.warm.memory.choice.chosen.error <= NEGLIGIBLE:
+            return _alone(data, pilot, name, first)
+        entries, record, errors = self._raced(data, entries | self._others(pilot))
+        names, validation = list(entries), record.validation()
+        name = min((name for name in names if name in RIDGES), key=errors.__getitem__)
+        ridge, own = entries[name], record.of_member(names.index(name))
+        if record.is_as_good(names.index(name), validation):
+            fitted, weights = replace(_alone(data, pilot, name, ridge), validation=own), {name: 1.0}
+        else:
+            explained = replace(ridge.warm or ridge.learner.fit(pilot), validation=own)
+            fitted, weights = self._blended(data, record, entries | {name: Entry(ridge.learner, explained)})
+            fitted = replace(fitted, validation=validation, ridge=Explanation(ridge.learner, explained))
+        members = tuple(Member(name, weights.get(name, 0.0), error**0.5) for name, error in errors.items())
+        return replace(fitted, members=members)
 
-    def _ridges(self, data: TrainingData) -> dict[str, Entry]:
+    def _has_gradients(self, data: TrainingData) -> bool:
+        return data.gradients is not None and self.process.gradient_weight != 0
+
+    def _determines_a_polynomial(self, data: TrainingData) -> bool:
+        return self._has_gradients(data) or data.independent_rows >= data.varying_inputs + 2
+
+    def _ridge(self, data: TrainingData) -> Entries:
         """The polynomial is fitted first: that may be all there is to do, and its folds start from it."""
-        on_ridge = {PROCESS_RIDGE: Entry(replace(self.process, dim=SUGGESTED))}
-        has_gradients = data.gradients is not None and self.process.gradient_weight != 0
-        if self.ridge is None or not (has_gradients or data.independent_rows >= data.varying_inputs + 2):
-            return on_ridge
-        learner: Learner = self.ridge
-        name = RIDGE
+        if self.ridge is None or not self._determines_a_polynomial(data):
+            return {PROCESS_RIDGE: Entry(replace(self.process, dim=SUGGESTED))}
         if self.process.log_output:
-            learner, name = OnWarpedRows(self.ridge, self.process), WARPED_RIDGE
-        try:
-            return {name: Entry(learner, learner.fit(data))}
-        except TooFewRowsError:
-            return on_ridge
+            return {WARPED_RIDGE: _fitted(OnWarpedRows(self.ridge, self.process), data)}
+        return {RIDGE: _fitted(self.ridge, data)}
 
-    def _others(self, data: TrainingData) -> dict[str, Entry]:
-        has_gradients = data.gradients is not None and self.process.gradient_weight != 0
+    def _others(self, data: TrainingData) -> Entries:
+        gradients = self._has_gradients(data)
         evidence = (
-            min(data.count * (1 + data.inputs), SETTINGS_OBSERVATIONS)
-            if has_gradients
-            else min(data.count, SETTINGS_ROWS)
+            min(data.count * (1 + data.inputs), SETTINGS_OBSERVATIONS) if gradients else min(data.count, SETTINGS_ROWS)
         )
-        kinds = tuple(
-            kind
+        entries = {
+            f"process ({kind})": Entry(replace(self.process, kind=kind))
             for kind in (QUICK_KINDS if self.quick else KINDS)
             if kind != "low rank" or evidence >= LOW_RANK_EVIDENCE * RANK * data.inputs
-        )
-        entries = {f"process ({kind})": Entry(replace(self.process, kind=kind)) for kind in kinds}
+        }
         if self.ridge is None:
             return entries
-        guide = replace(self.process, kind="lengths")
         if not self.process.log_output:
-            entries["sparse expansion"] = Entry(ExpansionLearner(has_gradients))
-            warped = OnWarpedRows(self.ridge, guide)
-            is_determined = has_gradients or data.independent_rows >= data.varying_inputs + 2
-            if not self.quick and is_determined and abs(warped.warps(data)[1].bend[0]) > STRONG_BEND:
-                entries[WARPED_RIDGE] = Entry(warped, warped.fit(data))
-        return entries | {"warped expansion": Entry(OnWarpedRows(ExpansionLearner(has_gradients), guide, True))}
+            entries["sparse expansion"] = Entry(ExpansionLearner(gradients))
+            warped = OnWarpedRows(self.ridge, self.process)
+            if (
+                not self.quick
+                and self._determines_a_polynomial(data)
+                and abs(warped.warps(data)[1].bend[0]) > STRONG_BEND
+            ):
+                entries[WARPED_RIDGE] = _fitted(warped, data)
+        return entries | {"warped expansion": Entry(OnWarpedRows(ExpansionLearner(gradients), self.process, True))}
 
-    def _raced(self, data: TrainingData, entries: Mapping[str, Entry]) -> tuple[Record, list[str], tuple[Member, ...]]:
-        """The record of the members that stay in to the last fold, their names, and every member's error."""
+    def _raced(self, data: TrainingData, entries: Entries) -> tuple[Entries, Record, dict[str, float]]:
+        """The members that stay in to the last fold, their record, and every member's squared error."""
         first, rest = data.folds[:FIRST_FOLDS], data.folds[FIRST_FOLDS:]
         trials = self._trials(entries, first)
         record = _record(first, list(trials.values()))
-        early = dict(zip(entries, record.errors().tolist(), strict=True))
-        limit = min(early.values()) * np.interp(np.log(len(record.rows)), np.log([15, 300]), FAR_BEHIND)
-        explaining = min((name for name in entries if name in RIDGES), key=early.__getitem__)
-        if len(record.rows) >= DECISIVE_ROWS and record.is_as_good(
-            list(entries).index(explaining), record.validation()
-        ):
+        errors = dict(zip(entries, record.errors().tolist(), strict=True))
+        limit = min(errors.values()) * np.interp(np.log(len(record.rows)), np.log([15, 300]), FAR_BEHIND)
+        ridge = min((name for name in entries if name in RIDGES), key=errors.__getitem__)
+        if len(record.rows) >= DECISIVE_ROWS and record.is_as_good(list(entries).index(ridge), record.validation()):
             limit = -np.inf
-        names = [name for name in entries if early[name] <= limit + NEGLIGIBLE or name == explaining]
-        later = self._trials({name: entries[name] for name in names}, rest)
-        record = _record(data.folds, [trials[name] + later[name] for name in names])
-        errors = early | dict(zip(names, record.errors().tolist(), strict=True))
-        return record, names, tuple(Member(name, 0.0, error**0.5) for name, error in errors.items())
+        entries = {
+            name: entry for name, entry in entries.items() if errors[name] <= limit + NEGLIGIBLE or name == ridge
+        }
+        later = self._trials(entries, rest)
+        record = _record(data.folds, [trials[name] + later[name] for name in entries])
+        return entries, record, errors | dict(zip(entries, record.errors().tolist(), strict=True))
 
-    def _trials(self, entries: Mapping[str, Entry], folds: Sequence[Fold]) -> dict[str, list[Trial]]:
+    def _trials(self, entries: Entries, folds: Sequence[Fold]) -> dict[str, list[Trial]]:
         """Members that build on the same process share a task."""
         teams = [{n: e for n, e in entries.items() if (n == RIDGE) == is_apart} for is_apart in (False, True)]
-        jobs = [(team, fold) for team in teams if team for fold in folds]
         trials: dict[str, list[Trial]] = {name: [] for name in entries}
-        for found in self.each(_run_team, jobs):
+        for found in self.each(_run_team, [(team, fold) for team in teams if team for fold in folds]):
             for name, trial in found.items():
                 trials[name].append(trial)
         return trials
 
-    def _alone(self, data: TrainingData, near: TrainingData, name: str, entry: Entry) -> Fitted:
-        fitted = entry.warm if entry.warm and near is data else entry.learner.fit(data, entry.warm)
-        candidates = (entry.warm or fitted).candidates
-        return replace(fitted, candidates=candidates, memory=Memory({name: Entry(entry.learner, fitted)}, {name: 1.0}))
-
-    def _blended(
-        self, data: TrainingData, near: TrainingData, record: Record, entries: dict[str, Entry], weights: Array
-    ) -> Fitted:
-        names, fits = list(entries), {}
-        is_large = not data.is_in_memory or data.independent_rows * data.count / len(data.sample) > MAX_OBSERVATIONS
-        if is_large and (processes := [i for i, name in enumerate(names) if name.startswith("process (")]):
-            # Only the best process takes a pass. It gains from every row, so it is weighed as it then predicts.
-            best = min(processes, key=lambda index: record.errors()[index])
-            fits[best] = entries[names[best]].learner.fit(data)
-            predictions = np.where(np.isin(np.arange(len(names)), processes)[:, None], np.nan, record.predicted)
-            left_out = fits[best].left_out
-            predictions[best] = (
-                record.predicted[best]
-                if left_out is None or data.pilot.group is not None
-                else left_out[data.fold_order]
-            )
-            scales, record = record.scales, replace(record, predicted=predictions)
-            weights = record.weights()
-        else:
-            scales = record.scales
-        used = np.flatnonzero(weights).tolist()
-        for index in used:
-            learner, warm = entries[names[index]]
-            is_factored = isinstance(learner, ProcessLearner) and learner.learn(near) >= LARGE
-            with self.all_cores() if is_factored and index not in fits else nullcontext():
-                fits[index] = fits.get(index) or warm or learner.fit(near)
-        blend = Blend(tuple(fits[index].predictor for index in used), weights[used], scales[used])
-        rows, left_out = data.sample, None
-        if is_large:
+    def _blended(self, data: TrainingData, record: Record, entries: Entries) -> tuple[Fitted, dict[str, float]]:
+        """And its weights by name."""
+        names, scales, sample, left_out = list(entries), record.scales, data, None
+        if needs_centres(data):
+            # Only the best process takes a pass, and is then weighed as it predicts with every row.
+            sample = data.of_rows(subsample(data.sample, 9 * MAX_OBSERVATIONS // 10, data.seed))
+            if processes := [place for place, name in enumerate(names) if name.startswith("process (")]:
+                best = min(processes, key=lambda place: record.errors()[place])
+                entries = entries | {names[best]: (entry := _fitted(entries[names[best]].learner, data))}
+                if entry.warm and entry.warm.left_out is not None and data.pilot.group is None:
+                    record = record.with_predictions(best, entry.warm.left_out[data.fold_order])
+        weights = record.weights()
+        used, fits = np.flatnonzero(weights), []
+        for learner, warm in (entries[names[place]] for place in used):
+            is_large = warm is None and isinstance(learner, ProcessLearner) and learner.learn(sample) >= LARGE
+            with self.all_cores() if is_large else nullcontext():
+                fits.append(warm or learner.fit(sample))
+        blend, rows = Blend(tuple(fit.predictor for fit in fits), weights[used], scales[used]), data.sample
+        if sample is not data:
             left_out = (weights[used] @ record.predicted[used])[np.argsort(data.fold_order)]
         error = float(np.average((rows.f - predicted(blend, rows.x)) ** 2, weights=rows.weight))
-        memory = Memory({names[i]: entries[names[i]] for i in used}, {names[i]: float(weights[i]) for i in used})
-        return Fitted(blend, {}, [error], fits[int(weights.argmax())].status, memory=memory, left_out=left_out)
-
-    def _refitted(self, data: TrainingData, warm: Fitted) -> Fitted:
-        """The same members with the same weights, on other rows."""
-        entries = warm.memory.entries
-        fits = [entry.learner.fit(data, entry.warm) for entry in entries.values()]
-        if not isinstance(warm.predictor, Blend):
-            return fits[0]
-        return replace(warm, predictor=replace(warm.predictor, members=tuple(fit.predictor for fit in fits)))
+        memory = {names[place]: entries[names[place]] for place in used}
+        fitted = Fitted(blend, {}, [error], Convergence.CONVERGED, memory=memory, left_out=left_out)
+        return fitted, dict(zip(names, weights.tolist(), strict=True))
 
 
-class Memory(NamedTuple):
-    entries: Mapping[str, Entry]
-    weights: Mapping[str, float]
+def _fitted(learner: Learner, data: TrainingData) -> Entry:
+    return Entry(learner, learner.fit(data))
 
 
-def _run_team(job: tuple[Mapping[str, Entry], Fold]) -> dict[str, Trial]:
+def _alone(data: TrainingData, pilot: TrainingData, name: str, entry: Entry) -> Fitted:
+    fitted = entry.warm if entry.warm and pilot is data else entry.learner.fit(data, entry.warm)
+    return replace(fitted, candidates=(entry.warm or fitted).candidates, memory={name: Entry(entry.learner, fitted)})
+
+
+def _refitted(data: TrainingData, warm: Fitted) -> Fitted:
+    """The same members with the same weights, on other rows."""
+    fits = [entry.learner.fit(data, entry.warm) for entry in warm.memory.values()]
+    if not isinstance(warm.predictor, Blend):
+        return fits[0]
+    return replace(warm, predictor=replace(warm.predictor, members=tuple(fit.predictor for fit in fits)))
+
+
+def _run_team(job: tuple[Entries, Fold]) -> dict[str, Trial]:
     team, fold = job
     return {name: run_trial(entry.learner, entry.warm, fold) for name, entry in team.items()}
 

@@ -1,7 +1,7 @@
 """The weights of a blend, from its members' predictions of held-out rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -79,6 +79,11 @@ class Record:
         excess = self.squares[index] - AS_GOOD * (blend.predicted - self.rows.f) ** 2
         doubt = 2 * np.linalg.norm(share * (excess - share @ excess))
         return bool(weights[index] == 1 or (weights[index] >= weights.max() / AS_GOOD and share @ excess + doubt <= 0))
+
+    def with_predictions(self, index: int, predicted: Array) -> Self:
+        changed = self.predicted.copy()
+        changed[index] = predicted
+        return replace(self, predicted=changed)
 
     def of_member(self, index: int) -> Validation:
         return Validation(self.rows, self.predicted[index], self.uncertainty[index])

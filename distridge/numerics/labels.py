@@ -150,3 +150,11 @@ def _from_data_array(array: Any, names: Sequence[str]) -> Any:
         if places is not None and places != list(range(len(labels))):
             array = array.isel({dimension: places})
     return array.data if array.chunks else real_array("x", array.values)
+
+
+def directions_in_input_order(name: str, directions: Any, names: Sequence[str]) -> Array:
+    """A vector (m,) or a matrix (m, k) as a matrix. Its rows are matched by name, if they have names."""
+    if has(directions, "T") and not isinstance(directions, np.ndarray):
+        directions = in_input_order(directions.T, names).T
+    matrix = real_array(name, directions).astype(float)
+    return matrix[:, None] if matrix.ndim == 1 else matrix

@@ -24,7 +24,7 @@ _renamed("region", "clamp_region")
 
 @migration("polynomial", 0)
 def _polynomial(state: State) -> State:
-    polynomial = {"fading": None} | state | _first("polynomial")
+    polynomial = {"fading": None, "runs": None} | state | _first("polynomial")
     return _first("rescaled", inner=polynomial, origin=state["origin"], mean=0.0, deviation=1.0)
 
 

@@ -31,9 +31,9 @@ class SpanData(TrainingData):
     def has_costly_folds(self) -> bool:
         return True
 
-    def with_design(self) -> "SpanData":
+    def with_design(self, stencils: bool = False) -> "SpanData":
         # A level of a feature is none of an input.
-        return replace(super().with_design(), levels=())
+        return replace(super().with_design(stencils), levels=())
 
     def split(self, held: Array) -> Fold:
         """A held-out gradient has shaped the span, and can give its own row away. So each fold has a span made of

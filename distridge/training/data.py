@@ -14,11 +14,13 @@ from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
 from distridge.training.groups import condensed, find_groups
 from distridge.training.levels import LevelProbes, Levels, find_levels
 from distridge.training.sampling import distinct_points, group_ranks, subsample
+from distridge.training.stencils import with_stencil_gradients
 
 MIN_GROUPS = 5
 # Up to this many groups there are ten folds, and then five.
 FEW_GROUPS = 300
 UNEVEN = 4
+SAMPLE_ROWS, SAMPLE_ROWS_PER_INPUT = 4000, 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,13 +127,17 @@ class TrainingData:
                 f"inputs, and there are {self.count} usable ones. Add runs or gradients, or use fit's default model."
             )
 
-    def with_design(self) -> Self:
-        """With related rows in groups, crowded ones sharing their weight, and levels found."""
+    def with_design(self, stencils: bool = False) -> Self:
+        """With related rows in groups, crowded ones sharing their weight, and levels found. `stencils` lets finite
+        differences among the rows stand in for the gradients that they lack.
+        """
         data = self
         if groups := find_groups(self.pilot.x):
             rows = groups.applied_to(self.pilot)
             # Beyond the pilot the crowding is unknown, so the fit on all rows keeps their own weights.
             data = self.of_rows(rows) if self.is_in_memory else replace(self, pilot=rows)
+            if stencils and self.is_in_memory and not self.gradients and (sloped := with_stencil_gradients(rows)):
+                data = replace(data, pilot=sloped, gradients=sloped.reduce(OuterProducts()), stored=sloped.reduce)
         return replace(data, levels=find_levels(data.pilot.x, group_ranks(data.pilot, self.seed)))
 
     def of_rows(self, rows: Rows) -> Self:
@@ -142,13 +148,16 @@ class TrainingData:
         weight = float(rows.weights.sum())
         return replace(self, pilot=rows, count=len(rows), weight=weight, gradients=sums, stored=rows.reduce, rare=None)
 
-    def mapped(self, change: Callable[[Rows], Rows]) -> "TrainingData":
-        """Every row changed alike. The gradients' sums are then those of the pilot."""
+    def mapped(self, change: Callable[[Rows], Rows], **changes: Any) -> "TrainingData":
+        """Every row changed alike. The gradients' sums are then those of the pilot. `changes` are other fields."""
         pilot, stored, rare = change(self.pilot), self.stored, self.rare and change(self.rare)
         sums = pilot.reduce(OuterProducts()) if self.gradients and pilot.grad is not None else None
         own = {each.name: getattr(self, each.name) for each in fields(TrainingData) if each.init}
         own |= {"pilot": pilot, "gradients": sums, "rare": rare, "stored": lambda inner: stored(Mapped(inner, change))}
-        return TrainingData(**own)
+        data = TrainingData(**own | changes)
+        # These go by the rows' positions, and must stay the same rows.
+        vars(data).update(sample=pilot if self.sample is self.pilot else change(self.sample), ranks=self.ranks)
+        return data
 
     @cached_property
     def without_gradients(self) -> "TrainingData":
@@ -156,13 +165,13 @@ class TrainingData:
 
     def along(self, directions: Array) -> "TrainingData":
         """With the coordinates along these orthonormal directions as the inputs."""
-        data = self.mapped(partial(_along, directions))
-        return replace(data, deviation=data.pilot.x.std(axis=0), companions=(), levels=())
+        deviation = (self.pilot.x @ directions).std(axis=0)
+        return self.mapped(partial(_along, directions), deviation=deviation, companions=(), levels=())
 
     @cached_property
     def sample(self) -> Rows:
         """Enough of the rows to choose and validate a model by."""
-        rows = subsample(self.pilot, max(4000, 60 * self.inputs), self.seed)
+        rows = subsample(self.pilot, max(SAMPLE_ROWS, SAMPLE_ROWS_PER_INPUT * self.inputs), self.seed)
         if self.rare is None:
             return rows
         rows = rows[~np.isin(rows.numbers, self.rare.numbers)]

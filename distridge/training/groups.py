@@ -64,12 +64,18 @@ def distinct_count(x: Array) -> int:
     return int((groups.labels if groups else shuffled_ranks(x, 0)).max()) + 1
 
 
+def twin_labels(rows: Rows) -> Array:
+    """From 0, and equal for repeats and, among related rows, for near twins."""
+    labels = shuffled_ranks(rows.x, 0)
+    if rows.group is None:
+        return labels
+    points = centroids(rows.x, labels, rows.weights)
+    return cover(points, TWIN * float(np.linalg.norm(points.std(axis=0))))[labels]
+
+
 def condensed(rows: Rows) -> Rows:
     """Repeats and near twins as one row each, at their mean and with the sum of their weights."""
-    labels = shuffled_ranks(rows.x, 0)
-    if rows.group is not None:
-        points = centroids(rows.x, labels, rows.weights)
-        labels = cover(points, TWIN * float(np.linalg.norm(points.std(axis=0))))[labels]
+    labels = twin_labels(rows)
     firsts = np.unique(labels, return_index=True)[1]
     merged = rows[firsts]
     if len(merged) == len(rows):

@@ -90,7 +90,7 @@ def unsupported(rows: Rows, size: Array, view: Array | None = None, fence: float
     order = order[np.sort(np.unique(ranks[order], return_index=True)[1])]
     ordered = size[order]
     gaps = np.flatnonzero((ordered[:-1] > fence) & (ordered[:-1] > GAP * ordered[1:]))
-    gaps = np.array([place for place in gaps if not _is_like_the_tail(ordered, place)])
+    gaps = np.array([place for place in gaps.tolist() if not _is_like_the_tail(ordered, place)])
     if not len(gaps):
         return np.zeros(len(rows), bool)
     count = gaps[-1] + 1

@@ -11,10 +11,11 @@ from distridge.reductions.rows import Rows
 def shuffled_ranks(x: Array, seed: int) -> Array:
     """A random rank from 0 for each distinct point. Repeated points share theirs."""
     generator = np.random.default_rng(seed)
-    position = x @ generator.standard_normal(x.shape[1])
+    position, other = x @ generator.standard_normal(x.shape[1]), x @ np.cos(np.arange(x.shape[1]) ** 2)
     order = np.argsort(position)
-    # Points that differ by rounding are the same run; chance neighbours lose nothing by staying together.
-    distinct = np.cumsum(np.diff(position[order], prepend=-np.inf) > 1e-8 * position.std()) - 1
+    # Points that differ by rounding are the same run. Among many, one projection alone would match some by chance.
+    steps = (np.abs(np.diff(each[order], prepend=-np.inf)) > 1e-8 * each.std() for each in (position, other))
+    distinct = np.cumsum(np.logical_or(*steps)) - 1
     ranks = np.empty(len(x), dtype=np.intp)
     ranks[order] = generator.permutation(distinct[-1] + 1)[distinct]
     return ranks

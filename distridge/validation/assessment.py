@@ -39,6 +39,12 @@ class Target:
 
     points: Array | None = None
     discrete: Sequence[int] = ()
+    bounds: tuple[Array | float, Array | float] = -np.inf, np.inf
+
+    def new_points(self, rows: Rows) -> Array:
+        """Drawn like the rows, and beyond them only within the `bounds`."""
+        x, (low, high) = condensed(rows).x, self.bounds
+        return draws_like(x, NEW_POINTS).clip(np.minimum(low, x.min(axis=0)), np.maximum(high, x.max(axis=0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +86,9 @@ def assess(
         is_misled = misses.squares / misses.weight > MISLED**2 * error + NEGLIGIBLE
         if chooses_here and is_misled and misses.worst.size.sum() > misses.squares / 2:
             return assess(learner, replace(data, rare=_like(misses.worst.rows, data.sample)), target, each)
-        validation, error = _over_all_rows(data, fitted, validation, misses)
+        if len(fitted.errors) == 1:
+            fitted = replace(fitted, errors=[misses.squares / misses.weight])
+        validation, error = _over_all_rows(data, target, fitted, validation, misses)
     rows, uncertainty, remoteness = validation.rows, validation.uncertainty, None
     if target.points is not None and error > NEGLIGIBLE:
         remoteness, least = _remoteness(data, validation, error)
@@ -90,7 +98,7 @@ def assess(
     elif len(data.sample) == data.count and not data.levels:
         # The folds learnt from fewer rows, and a few held-out rows seldom reach where the error is greatest. A model
         # that knows its own uncertainty tells what both are worth.
-        points = draws_like(condensed(data.sample).x, NEW_POINTS)
+        points = target.new_points(data.sample)
         error *= np.clip(_growth(fitted.predictor, points, rows, uncertainty), MAX_GAIN**-2, MAX_LOSS**2)
         error = max(error, fitted.errors[-1] if learner.chooses else 0)
     gaps = level_gaps(learner, data, fitted, validation.error)
@@ -122,7 +130,7 @@ def _like(rows: Rows, sample: Rows) -> Rows:
 
 
 def _over_all_rows(
-    data: TrainingData, fitted: Fitted, validation: Validation, misses: Misses
+    data: TrainingData, target: Target, fitted: Fitted, validation: Validation, misses: Misses
 ) -> tuple[Validation, float]:
     """The rows of the sample and the worst of all, and the error.
 
@@ -146,12 +154,14 @@ def _over_all_rows(
     order = np.argsort(worst.numbers)
     weight[is_worst] = worst.weights[order[np.searchsorted(worst.numbers[order], sample.numbers[is_worst])]]
     rows = Rows.join([Rows(sample.x, sample.f, None, weight, sample.number), unseen])
-    uncertainty = in_tiles(predictor.uncertainty, rows.x, predictor.width)
-    if share > 0.5:
-        # At its own rows, a model that interpolates is sure of itself.
-        uncertainty[: len(sample)] = validation.uncertainty
+    # At its own rows a process is sure of itself. So the folds' uncertainties serve, at the size of its own elsewhere.
+    usual = np.median(in_tiles(predictor.uncertainty, target.new_points(sample), predictor.width))
+    of_worst = np.maximum(in_tiles(predictor.uncertainty, unseen.x, predictor.width), usual)
+    uncertainty = np.append(validation.uncertainty * (usual / np.median(validation.uncertainty)), of_worst)
     all_rows = Validation(rows, np.append(blended, predicted(predictor, unseen.x)), uncertainty)
-    return all_rows, misses.squares / misses.weight + max(optimism, 0)
+    error = misses.squares / misses.weight + max(optimism, 0)
+    # A sum over centres fits those rows more closely than it does others.
+    return all_rows, error if fitted.left_out is None else max(error, own_error + optimism)
 
 
 def _remoteness(data: TrainingData, validation: Validation, error: float) -> tuple[Remoteness, Array]:

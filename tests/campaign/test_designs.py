@@ -31,6 +31,14 @@ def test_designs_follow_their_distributions(tmp_path, design):
     assert dr.status(path).pending == 1500
 
 
+@pytest.mark.parametrize(("inputs", "rows", "is_sobol"), [(325, 512, False), (60, 64, False), (6, 128, True)])
+def test_the_default_design_has_no_correlated_inputs(tmp_path, inputs, rows, is_sobol):
+    declared = {f"k{number}": dr.Uniform(0, 1) for number in range(inputs)}
+    x, sobol = planned(tmp_path, rows, declared)[1], planned(tmp_path / "sobol", rows, declared, design="sobol")[1]
+    assert np.abs(np.corrcoef(x.T) - np.eye(inputs)).max() < 5 / rows**0.5
+    assert np.array_equal(x, sobol) == is_sobol
+
+
 @pytest.mark.parametrize("design", ["sobol", "random"])
 def test_an_extended_design_is_the_one_planned_at_once(tmp_path, monkeypatch, design):
     _, whole = planned(tmp_path / "whole", 2500, design=design, seed=3)

@@ -205,3 +205,12 @@ def test_rows_that_single_precision_cannot_hold_reach_the_optimum(rows, closenes
     model = dr.fit(dr.Samples(x, f, weight=np.full(rows, weight)), **options)
     assert model.report.status == "converged"
     assert model.report.rmse == pytest.approx(dr.fit(dr.Samples(z, f), **options).report.rmse, rel=2e-6)
+
+
+def test_a_start_with_labels_is_matched_by_them():
+    import pandas
+
+    samples, truth = planted(noise=0.1)
+    start = pandas.DataFrame(truth, index=samples.inputs.names).iloc[::-1]
+    labelled, plain = (dr.fit(samples, degree=3, start=each, **PLAIN).report.history for each in (start, truth))
+    assert labelled == pytest.approx(plain)

@@ -73,7 +73,7 @@ def test_the_reported_error_and_the_intervals_hold(kind):
 
 def test_intervals_widen_away_from_the_runs(kind):
     model = validated(kind)
-    assert np.median(model.predict_std(4 * NEW.x)) > 1.5 * np.median(model.predict_std(NEW.x))
+    assert rms(model.predict_std(4 * NEW.x)) > 2 * rms(model.predict_std(NEW.x))
 
 
 def test_gradients_match_differences_inside_and_beyond_the_runs(kind):

@@ -83,6 +83,15 @@ def test_stencil_rows_do_not_make_a_model_worse(step, options):
     assert rms(more.predict(new) - designs.bumps(new)) < 1.1 * rms(base.predict(new) - designs.bumps(new))
 
 
+def test_differences_that_noise_has_swamped_are_not_taken_for_gradients():
+    generator = np.random.default_rng(3)
+    x, new = designs.stencils(generator, None, 1e-6), generator.uniform(-1, 1, (2000, 6))
+    f = designs.bumps(x) + 1e-3 * generator.normal(size=len(x))
+    base, more = (dr.fit(dr.Samples(x[rows], f[rows], inputs=BOX), dim=2) for rows in (slice(30), slice(None)))
+    assert more.report.gradient_weight == 0
+    assert rms(more.predict(new) - designs.bumps(new)) < 1.1 * rms(base.predict(new) - designs.bumps(new))
+
+
 def test_a_held_out_row_chooses_nothing():
     samples, _ = planted(40, 4, noise=0.3)
 

@@ -2,7 +2,7 @@
 
 Observations are the values at N points, then the gradients at the first K of them along q directions, one direction
 after another. `covariance` adds a kernel's part to their matrix, and gives its `Pullback`. That takes a symmetric W,
-and gives the derivatives of Σ W∘covariance in the kernel's fields and in the points.
+and gives the derivatives of Σ W∘covariance in the kernel's fields, of a number in its logarithm, and in the points.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,9 @@ import numpy as np
 from distridge.numerics.arrays import Array
 from distridge.numerics.legendre import legendre_terms
 from distridge.numerics.state import stored
+
+# Elementwise work goes in pieces of this many values, whose temporaries stay in cache.
+PIECE = 12_000
 
 Pullback = Callable[[Array], tuple[dict[str, Any], Array]]
 
@@ -74,28 +77,31 @@ class Radial:
     matern: float
     gaussian: float
 
-    def shapes(self, squares: Array, orders: int) -> tuple[list[Array], Array]:
-        """Matérn's kernel and its successive −2·d/dh, and the Gaussian one, which that leaves as it is."""
-        distance = np.sqrt(5 * squares)
-        decay = np.exp(-distance)
-        rising = (1 + distance) * decay
-        shapes = [rising + 5 / 3 * squares * decay]
-        if orders > 1:
-            shapes += [5 / 3 * rising, 25 / 3 * decay]
-        if orders > 3:
-            # At a distance of 0 this multiplies 0.
-            shapes.append(125 / 3 * decay / (distance + 1e-9))
-        return shapes[:orders], np.exp(-0.5 * squares)
-
-    def mixed(self, shapes: list[Array], bell: Array) -> list[Array]:
-        bell = self.gaussian * bell
-        return [self.matern * shape + bell for shape in shapes]
+    def shapes(self, squares: Array, orders: int) -> Array:
+        """(orders + 1, ...): the kernel and its successive −2·d/dh, then the Gaussian part of each."""
+        shapes = np.empty((orders + 1, *squares.shape))
+        flat, squares = shapes.reshape(orders + 1, -1), squares.ravel()
+        for top in range(0, len(squares), PIECE):
+            piece, (*parts, bell) = squares[top : top + PIECE], flat[:, top : top + PIECE]
+            np.multiply(np.exp(-0.5 * piece), self.gaussian, out=bell)
+            distance = np.sqrt(5 * piece)
+            decay = np.exp(-distance)
+            decay *= self.matern
+            rising = (1 + distance) * decay
+            np.add(rising + 5 / 3 * piece * decay, bell, out=parts[0])
+            if orders > 1:
+                np.add(5 / 3 * rising, bell, out=parts[1])
+            if orders > 2:
+                np.add(25 / 3 * decay, bell, out=parts[2])
+            if orders > 3:
+                # At a distance of 0 this multiplies 0.
+                np.add(125 / 3 * decay / (distance + 1e-9), bell, out=parts[3])
+        return shapes
 
     def covariance(self, sites: Sites, total: Array) -> Pullback:
         points, sloped, directions = sites
         mapped = points @ self.metric
-        shapes, bell = self.shapes(_squares(points, mapped, points, mapped), 4 if sloped else 2)
-        kernel, *higher = self.mixed(shapes, bell)
+        kernel, *higher, bell = self.shapes(_squares(points, mapped, points, mapped), 4 if sloped else 2)
         values, mixed, gradients = sites.blocks(total)
         values += kernel
         if sloped:
@@ -112,7 +118,7 @@ class Radial:
 
         def pullback(weights: Array) -> tuple[dict[str, Any], Array]:
             on_values, on_mixed, on_gradients = sites.blocks(weights)
-            by_matern, by_bell = np.einsum("ij,ij", on_values, shapes[0]), np.einsum("ij,ij", on_values, bell)
+            by_both, by_bell = np.einsum("ij,ij", on_values, kernel), np.einsum("ij,ij", on_values, bell)
             by_squares = on_values * higher[0]
             by_metric, by_points = 0.0, 0.0
             if sloped:
@@ -120,7 +126,7 @@ class Radial:
                 on_first = 2 * np.einsum("aij,aij->ij", on_mixed, offsets)
                 on_first[:, :sloped] += np.einsum("aibj,ab->ij", on_gradients, inner)
                 on_second = -np.einsum("aij,aij->ij", pulled, near)
-                by_matern += np.vdot(on_first, shapes[1][:sloped]) + np.vdot(on_second, shapes[2][:sloped, :sloped])
+                by_both += np.vdot(on_first, first) + np.vdot(on_second, second[:, :sloped])
                 by_bell += np.vdot(on_first, bell[:sloped]) + np.vdot(on_second, bell[:sloped, :sloped])
                 by_squares[:sloped] += on_first * second
                 by_squares[:sloped, :sloped] += on_second * third[:, :sloped]
@@ -136,7 +142,7 @@ class Radial:
                     by_mapped @ self.metric,
                 )
             spread = by_squares @ points - by_squares.sum(axis=1)[:, None] * points
-            fields = {"metric": points.T @ spread + by_metric, "matern": by_matern, "gaussian": by_bell}
+            fields = {"metric": points.T @ spread + by_metric, "matern": by_both - by_bell, "gaussian": by_bell}
             return fields, 2 * spread @ self.metric + by_points
 
         return pullback
@@ -144,7 +150,7 @@ class Radial:
     def cross(self, x: Array, sites: Sites) -> Array:
         points, sloped, directions = sites
         own, mapped = x @ self.metric, points @ self.metric
-        kernel, *higher = self.mixed(*self.shapes(_squares(x, own, points, mapped), 2 if sloped else 1))
+        kernel, *higher = self.shapes(_squares(x, own, points, mapped), 2 if sloped else 1)
         if not sloped:
             return kernel
         offsets = (own @ directions)[:, :, None] - (mapped[:sloped] @ directions).T
@@ -175,8 +181,7 @@ class _RadialExpansion(NamedTuple):
     def _shapes(self, x: Array, own: Array, order: int) -> tuple[Array, Array, Array]:
         """The shapes for the values and for the gradients, and each offset along its gradient's vector."""
         sloped, squares = len(self.vectors), _squares(x, own, self.points, self.mapped)
-        shapes, bell = self.kernel.shapes(squares, order + 1 + bool(sloped))
-        shapes = self.kernel.mixed(shapes[order:], bell)
+        shapes = self.kernel.shapes(squares, order + 1 + bool(sloped))[order:-1]
         return shapes[0], shapes[-1][:, :sloped], x @ self.vectors.T - np.vecdot(self.points[:sloped], self.vectors)
 
     def value(self, x: Array) -> Array:
@@ -237,7 +242,11 @@ class Quadratic:
                     by_mapped @ self.metric,
                 )
             spread = by_products @ points
-            fields = {"metric": points.T @ spread + by_metric, "linear": by_linear, "square": by_square}
+            fields = {
+                "metric": points.T @ spread + by_metric,
+                "linear": self.linear * by_linear,
+                "square": self.square * by_square,
+            }
             return fields, 2 * spread @ self.metric + by_points
 
         return pullback

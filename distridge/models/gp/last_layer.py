@@ -11,16 +11,17 @@ import numpy as np
 
 from distridge.models.gp.kernels import Kernel, Sites
 from distridge.models.gp.likelihood import CONSTANT
-from distridge.models.gp.posterior import GaussianProcess, covariance, cross_covariance
+from distridge.models.gp.posterior import GaussianProcess, cross_covariance, factored_covariance
 from distridge.models.warps import Warp, warped_rows, with_warps
 from distridge.numerics.arrays import Array
 from distridge.numerics.predictor import Predictor, in_tiles
-from distridge.numerics.symmetric import semidefinite_cholesky, solve_lower
+from distridge.numerics.symmetric import solve_lower
 from distridge.reductions.rows import Rows
 from distridge.training.data import TrainingData
 from distridge.training.groups import condensed
+from distridge.training.sampling import subsample
 
-MAX_CENTRES, MIN_CENTRES = 3500, 1200
+MAX_CENTRES, MIN_CENTRES = 3200, 1200
 # Multiplications for the pass, rows · centres², past which there are fewer centres.
 WORK = 1e12
 TILE_ROWS = 2048
@@ -62,14 +63,22 @@ class CentreSums:
 
 def on_all_rows(data: TrainingData, kernels: tuple[Kernel, ...], values: dict[str, Any]) -> tuple[Predictor, Array]:
     """The predictor, and what it would predict at each row of `data.sample` without that row. One pass."""
-    inputs, output, rows = values.get("inputs"), values.get("output"), condensed(data.sample)
+    inputs, output, rows = (
+        values.get("inputs"),
+        values.get("output"),
+        condensed(subsample(data.pilot, 4 * MAX_CENTRES, data.seed + 1)),
+    )
+    # Rare rows are centres first. Those of the sample are last, so that they test the fit as new runs would.
+    rows = rows[np.argsort(np.isin(rows.numbers, data.sample.numbers), kind="stable")]
     if data.rare:
-        rows = rows[np.argsort(~np.isin(rows.numbers, data.rare.numbers), kind="stable")]
+        rows = Rows.join(
+            [Rows(each.x, each.f) for each in (data.rare, rows[~np.isin(rows.numbers, data.rare.numbers)])]
+        )
     count = int(np.clip(np.sqrt(WORK / data.count), MIN_CENTRES, MAX_CENTRES))
     centres = warped_rows(rows[:count], inputs, None).x
-    matrix = covariance(kernels, CONSTANT, Sites.of_values(centres))[0]
-    sums = CentreSums(kernels, centres, semidefinite_cholesky(matrix.T, JITTER * matrix.diagonal()), inputs, output)
-    del matrix
+    sites, prior = Sites.of_values(centres), CONSTANT + sum(np.mean(kernel.variance(centres)) for kernel in kernels)
+    factor = factored_covariance(kernels, CONSTANT, sites, np.full(len(centres), JITTER * prior))
+    sums = CentreSums(kernels, centres, factor, inputs, output)
     unit = data.weight / data.count
     total = data.reduce(sums) / unit
     strengths, basis = np.linalg.eigh(total[:-1, :-1])
@@ -84,8 +93,8 @@ def on_all_rows(data: TrainingData, kernels: tuple[Kernel, ...], values: dict[st
     residuals = (f[:, None] - features @ (projection[:, None] * gains)) / (1 - leverage)
     best = int(np.argmin(sample.weights @ residuals**2))
     weights = solve_lower(sums.factor, basis @ (projection * gains[:, best]), transposed=True)
-    noise = np.full(len(centres), max(values["noise"][0], JITTER))
-    process = GaussianProcess(kernels, CONSTANT, *Sites.of_values(centres), noise, weights, 1.0)
+    noise = np.full(len(centres), max(values["noise"][0], JITTER * prior))
+    process = GaussianProcess(kernels, CONSTANT, *sites, noise, weights, 1.0)
     left_out = f - residuals[:, best]
     return with_warps(process, inputs, output), left_out if output is None else output.inverse(left_out[:, None])[0][
         :, 0

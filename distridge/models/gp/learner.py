@@ -53,7 +53,7 @@ class ProcessLearner:
     over the gradients'. `zero` is the user's 0 as a standard output, and `log_output` takes logarithms from it.
     """
 
-    kind: str = "eigenvectors"
+    kind: str = "lengths"
     dim: int | None = None
     smoothing: float | None = None
     gradient_weight: float | None = None
@@ -100,7 +100,7 @@ class ProcessLearner:
         stages = self.stages(data)
         prior, learnt = stages[kind]
         values, left_out = prior.values(learnt.parameters), None
-        if data.is_fold or (data.is_in_memory and len(stages.all_rows) <= MAX_OBSERVATIONS):
+        if not needs_centres(data):
             predictor = prior.posterior(stages.observations(values), learnt.parameters)
         else:
             predictor, left_out = on_all_rows(data, tuple(values[name] for name in prior.kernels), values)
@@ -111,6 +111,12 @@ class ProcessLearner:
         weight = self.gradient_weight or (of_values / of_gradients if data.gradients else 0.0)
         settings = {"smoothing": of_values if self.smoothing is None else self.smoothing, "gradient_weight": weight}
         return Fitted(predictor, settings, [float(error)], learnt.status, left_out=left_out)
+
+
+def needs_centres(data: TrainingData) -> bool:
+    """Whether there are too many runs to condition on. A fold makes do with some of them."""
+    runs = data.independent_rows * data.count / len(data.sample)
+    return not data.is_fold and (runs > MAX_OBSERVATIONS or not data.is_in_memory)
 
 
 class Stages:
@@ -143,9 +149,11 @@ class Stages:
         inputs = self.data.inputs
         if self.data.gradients is None:
             return Observations(self._some(SETTINGS_ROWS), 0, np.empty((inputs, 0)))
-        rows = self._some(SETTINGS_OBSERVATIONS // 3)
+        # Where conditioning on all the observations is costly anyway, the settings may cost more too.
+        size = int(np.clip(len(self.all_rows) * (1 + inputs) // 8, SETTINGS_OBSERVATIONS, 2 * SETTINGS_OBSERVATIONS))
+        rows = self._some(size // 3)
         directions = np.eye(inputs) if inputs <= MAX_WHOLE_GRADIENT else self.eigenpairs.vectors[:, :PROJECTED]
-        budget = SETTINGS_OBSERVATIONS - min(len(rows), SETTINGS_OBSERVATIONS // 6)
+        budget = size - min(len(rows), size // 6)
         return Observations(
             rows, min(int(np.count_nonzero(rows.grad_weights)), budget // directions.shape[1]), directions
         )

@@ -138,7 +138,7 @@ class MetricKernel:
 
         def chain(by_fields: dict[str, Any]) -> Array:
             by_metric, *by_variances = by_fields.values()
-            by_logarithms = variances * by_variances
+            by_logarithms = np.array(by_variances)
             by_logarithms -= variances * by_logarithms.sum() * self.is_unit
             return np.concatenate([AMPLITUDE * by_logarithms, *(each(by_metric) for each in chains)])
 

@@ -12,6 +12,8 @@ from distridge.numerics.predictor import Predictor
 from distridge.numerics.state import stored
 from distridge.numerics.symmetric import semidefinite_cholesky, solve_factored, solve_lower
 
+BAND = 400
+
 
 def covariance(kernels: tuple[Kernel, ...], constant: float, sites: Sites) -> tuple[Array, list[Pullback]]:
     """Of the observations, without their noise. Only its lower triangle is sure to be whole."""
@@ -27,6 +29,17 @@ def cross_covariance(kernels: tuple[Kernel, ...], constant: float, sites: Sites,
         total += kernel.cross(x, sites)
     total[:, : len(sites.points)] += constant
     return total
+
+
+def factored_covariance(kernels: tuple[Kernel, ...], constant: float, sites: Sites, noise: Array) -> Array:
+    if sites.sloped:
+        return semidefinite_cholesky(covariance(kernels, constant, sites)[0].T, noise)
+    # Values alone need half the matrix, and nothing kept for its derivatives.
+    points, matrix = sites.points, np.zeros((sites.size, sites.size))
+    for top in range(0, len(points), BAND):
+        band = cross_covariance(kernels, constant, Sites.of_values(points[top:]), points[top : top + BAND])
+        matrix[top : top + BAND, top:] = band
+    return semidefinite_cholesky(matrix, noise)
 
 
 @stored("gaussian_process", 1, "kernels constant points sloped directions noise weights scale")
@@ -49,7 +62,7 @@ class GaussianProcess(Predictor):
     def conditioned(
         cls, kernels: tuple[Kernel, ...], constant: float, sites: Sites, observed: Array, noise: Array
     ) -> Self:
-        factor = semidefinite_cholesky(covariance(kernels, constant, sites)[0].T, noise)
+        factor = factored_covariance(kernels, constant, sites, noise)
         weights = solve_factored(factor, observed)
         process = cls(
             kernels, constant, *sites, noise, weights, float(abs(weights @ observed) / len(weights)) ** 0.5 + 1e-100
@@ -78,7 +91,7 @@ class GaussianProcess(Predictor):
 
     @cached_property
     def _factor(self) -> Array:
-        return semidefinite_cholesky(covariance(self.kernels, self.constant, self.sites)[0].T, self.noise)
+        return factored_covariance(self.kernels, self.constant, self.sites, self.noise)
 
     def predict(self, x: Array) -> Array:
         level = self.constant * self.weights[: len(self.points)].sum()

@@ -11,7 +11,7 @@ from distridge.models.learner import NEGLIGIBLE, Fitted
 from distridge.models.ridge.extrapolation import fading_of, trusted_region
 from distridge.models.ridge.objective import Iterate
 from distridge.models.ridge.optimum import fit_ridge, pilot_objective
-from distridge.models.ridge.polynomial import Polynomial
+from distridge.models.ridge.polynomial import ClampRegion, Polynomial
 from distridge.models.ridge.scoring import Choice
 from distridge.models.ridge.selection import Search, undetermined_swing
 from distridge.models.ridge.settings import Given, Settings
@@ -59,16 +59,17 @@ class RidgeLearner(Given):
         else:
             solution, choice = self._solve_determined(data, given._choice(data, warm))
             settings = choice.chosen.settings
-        iterate, fading, region = solution.iterate, None, None
+        iterate, fading, region, runs = solution.iterate, None, None, None
         # A degree that was asked for stays a polynomial everywhere.
         if choice and self.degree is None:
             fading = fading_of(iterate, data.sample, choice.chosen.error, data.unit_weight)
+            runs = ClampRegion.around(data.pilot.x @ iterate.directions)
             # A larger store has runs beyond the pilot's region.
             if settings.degree > 2 and (warm.notes if warm and self._reuses(warm) else data.is_in_memory):
                 objective = pilot_objective(data, settings)
                 region = trusted_region(objective, iterate.directions, choice.chosen.error, data.unit_weight)
         turn = _principal_axes(iterate) if settings.refined else np.eye(settings.dim)
-        polynomial = Polynomial(iterate.basis, iterate.coefficients, turn.T, region, fading)
+        polynomial = Polynomial(iterate.basis, iterate.coefficients, turn.T, region, fading, runs)
         return Fitted(
             Projected(polynomial, iterate.directions @ turn),
             settings.to_dict(),

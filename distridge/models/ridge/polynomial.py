@@ -49,12 +49,13 @@ class ClampRegion:
         )
 
 
-@stored("polynomial", 1, "basis coefficients rotation region fading")
+@stored("polynomial", 1, "basis coefficients rotation region fading runs")
 @dataclass(frozen=True, eq=False)
 class Polynomial(Predictor):
     """g(y) = coefficients · basis(y @ rotation).
 
     With a `fading`, that holds where the runs determine it. Beyond a `region` of the argument, g is held constant.
+    Beyond that of the `runs`, its error grows, to the output's deviation at half their width further out.
     """
 
     basis: Basis
@@ -62,6 +63,7 @@ class Polynomial(Predictor):
     rotation: Array
     region: ClampRegion | None
     fading: Fading | None = None
+    runs: ClampRegion | None = None
 
     @property
     def width(self) -> int:
@@ -96,7 +98,12 @@ class Polynomial(Predictor):
         ones = np.ones(y.shape[:-1])
         if self.fading is None:
             return ones
-        return self._faded(ones, self._terms(self._argument(y), held=False), Fading.uncertainty)
+        argument = self._argument(y)
+        growth = self._faded(ones, self._terms(argument, held=False), Fading.uncertainty)
+        if self.runs is None:
+            return growth
+        beyond = np.linalg.norm((argument - self.runs.pulled_in(argument)) / self.runs.half_width, axis=-1)
+        return np.maximum(growth, min(self.fading.errors[-1], 1) ** (-np.minimum(beyond, 1) / 2))
 
     def _faded(self, plain: Array, terms: Array, faded: Callable[[Fading, Array], Array]) -> Array:
         """`plain` (..., N), with the answers of `faded` at the points where the polynomial may not hold."""
