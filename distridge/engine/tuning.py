@@ -15,6 +15,7 @@ from distridge.numerics.arrays import WIDE_ROW
 
 # Each piece is too small for glibc to map it, and together they fit in one thread's heap.
 PIECE_BYTES, PIECES = 120_000, 400
+LARGE_ARRAY_BYTES = 2**23
 
 _thread = threading.local()
 _lock = threading.Lock()
@@ -33,6 +34,14 @@ def _libraries() -> tuple[ThreadpoolController, ThreadpoolController]:
         is_own = kind == "mkl" or (kind == "openblas" and library["threading_layer"] == "openmp")
         (own if is_own else shared).append(library["filepath"])
     return blas.select(filepath=shared), blas.select(filepath=own)
+
+
+@cache
+def _free_one_large_array() -> None:
+    """glibc maps every array afresh that is larger than any freed so far, and faulting the pages in takes longer than a
+    small fit's arithmetic. It adapts to this one as it does to any of the user's. No page of it is touched.
+    """
+    np.empty(LARGE_ARRAY_BYTES, np.uint8)
 
 
 @contextmanager
@@ -59,6 +68,7 @@ def tuned_numerics() -> Iterator[None]:
     Where that limit holds for the whole process, the first to enter sets it and the last to leave lifts it.
     """
     global _users, _limit
+    _free_one_large_array()
     shared, own = _libraries()
     with _lock:
         if _users == 0:

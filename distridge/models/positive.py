@@ -13,6 +13,8 @@ from distridge.numerics.state import stored
 PROBED_RUNS = 16
 # A value this share of the output's deviation below 0 may be a warp's shift that is slightly off.
 SLACK = 0.05
+# The floor begins at this share of the least value, so that it leaves the lower tail of a logarithm alone.
+KNEE = 0.02
 STRETCHES = (1.0, 1.3, 1.7, 2.2, 3.0)
 
 
@@ -57,4 +59,4 @@ def kept_positive(
     highest = predicted(predictor, probes) + reach(probes, predictor.uncertainty(probes), 0.99)
     if highest.min() < -SLACK * deviation:
         return predictor
-    return Projected(Positive(predictor.inner, least / 2), predictor.directions)
+    return Projected(Positive(predictor.inner, KNEE * least), predictor.directions)

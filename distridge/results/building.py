@@ -6,7 +6,7 @@ import numpy as np
 
 from distridge.models.learner import NEGLIGIBLE, Fitted
 from distridge.models.positive import kept_positive
-from distridge.numerics.arrays import Array, thin_product
+from distridge.numerics.arrays import Array, by_column, thin_product
 from distridge.numerics.hashing import row_uniforms
 from distridge.numerics.predictor import Projected, as_projected
 from distridge.reductions.rows import Rows
@@ -119,7 +119,7 @@ def _extent(learnt: Learnt, predictor: Projected, like: TrainingExtent | None) -
     )
     ranges: tuple[Array, Array] = inputs.unwarp(x.low), inputs.unwarp(x.high)
     moments = scaling.origin, surveyed.data.deviation
-    sample = some.x + scaling.origin, some.weights.copy()
+    sample = by_column(np.add, some.x, scaling.origin), some.weights.copy()
     return TrainingExtent(*ranges, *moments, active, rows.weights.copy(), *sample, surveyed.data.count)
 
 

@@ -42,6 +42,7 @@ def _process(state: State) -> State:
         noise=state["noise"],
         weights=state["weights"],
         scale=1.0,
+        consulted=len(points),
     )
     return state | _first("rescaled", inner=process)
 

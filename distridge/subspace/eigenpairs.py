@@ -26,8 +26,17 @@ def signed_eigenpairs(matrix: Array, mean_gradient: Array) -> Eigenpairs:
     return Eigenpairs(values, vectors * trend_signs(vectors, mean_gradient, np.sqrt(values[0])))
 
 
+def gradient_eigenpairs(data: TrainingData) -> Eigenpairs:
+    assert data.gradients is not None
+    if "gradients" not in data.cache:
+        data.cache["gradients"] = signed_eigenpairs(data.gradients.matrix, data.gradients.mean)
+    return data.cache["gradients"]
+
+
 def active_eigenpairs(data: TrainingData) -> Eigenpairs:
     """From the gradients if there are any, else from the values; and of all the outputs that share directions."""
+    if data.gradients and not data.companions:
+        return gradient_eigenpairs(data)
     if "active" not in data.cache:
         data.cache["active"] = _of_sum([_estimate(each) for each in (data, *data.companions)])
     return data.cache["active"]

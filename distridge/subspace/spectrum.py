@@ -11,7 +11,7 @@ from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 from distridge.reductions.outer_products import OuterProducts
 from distridge.subspace import bootstrap
-from distridge.subspace.eigenpairs import Eigenpairs, signed_eigenpairs
+from distridge.subspace.eigenpairs import Eigenpairs, gradient_eigenpairs, signed_eigenpairs
 from distridge.subspace.features import Features
 from distridge.subspace.from_values import (
     Estimate,
@@ -84,7 +84,7 @@ def from_gradients(data: TrainingData) -> SubspaceEstimate:
     assert data.gradients is not None
     sums = data.gradients
     replicates = partial(bootstrap.resampled_groups, sums, seed=data.seed)
-    return SubspaceEstimate("gradients", signed_eigenpairs(sums.matrix, sums.mean), sums.rows, replicates)
+    return SubspaceEstimate("gradients", gradient_eigenpairs(data), sums.rows, replicates)
 
 
 def from_values(data: TrainingData, method: str) -> SubspaceEstimate:

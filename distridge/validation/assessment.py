@@ -89,7 +89,7 @@ def assess(
         if len(fitted.errors) == 1:
             fitted = replace(fitted, errors=[misses.squares / misses.weight])
         validation, error = _over_all_rows(data, target, fitted, validation, misses)
-    rows, uncertainty, remoteness = validation.rows, validation.uncertainty, None
+    rows, uncertainty, remoteness, points = validation.rows, validation.uncertainty, None, None
     if target.points is not None and error > NEGLIGIBLE:
         remoteness, least = _remoteness(data, validation, error)
         uncertainty = np.maximum(uncertainty, least)
@@ -100,7 +100,6 @@ def assess(
         # that knows its own uncertainty tells what both are worth.
         points = target.new_points(data.sample)
         error *= np.clip(_growth(fitted.predictor, points, rows, uncertainty), MAX_GAIN**-2, MAX_LOSS**2)
-        error = max(error, fitted.errors[-1] if learner.chooses else 0)
     gaps = level_gaps(learner, data, fitted, validation.error)
     error += sum(gap.size**2 for gap in gaps if gap.column not in target.discrete)
     run_weight = float(rows.weights.sum()) / data.groups
@@ -113,7 +112,19 @@ def assess(
     held_out = HeldOut(
         rows.f, validation.predicted, uncertainty, rows.weights, error**0.5, run_weight, caution, gaps, remoteness
     )
+    if points is not None:
+        least = fitted.errors[-1] ** 0.5 if learner.chooses else 0
+        held_out = replace(held_out, rmse=max(_with_the_intervals(held_out, fitted.predictor, points), least))
     return Assessed(fitted, held_out, rows, data)
+
+
+def _with_the_intervals(held_out: HeldOut, predictor: Predictor, points: Array) -> float:
+    """The geometric mean of the error and of what the intervals imply at new points. The first rests on the few
+    worst rows, which a small design may lack; in the second every row counts alike.
+    """
+    deviations = held_out.reach(points, in_tiles(predictor.uncertainty, points, predictor.width), None)
+    ratio = np.sqrt(np.mean(deviations**2)) / (held_out.rmse + 1e-300)
+    return float(held_out.rmse * np.clip(ratio, MAX_GAIN**-2, MAX_LOSS**2) ** 0.5)
 
 
 def _growth(predictor: Predictor, points: Array, rows: Rows, held_out: Array, least: Array | float = 0.0) -> float:

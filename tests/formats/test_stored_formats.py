@@ -80,3 +80,12 @@ def test_a_format_2_model_still_fades(tmp_path):
     model, x = dr.load(tmp_path / "fading.zarr"), np.array([[1, 1, 1], [6, 9, 2], [30, 60, 9]])
     np.testing.assert_allclose(model.predict(x), [1.2331169446466606, 3.609311131625821, 1.9585711472911487])
     np.testing.assert_allclose(model.predict_std(x), [0.026826908255150488, 0.07335685261759439, 0.19120904482350465])
+
+
+def test_a_format_2_process_predicts_as_it_did(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("process-version-2.zip"), tmp_path)
+    model, x = dr.load(tmp_path / "process.zarr"), np.array([[1, 1, 1], [0.6, 1.9, 1.5], [4, 3, -1]])
+    np.testing.assert_allclose(model.predict(x), [1.15892335452, 1.52600659099, 0.35442671862], 1e-6)
+    np.testing.assert_allclose(model.gradient(x)[1], [-0.53383142128, -0.14048195297, 0.74933744803], 1e-6)
+    np.testing.assert_allclose(model.predict_std(x), [0.00090812856, 0.00011439528, 0.29916767547], 1e-4)
+    np.testing.assert_allclose(model.predict_interval(x)[1], [1.16130668299, 1.52630681449, 1.1395741858], 1e-6)

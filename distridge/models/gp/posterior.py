@@ -13,6 +13,7 @@ from distridge.numerics.state import stored
 from distridge.numerics.symmetric import semidefinite_cholesky, solve_factored, solve_lower
 
 BAND = 400
+MAX_CONSULTED = 1000
 
 
 def covariance(kernels: tuple[Kernel, ...], constant: float, sites: Sites) -> tuple[Array, list[Pullback]]:
@@ -42,11 +43,14 @@ def factored_covariance(kernels: tuple[Kernel, ...], constant: float, sites: Sit
     return semidefinite_cholesky(matrix, noise)
 
 
-@stored("gaussian_process", 1, "kernels constant points sloped directions noise weights scale")
+@stored("gaussian_process", 1, "kernels constant points sloped directions noise weights scale consulted")
 @dataclass(frozen=True, eq=False)
 class GaussianProcess(Predictor):
     """The posterior under the sum of the `kernels` and a `constant`. `noise` and `weights` have an entry for each
     observation at the `Sites` that `points`, `sloped` and `directions` make up. `scale` is the prior's deviation.
+
+    The uncertainty costs the square of the observations at each point. So without gradients it goes by the first few
+    points, as many as are `consulted`, which are in a random order.
     """
 
     kernels: tuple[Kernel, ...]
@@ -57,6 +61,7 @@ class GaussianProcess(Predictor):
     noise: Array
     weights: Array
     scale: float
+    consulted: int = MAX_CONSULTED
 
     @classmethod
     def conditioned(
@@ -67,7 +72,8 @@ class GaussianProcess(Predictor):
         process = cls(
             kernels, constant, *sites, noise, weights, float(abs(weights @ observed) / len(weights)) ** 0.5 + 1e-100
         )
-        vars(process)["_factor"] = factor
+        size = process._consulted.size
+        vars(process)["_factor"] = factor if size == len(factor) else np.asfortranarray(factor[:size, :size])
         return process
 
     def __getstate__(self) -> dict[str, Any]:
@@ -89,9 +95,13 @@ class GaussianProcess(Predictor):
     def _expansions(self) -> list[Expansion]:
         return [kernel.expansion(self.sites, self.weights) for kernel in self.kernels]
 
+    @property
+    def _consulted(self) -> Sites:
+        return self.sites if self.sloped else Sites.of_values(self.points[: self.consulted])
+
     @cached_property
     def _factor(self) -> Array:
-        return factored_covariance(self.kernels, self.constant, self.sites, self.noise)
+        return factored_covariance(self.kernels, self.constant, self._consulted, self.noise[: self._consulted.size])
 
     def predict(self, x: Array) -> Array:
         level = self.constant * self.weights[: len(self.points)].sum()
@@ -102,7 +112,7 @@ class GaussianProcess(Predictor):
 
     def uncertainty(self, x: Array) -> Array:
         at, count = np.atleast_2d(x), len(self.points)
-        half = solve_lower(self._factor, cross_covariance(self.kernels, self.constant, self.sites, at).T)
+        half = solve_lower(self._factor, cross_covariance(self.kernels, self.constant, self._consulted, at).T)
         prior = self.constant + sum(kernel.variance(at) for kernel in self.kernels)
         variance = np.maximum(prior - np.einsum("ij,ij->j", half, half), 1e-14) + np.median(self.noise[:count])
         return self.scale * np.sqrt(variance).reshape(x.shape[:-1])[()]
