@@ -10,12 +10,15 @@ from distridge.errors import DistridgeError
 from distridge.models.learner import Learner, Map
 from distridge.models.warped import OnWarpedRows
 from distridge.numerics.marginals import Marginals
+from distridge.reductions.standard import Scaling
 from distridge.results.building import Learnt
 from distridge.subspace.features import Features
 from distridge.training.data import TrainingData
+from distridge.training.groups import condensed
 from distridge.training.outliers import SetAside
 from distridge.training.survey import Surveyed
 from distridge.validation.assessment import Assessed, Target, assess
+from distridge.validation.coverage import are_lopsided
 from distridge.validation.extent import is_discrete
 
 TARGET_POINTS = 512
@@ -83,10 +86,17 @@ def _target(features: Features, data: TrainingData) -> Target:
         return Target()
     low, high = inputs.normalize(np.array([inputs.low, inputs.high])) - origin
     bounds = np.where(inputs.declared, low, -np.inf), np.where(inputs.declared, high, np.inf)
-    if not (data.is_clustered and inputs.declared.all()):
+    if not (inputs.declared.all() and (data.is_clustered or _is_lopsided(data, scaling))):
         return Target(None, discrete, bounds)
     scores = np.random.default_rng(0).standard_normal((TARGET_POINTS, len(inputs)))
     return Target((Marginals.of(inputs).at(scores)[0] - origin) * (data.deviation > 0), discrete, bounds)
+
+
+def _is_lopsided(data: TrainingData, scaling: Scaling) -> bool:
+    rows, free = condensed(data.sample), data.deviation > 0
+    free[[each.column for each in data.levels]] = False
+    shares = Marginals.of(scaling.inputs).probability(rows.x + scaling.origin)[:, free]
+    return bool(free.any()) and are_lopsided(shares, rows.weights)
 
 
 def _is_confirmed(first: Learnt, cleaner: Learnt, assessed: Assessed, suspects: np.ndarray) -> bool:

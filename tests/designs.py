@@ -84,9 +84,20 @@ def sample_then_path(generator, function):
     return np.concatenate([generator.uniform(-1, 1, (40, 6)), path(generator, function)])
 
 
+def converging_cloud(generator, function):
+    """As an evolution strategy leaves: some wide draws, then ever narrower ones about one point."""
+    steps = 0.4 * generator.normal(size=(90, 6)) * 0.96 ** np.arange(90)[:, None]
+    return np.concatenate([generator.uniform(-1, 1, (30, 6)), (generator.uniform(-0.5, 0.5, 6) + steps).clip(-1, 1)])
+
+
+def zoomed_in(generator, function):
+    """A first study of the whole box, and a larger one of a part."""
+    return np.concatenate([generator.uniform(-1, 1, (40, 6)), generator.uniform(-0.2, 0.8, (140, 6))])
+
+
 FAMILIES = (
     random, latin_hypercube, factorial, few_levels, sweeps, stencils, near_repeats, saltelli, morris, path,
-    sample_then_path,
+    sample_then_path, converging_cloud, zoomed_in,
 )  # fmt: skip
 
 

@@ -13,12 +13,10 @@ from distridge.models.expansion import ExpansionLearner
 from distridge.models.gp.learner import (
     KINDS,
     MAX_OBSERVATIONS,
-    RANK,
-    SETTINGS_OBSERVATIONS,
-    SETTINGS_ROWS,
     STRONG_BEND,
     SUGGESTED,
     ProcessLearner,
+    determines_a_metric,
     needs_centres,
 )
 from distridge.models.learner import NEGLIGIBLE, Convergence, Explanation, Fitted, Learner, Map, Member
@@ -38,8 +36,6 @@ FIRST_FOLDS, FAR_BEHIND = 2, (10.0, 2.5)
 DECISIVE_ROWS = 30
 # A factorisation of this many observations gains from more cores.
 LARGE = 2500
-# A learnt low-rank metric needs this many observations for each of its parameters.
-LOW_RANK_EVIDENCE = 1.5
 RIDGE, WARPED_RIDGE, PROCESS_RIDGE = RIDGES = "polynomial ridge", "warped ridge", "process on a ridge"
 
 
@@ -110,13 +106,10 @@ class SearchLearner:
 
     def _others(self, data: TrainingData) -> Entries:
         gradients = self._has_gradients(data)
-        evidence = (
-            min(data.count * (1 + data.inputs), SETTINGS_OBSERVATIONS) if gradients else min(data.count, SETTINGS_ROWS)
-        )
         entries = {
             f"process ({kind})": Entry(replace(self.process, kind=kind))
             for kind in (QUICK_KINDS if self.quick else KINDS)
-            if kind != "low rank" or evidence >= LOW_RANK_EVIDENCE * RANK * data.inputs
+            if kind != "low rank" or determines_a_metric(data, gradients)
         }
         if self.ridge is None:
             return entries

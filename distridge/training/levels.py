@@ -43,7 +43,9 @@ def find_levels(x: Array, groups: Array) -> list[Levels]:
         lasts = np.append(firsts[1:], len(values)) - 1
         if 2 <= len(firsts) <= MAX_LEVELS and (values[lasts] - values[firsts]).max() < 5 * SAME_LEVEL * np.ptp(values):
             levels = Levels(column, values[(firsts + lasts) // 2])
-            if len(np.unique(groups * MAX_LEVELS + levels.index(x))) >= 2 * len(firsts):
+            sharing = np.bincount(np.unique(groups * MAX_LEVELS + levels.index(x)) % MAX_LEVELS)
+            # Runs that converge on one value lift the mean alone.
+            if sharing.mean() >= 2 and np.median(sharing) > 1:
                 found.append(levels)
     return found
 

@@ -22,6 +22,8 @@ FALSE_ALARM = 1e-3
 END_GAP, HOLE = 0.1, 0.3
 # A hole must also span this share of the runs' own range, which the gaps of three even levels do not.
 HOLE_WIDTH = 0.7
+# The Kolmogorov distance from an input's distribution at which runs no longer stand for it.
+LOPSIDED = 0.15
 STRONG_CORRELATION = 0.8
 # A corner of two inputs' plane takes this share of each.
 CORNER = 0.4
@@ -45,6 +47,21 @@ def find_gaps(inputs: InputSpace, extent: TrainingExtent) -> list[Gap]:
     return [*_range_gaps(inputs, extent), *_joint_gaps(inputs, extent)]
 
 
+def are_lopsided(shares: Array, weights: Array) -> bool:
+    """Whether runs span their inputs' ranges, yet crowd in a part of one. `shares` (N, m) are their probabilities."""
+    order = np.argsort(shares, axis=0)
+    ordered, steps = np.take_along_axis(shares, order, 0), weights[order] / weights.sum()
+    distance = np.abs(np.cumsum(steps, axis=0) - steps / 2 - ordered).max()
+    count = weights.sum() ** 2 / (weights @ weights)
+    by_chance = np.sqrt(np.log(2 * shares.shape[1] / FALSE_ALARM) / (2 * count))
+    end = np.maximum(ordered[0], 1 - ordered[-1])
+    return bool(distance > max(by_chance, LOPSIDED) and not _is_short(end, count).any())
+
+
+def _is_short(end: Array, count: float) -> Array:
+    return (end > END_GAP) & (2 * (1 - end) ** count < FALSE_ALARM / len(end))
+
+
 def described(gaps: list[Gap]) -> str:
     more = f"; and {len(gaps) - NAMED:,} more such gaps" if len(gaps) > NAMED else ""
     return "; ".join(gap.text for gap in gaps[:NAMED]) + more
@@ -61,7 +78,7 @@ def _range_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:
     hole, width = (np.take_along_axis(each, widest, 0)[0] for each in (steps, np.diff(z, axis=0)))
     end = np.maximum(shares[0], 1 - shares[-1])
     allowed = FALSE_ALARM / len(columns)
-    is_short = (end > END_GAP) & (2 * (1 - end) ** count < allowed)
+    is_short = _is_short(end, count)
     is_hollow, seen = np.zeros(len(columns), bool), min(count, len(extent.points))
     if seen:
         # A grid of midpoints, or of quadrature nodes, leaves half a step at each end.

@@ -4,6 +4,7 @@ They hold runs of `simulator` at 24 points. The campaign was killed with 10 of t
 driver's claim was removed.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -89,3 +90,13 @@ def test_a_format_2_process_predicts_as_it_did(tmp_path):
     np.testing.assert_allclose(model.gradient(x)[1], [-0.53383142128, -0.14048195297, 0.74933744803], 1e-6)
     np.testing.assert_allclose(model.predict_std(x), [0.00090812856, 0.00011439528, 0.29916767547], 1e-4)
     np.testing.assert_allclose(model.predict_interval(x)[1], [1.16130668299, 1.52630681449, 1.1395741858], 1e-6)
+
+
+def test_format_3_models_of_every_kind_answer_as_they_did(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("kinds-version-3.zip"), tmp_path)
+    answers = json.loads((tmp_path / "expected.json").read_text())
+    assert sorted(answers) == ["gradients", "grid", "path", "skewed"]
+    for name, expected in answers.items():
+        model, x = dr.load(tmp_path / f"{name}.zarr"), np.array(expected.pop("x"))
+        for method, values in expected.items():
+            np.testing.assert_allclose(getattr(model, method)(x), values, 1e-4, err_msg=f"{name}.{method}")

@@ -16,6 +16,7 @@ from distridge.reductions.outer_products import OuterProducts
 from distridge.reductions.rows import Rows
 from distridge.training.data import TrainingData
 from distridge.training.groups import distinct_count, find_groups
+from distridge.training.levels import find_levels
 
 BOX = dr.Uniform(-1, 1)
 pytestmark = pytest.mark.filterwarnings("ignore::distridge.UnreliableModelWarning")
@@ -48,6 +49,20 @@ def test_independent_draws_have_no_groups(inputs, rows, law, seed):
 def test_groups_do_not_depend_on_the_order_of_the_rows():
     x = designs.sample_then_path(np.random.default_rng(0), designs.valley)
     np.testing.assert_array_equal(find_groups(x).labels, find_groups(x[::-1]).labels[::-1])
+
+
+def test_runs_that_crowd_in_a_part_of_the_box_do_not_speak_for_all_of_it():
+    generator = np.random.default_rng(0)
+    x = designs.zoomed_in(generator, designs.bumps)
+    model = dr.fit(dr.Samples(x, designs.bumps(x), inputs=BOX))
+    assert not model.gaps
+    assert designs.honesty(model, designs.bumps, generator)[0] < 1.6
+
+
+def test_runs_that_converge_on_a_point_have_no_levels():
+    generator = np.random.default_rng(0)
+    x = np.vstack([generator.uniform(-1, 1, (12, 3)), 0.2 * generator.normal(size=(40, 3)) * 0.8 ** np.c_[:40]])
+    assert not find_levels(x, np.arange(len(x)))
 
 
 @pytest.mark.parametrize("search", ["quick", pytest.param("full", marks=pytest.mark.slow)])

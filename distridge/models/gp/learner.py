@@ -30,6 +30,8 @@ SETTINGS_ROWS, SETTINGS_OBSERVATIONS = 700, 420
 MAX_WHOLE_GRADIENT, PROJECTED = 50, 15
 MAX_OBSERVATIONS = 4000
 RANK = 3
+# A learnt low-rank metric needs this many observations for each of its parameters.
+LOW_RANK_EVIDENCE = 1.5
 # As a `dim`, this asks for the fewest eigenvectors that hold the share HELD of C's trace.
 SUGGESTED, HELD, MAX_SUGGESTED = 0, 0.99, 8
 # The prior's mean squared distance between two runs, in the metric, over 2.
@@ -117,6 +119,13 @@ def needs_centres(data: TrainingData) -> bool:
     """Whether there are too many runs to condition on. A fold makes do with some of them."""
     runs = data.independent_rows * data.count / len(data.sample)
     return not data.is_fold and (runs > MAX_OBSERVATIONS or not data.is_in_memory)
+
+
+def determines_a_metric(data: TrainingData, gradients: bool) -> bool:
+    evidence, most = (
+        (data.count * (1 + data.inputs), SETTINGS_OBSERVATIONS) if gradients else (data.count, SETTINGS_ROWS)
+    )
+    return min(evidence, most) >= LOW_RANK_EVIDENCE * RANK * data.inputs
 
 
 class Stages:
@@ -209,6 +218,13 @@ class Stages:
         bend = self.values("lengths")["output"].bend[0]
         return logarithm if bend > STRONG_BEND and abs(bend - logarithm.bend[0]) < NEAR_LOGARITHM else None
 
+    @property
+    def _has_better_directions(self) -> bool:
+        """Whether the learnt metric explains the values far better than the eigenvectors of a first model do."""
+        if self.data.gradients or not determines_a_metric(self.data, gradients=False):
+            return False
+        return self["low rank"].learnt.cost < self["eigenvectors"].learnt.cost - RANK * self.data.inputs / 4
+
     def values(self, kind: str) -> dict[str, Any]:
         prior, learnt = self[kind]
         return prior.values(learnt.parameters)
@@ -268,4 +284,6 @@ class Stages:
             "additive": additive(diagonal, 0.05),
             "quadratic": MetricKernel(Quadratic, [turned], 0.1),
         }
+        if self._has_better_directions:
+            return dict(self["low rank"].prior.kernels) | rest, after("low rank")
         return active | rest, after("eigenvectors")
