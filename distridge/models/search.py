@@ -1,5 +1,6 @@
 """The default learner: every kind of model is tried on the folds, and the best are blended."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -29,6 +30,8 @@ from distridge.training.data import Fold, TrainingData
 from distridge.training.sampling import subsample
 
 FOLDS, QUICK_FOLDS = 6, 4
+# Past each of these numbers of runs there is one fold fewer: each costs more, and holds out plenty.
+FEWER_FOLDS = (1000, 2000, 3500)
 QUICK_KINDS = ("lengths", "eigenvectors")
 # After this many folds, a member is dropped if its squared error is this many times the best, from few rows and many.
 FIRST_FOLDS, FAR_BEHIND = 2, (10.0, 2.5)
@@ -65,7 +68,8 @@ class SearchLearner:
 
     def prepared(self, data: TrainingData, lower: Callable[[Array], Array], zero: float) -> tuple[Self, TrainingData]:
         process, data = self.process.prepared(data, lower, zero)
-        return replace(self, process=process), replace(data, fold_count=QUICK_FOLDS if self.quick else FOLDS)
+        folds = min(FOLDS - bisect_left(FEWER_FOLDS, data.groups), QUICK_FOLDS if self.quick else FOLDS)
+        return replace(self, process=process), replace(data, fold_count=folds)
 
     def fit(self, data: TrainingData, warm: Fitted | None = None) -> Fitted:
         """Its memory is the `Entries` that make up the model."""

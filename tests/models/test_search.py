@@ -121,3 +121,12 @@ def test_past_the_exact_process_every_row_still_lowers_the_error(rows, monkeypat
     low, high = model.predict_interval(x[:2000])
     assert 0.9 < np.mean((low <= (f + noise)[:2000]) & ((f + noise)[:2000] <= high)) < 0.99
     assert model.report.passes <= 4
+
+
+def test_a_rotated_ridge_and_a_ripple_in_each_input_are_both_found():
+    x = np.random.default_rng(1).uniform(-1, 1, (1130, 12))
+    y = x @ np.linalg.qr(np.random.default_rng(2).normal(size=(12, 3)))[0]
+    ripple = 0.1 * (x**2).sum(axis=1)
+    f = np.sin(2 * y[:, 0]) + y[:, 1] * y[:, 2] + ripple
+    model = dr.fit(dr.Samples(x[:130], f[:130], inputs=BOX), profile="gp")
+    assert rms(model.predict(x[130:]) - f[130:]) < 0.3 * ripple.std()
