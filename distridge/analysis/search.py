@@ -14,6 +14,8 @@ MAX_DENSE_INPUTS = 100
 # Constraints are tightened by this share of their output's deviation, so that rounding does not break them.
 MARGIN = 1e-6
 POOL = 4096
+# Where a profile is a sum of this many terms, every start takes a few steps, and only the best of them go on.
+COSTLY_WIDTH, FEW_STEPS, FINALISTS = 1500, 12, 3
 
 
 class Ellipsoid:
@@ -73,10 +75,18 @@ def lowest_point(objective: Term, limits: Sequence[Term], starts: int, seed: int
         return max([0.0, *(limit.value(t) for limit in limits)]), round(objective.value(t), 7)
 
     loadings = np.hstack([term.loadings for term in (objective, *limits)])
-    found = (descend(objective, limits, t).clip(-1, 1) for t in _starts(objective, limits, loadings, starts, seed))
+    points = _starts(objective, limits, loadings, starts, seed)
+    if sum(term.profile.width for term in (objective, *limits)) > COSTLY_WIDTH:
+        nearer = np.array([descend(objective, limits, t, FEW_STEPS).clip(-1, 1) for t in points])
+        points = list(nearer[np.argsort(_merit(objective, limits, nearer))[:FINALISTS]])
+    found = (descend(objective, limits, t).clip(-1, 1) for t in points)
     best = min(found, key=rank)
     best = min(_most_central(best, loadings), best, key=rank)
     return best, rank(best)[0] == 0
+
+
+def _merit(objective: Term, limits: Sequence[Term], t: Array) -> Array:
+    return objective.values(t) + 10 * sum(limit.values(t).clip(0) for limit in limits)
 
 
 def _most_central(t: Array, loadings: Array) -> Array:
@@ -107,7 +117,7 @@ def _starts(objective: Term, limits: Sequence[Term], loadings: Array, count: int
     merits, places = [], []
     for block in np.array_split(theta, min(size, 1 + size * inputs // 2**21)):
         t = (block @ span.T).clip(-1, 1)
-        merits.append(objective.values(t) + 10 * sum(limit.values(t).clip(0) for limit in limits))
+        merits.append(_merit(objective, limits, t))
         places.append(t @ span)
     merit, place = np.concatenate(merits), np.concatenate(places) / np.maximum(np.abs(span).sum(axis=0), 1e-300)
     chosen: list[int] = []
@@ -118,7 +128,7 @@ def _starts(objective: Term, limits: Sequence[Term], loadings: Array, count: int
     return [np.zeros(inputs), *((span @ theta[index]).clip(-1, 1) for index in chosen)]
 
 
-def _quadratic_steps(objective: Term, limits: Sequence[Term], start: Array) -> Array:
+def _quadratic_steps(objective: Term, limits: Sequence[Term], start: Array, steps: int = 300) -> Array:
     from scipy import optimize
 
     # The solver wants slopes of order one, and a polynomial can be far steeper at the corners than near its data.
@@ -134,11 +144,11 @@ def _quadratic_steps(objective: Term, limits: Sequence[Term], start: Array) -> A
             "fun": lambda t: [-limit.value(t) - MARGIN for limit in limits],
             "jac": lambda t: [-limit.gradient(t) for limit in limits],
         },
-        options={"maxiter": 300, "ftol": 1e-11},
+        options={"maxiter": steps, "ftol": 1e-11},
     ).x
 
 
-def _lagrangian_steps(objective: Term, limits: Sequence[Term], start: Array) -> Array:
+def _lagrangian_steps(objective: Term, limits: Sequence[Term], start: Array, steps: int = 500) -> Array:
     t, multipliers, penalty, gap = start, np.zeros(len(limits)), 10.0, np.inf
 
     def pressures(t: Array) -> Array:
@@ -150,7 +160,7 @@ def _lagrangian_steps(objective: Term, limits: Sequence[Term], start: Array) -> 
         return objective.value(t) + pressure @ pressure / (2 * penalty), objective.gradient(t) + pushes
 
     while penalty < 1e10:
-        t = _box_minimum(lagrangian, t)
+        t = _box_minimum(lagrangian, t, steps)
         updated = pressures(t)
         previous, gap = gap, np.abs(updated - multipliers).max(initial=0) / penalty
         if gap < MARGIN / 2:
@@ -159,10 +169,10 @@ def _lagrangian_steps(objective: Term, limits: Sequence[Term], start: Array) -> 
     return t
 
 
-def _box_minimum(function: Callable[[Array], tuple[float, Array]], start: Array) -> Array:
+def _box_minimum(function: Callable[[Array], tuple[float, Array]], start: Array, steps: int) -> Array:
     from scipy import optimize
 
-    options = {"maxiter": 500, "ftol": 1e-13, "gtol": 1e-10}
+    options = {"maxiter": steps, "ftol": 1e-13, "gtol": 1e-10}
     return optimize.minimize(
         function, start, jac=True, method="L-BFGS-B", bounds=optimize.Bounds(-1, 1), options=options
     ).x

@@ -113,8 +113,8 @@ def assess(
         rows.f, validation.predicted, uncertainty, rows.weights, error**0.5, run_weight, caution, gaps, remoteness
     )
     if points is not None:
-        least = fitted.errors[-1] ** 0.5 if learner.chooses else 0
-        held_out = replace(held_out, rmse=max(_with_the_intervals(held_out, fitted.predictor, points), least))
+        training = float(fitted.errors[-1]) ** 0.5 if learner.chooses else 0.0
+        held_out = replace(held_out, rmse=max(_with_the_intervals(held_out, fitted.predictor, points), training))
     return Assessed(fitted, held_out, rows, data)
 
 

@@ -161,7 +161,9 @@ class Radial:
 
     def expansion(self, sites: Sites, weights: Array) -> "_RadialExpansion":
         on_values, on_gradients = sites.split(weights)
-        return _RadialExpansion(self, sites.points, sites.points @ self.metric, on_values, on_gradients @ self.metric)
+        points, mapped, vectors = sites.points, sites.points @ self.metric, on_gradients @ self.metric
+        lifted = np.vstack([-2 * mapped.T, np.ones(len(points)), np.vecdot(points, mapped)])
+        return _RadialExpansion(self, lifted, mapped, on_values, vectors, np.vecdot(points[: sites.sloped], vectors))
 
 
 def _squares(left: Array, left_mapped: Array, right: Array, right_mapped: Array) -> Array:
@@ -172,17 +174,20 @@ def _squares(left: Array, left_mapped: Array, right: Array, right_mapped: Array)
 
 
 class _RadialExpansion(NamedTuple):
+    """[x, xᵀMx, 1] @ `lifted` gives the squared distances from the points in one product."""
+
     kernel: Radial
-    points: Array
+    lifted: Array
     mapped: Array
     weights: Array
     vectors: Array
+    offsets: Array
 
     def _shapes(self, x: Array, own: Array, order: int) -> tuple[Array, Array, Array]:
         """The shapes for the values and for the gradients, and each offset along its gradient's vector."""
-        sloped, squares = len(self.vectors), _squares(x, own, self.points, self.mapped)
-        shapes = self.kernel.shapes(squares, order + 1 + bool(sloped))[order:-1]
-        return shapes[0], shapes[-1][:, :sloped], x @ self.vectors.T - np.vecdot(self.points[:sloped], self.vectors)
+        sloped, squares = len(self.vectors), np.column_stack([x, np.vecdot(x, own), np.ones(len(x))]) @ self.lifted
+        shapes = self.kernel.shapes(np.maximum(squares, 0, out=squares), order + 1 + bool(sloped))[order:-1]
+        return shapes[0], shapes[-1][:, :sloped], x @ self.vectors.T - self.offsets
 
     def value(self, x: Array) -> Array:
         kernel, first, along = self._shapes(x, x @ self.kernel.metric, 0)
