@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from distridge import plot
-from distridge.analysis.surrogate import UnreliableModelWarning
 from distridge.errors import import_extra
 from distridge.plot.failed_runs import Failures
 from distridge.plot.shadows import Shadow
@@ -29,8 +28,6 @@ def drawn(title: str, caption: str, draw: Callable[..., Any], *results: Any, **o
     style, image = import_extra("matplotlib.style", "plot"), io.BytesIO()
     with style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        # The page says so itself.
-        warnings.simplefilter("ignore", UnreliableModelWarning)
         figure = import_extra("matplotlib.figure", "plot").Figure(SIZE, layout="constrained")
         draw(*results, ax=figure.subplots(), **options)
         figure.savefig(image, format="svg", dpi=160, metadata={"Date": None})

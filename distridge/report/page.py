@@ -3,6 +3,7 @@
 import datetime
 import logging
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from distridge import __version__, plot
+from distridge.analysis.surrogate import UnreliableModelWarning
 from distridge.data.drafts import draft_of, remove_drafts
 from distridge.data.location import Location, describe
 from distridge.data.samples import Samples
@@ -76,7 +78,9 @@ def write_report(
     for name, given in models.items():
         try:
             fitted = given or fit(samples, output=name, scheduler=scheduler)
-            sections.append(_section(source, samples, fitted, scheduler))
+            # The page says so itself.
+            with warnings.catch_warnings(action="ignore", category=UnreliableModelWarning):
+                sections.append(_section(source, samples, fitted, scheduler))
         except DistridgeError as error:
             refused[name] = error
     if not sections:

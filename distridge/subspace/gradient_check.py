@@ -83,6 +83,11 @@ def _unseen_change(pairs: Pairs, missed: Array, names: tuple[str, ...]) -> list[
     best = int(explained.argmax())
     if explained[best] < max(UNSEEN_SHARE * (pairs.rise @ pairs.rise), SIGNIFICANCE**2 * np.mean(missed**2)):
         return []
+    # What curvature leaves goes as the cube of the step, so short steps lack it. A jump's share does not fall.
+    step = pairs.step[:, best]
+    short = step * (np.abs(step) <= np.median(np.abs(step)))
+    if abs(missed @ short) * (step @ step) < 0.5 * abs(missed @ step) * (short @ short):
+        return []
     return [
         f"The values change along {names[best]} in a way that the gradients do not show, as at a jump. "
         "The gradients' eigenvectors miss that; active_subspace(method='ridge') and fit go by the values too."

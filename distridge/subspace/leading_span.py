@@ -18,6 +18,7 @@ from distridge.training.survey import MAX_DENSE_INPUTS, Surveyed
 
 DEFAULT_RANK = 20
 FOLDS = 5
+RANDOM_DIRECTIONS = 32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,6 +31,16 @@ class SpanData(TrainingData):
     @property
     def has_costly_folds(self) -> bool:
         return True
+
+    def design_points(self) -> Array:
+        """Along random directions. The span was learnt from the rows, so some stand out in it and the rest crowd."""
+        directions = np.random.default_rng(self.seed).standard_normal((len(self.span), RANDOM_DIRECTIONS))
+        return self._read(_in_span(self.surveyed, directions), self.pilot.numbers, False).x
+
+    def _read(self, stored: Reduce, numbers: Array, gradients: bool) -> Rows:
+        rows = Rows.join(stored(Pilot(1.0, self.seed, gradients, np.sort(numbers))))
+        order = np.argsort(rows.numbers)
+        return rows[order[np.searchsorted(rows.numbers[order], numbers)]]
 
     def with_design(self, stencils: bool = False) -> "SpanData":
         # A level of a feature is none of an input.
@@ -49,9 +60,7 @@ class SpanData(TrainingData):
         # Where few gradients span fewer directions, the rest of the features are zero.
         vectors, sizes, _ = np.linalg.svd(image.T, full_matrices=False)
         stored = _in_span(surveyed, vectors * (sizes > 1e-12 * sizes[0]))
-        rows = Rows.join(stored(Pilot(1.0, self.seed, sample.grad is not None, np.sort(sample.numbers))))
-        order = np.argsort(rows.numbers)
-        rows = rows[order[np.searchsorted(rows.numbers[order], sample.numbers)]]
+        rows = self._read(stored, sample.numbers, sample.grad is not None)
         rows = replace(rows, weight=sample.weight, group=sample.group)
         data = TrainingData(rows, len(rows), self.weight, self.deviation, self.gradients, stored, self.seed)
         return Fold(replace(data.of_rows(rows[~held]), fold_count=FOLDS, whole_rows=self.independent_rows), rows[held])

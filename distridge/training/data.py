@@ -127,12 +127,16 @@ class TrainingData:
                 f"inputs, and there are {self.count} usable ones. Add runs or gradients, or use fit's default model."
             )
 
+    def design_points(self) -> Array:
+        """The pilot's points, in coordinates that keep their distances."""
+        return self.pilot.x
+
     def with_design(self, stencils: bool = False) -> Self:
         """With related rows in groups, crowded ones sharing their weight, and levels found. `stencils` lets finite
         differences among the rows stand in for the gradients that they lack.
         """
         data = self
-        if groups := find_groups(self.pilot.x):
+        if groups := find_groups(self.design_points()):
             rows = groups.applied_to(self.pilot)
             # Beyond the pilot the crowding is unknown, so the fit on all rows keeps their own weights.
             data = self.of_rows(rows) if self.is_in_memory else replace(self, pilot=rows)

@@ -91,7 +91,7 @@ def test_script_keeps_a_store_resumes_it_and_draws(tmp_path):
 
     unseen = np.random.default_rng(1).standard_normal((200, 100))
     truth = np.array([pde.simulator(x)[0] for x in unseen])
-    assert np.sqrt(np.mean((dr.fit(store).predict(unseen) - truth) ** 2)) < 0.1 * truth.std()
+    assert np.sqrt(np.mean((dr.fit(store, search="quick").predict(unseen) - truth) ** 2)) < 0.1 * truth.std()
 
 
 @pytest.mark.parametrize("path", ["absent/picture.png", "picture.txt"])

@@ -13,7 +13,7 @@ import distridge as dr
 def test_the_active_start_begins_near_the_best_end(tmp_path, public_data, pytestconfig):
     command = [sys.executable, pytestconfig.rootpath / "examples" / "naca0012.py", public_data / "NACA0012.txt"]
     printed = subprocess.check_output(command, cwd=tmp_path, encoding="utf-8")
-    assert "Ridge model of Drag" in printed
+    assert "Model of Drag" in printed
     assert len(dr.open_zarr(tmp_path / "naca0012" / "runs.zarr")) == 1756
     assert imread(tmp_path / "naca0012" / "starts.png").std() > 0
     first, last = np.array(re.findall(r"([\d.]+) → ([\d.]+)", printed), float).reshape(9, 3, 2).T

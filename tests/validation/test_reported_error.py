@@ -155,3 +155,13 @@ def test_the_suggested_dimension_is_no_cap_of_the_rank():
     # Twelve points, each with near repeats, span twelve directions whatever the function.
     x, scale = np.repeat(x[:12], 6, axis=0) + 1e-9 * generator.normal(size=(72, 80)), np.append(30, np.ones(79))
     assert dr.active_subspace(dr.Samples(x, x**2 @ scale / 2, x * scale, inputs=dr.Normal()), bootstrap=0).dim == 1
+
+
+def test_independent_runs_of_a_wide_problem_keep_their_weights():
+    x = np.random.default_rng(0).normal(size=(150, 1200))
+    f, grad = np.sin(x[:, 0]) + 0.2 * x[:, -1] ** 2, np.zeros_like(x)
+    grad[:, 0], grad[:, -1] = np.cos(x[:, 0]), 0.4 * x[:, -1]
+    model = dr.fit(dr.Samples(x, f, grad, inputs=dr.Normal(0, 1)), dim=2, degree=2)
+    assert model.report.rmse == pytest.approx(rms(model.predict(x) - f))
+    assert model.report.validation_rmse >= model.report.rmse
+    assert not any("jump" in note for note in model.report.notes)

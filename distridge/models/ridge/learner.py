@@ -103,8 +103,8 @@ class RidgeLearner(Given):
         )
 
     def _choice(self, data: TrainingData, warm: Fitted | None) -> Choice:
-        if warm is not None and self._reuses(warm):
-            return warm.memory.choice.by_rows(data.pilot.numbers)
+        if warm is not None and self._reuses(warm) and (choice := warm.memory.choice.by_rows(data.pilot.numbers)):
+            return choice
         return Search(data, self).run()
 
 

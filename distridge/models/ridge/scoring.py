@@ -112,9 +112,11 @@ class Choice:
     def among(cls, contest: Contest, scores: Sequence[Score]) -> Self:
         return cls(contest, scores, contest.choose(scores, size_of))
 
-    def by_rows(self, numbers: Array) -> Self:
-        """The choice when only the rows with these numbers have a vote."""
+    def by_rows(self, numbers: Array) -> Self | None:
+        """The choice when only the rows with these numbers have a vote, if any of them was held out."""
         share = self.contest.share * np.isin(self.contest.numbers, numbers)
+        if not share.any():
+            return None
         contest = replace(self.contest, share=share / share.sum())
         return self.among(contest, [contest.score(score.settings, score.losses) for score in self.scores])
 
