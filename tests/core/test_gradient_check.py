@@ -62,3 +62,9 @@ def test_oscillating_and_even_functions_pass(seed, rows, unit):
     inputs = [dr.Normal(), dr.Normal(0, unit)]
     assert check(dr.Samples(x * units, runs.f, runs.grad / units, inputs=inputs)).rows_used == rows
     assert check(dr.Samples(x, np.cos(x).prod(axis=1), -np.sin(x) * np.cos(x[:, ::-1]))).rows_used == rows
+
+
+def test_a_jump_that_no_gradient_shows_is_named():
+    x = np.random.default_rng(0).uniform(-1, 1, (200, 8))
+    runs = dr.Samples(x, x[:, 0] + (x[:, 2] > 0.1), np.tile(np.eye(8)[0], (200, 1)), inputs=dr.Uniform(-1, 1))
+    assert "change along x3 in a way that the gradients do not show" in str(dr.active_subspace(runs, bootstrap=0))
