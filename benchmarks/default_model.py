@@ -6,13 +6,14 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 
 import distridge as dr
-from benchmarks.harness import Figure, duration, main, peak_memory
+from benchmarks.harness import Figure, best_time, duration, main, peak_memory
 from benchmarks.suite import OWN_CASES, anchors, problems
 from distridge.engine.lockstep import OutputPasses
 from distridge.engine.tree import Passes
@@ -75,6 +76,28 @@ def beside_the_peers(scratch, quick):
     yield Figure("Its error / the peer's, on our own problems", detail, geometric_mean(r for _, r in own), at_most=0.5)
 
 
+def shorter_searches(scratch, quick):
+    generator = np.random.default_rng(0)
+    for rows, inputs in [(200, 10)] if quick else [(200, 10), (2000, 30), (300_000, 20)]:
+        x = generator.uniform(-1, 1, (rows, inputs))
+        y = x @ np.linalg.qr(generator.normal(size=(inputs, 2)))[0]
+        samples = dr.Samples(x, y[:, 0] ** 3 + y[:, 0] * y[:, 1], inputs=dr.Uniform(-1, 1))
+        ours, alone = (best_time(partial(dr.fit, samples, **how), 2) for how in ({}, {"profile": "polynomial"}))
+        work = f"`fit` on an exact ridge, {rows:,} × {inputs} / the polynomial alone"
+        yield Figure(work, f"{duration(ours)} / {duration(alone)}", ours / alone, at_most=2)
+    times, errors = [], []
+    for case in OWN_CASES[: 1 if quick else None]:
+        samples, x, f = case.split(0)
+        found = []
+        for search in ("quick", "full"):
+            start = time.perf_counter()
+            model = dr.fit(samples, search=search)
+            found.append((time.perf_counter() - start, problems().error(model.predict(x), f)))
+        times, errors = [*times, found[0][0] / found[1][0]], [*errors, found[0][1] / found[1][1]]
+    yield Figure('`search="quick"` / the full search, time', f"{len(times)} cases", geometric_mean(times))
+    yield Figure("… error", f"worst {max(errors):.2f}", geometric_mean(errors))
+
+
 def tall_store(scratch, quick):
     import dask.array
 
@@ -91,4 +114,4 @@ def tall_store(scratch, quick):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", dr.UnreliableModelWarning)
-    main(beside_the_peers, tall_store)
+    main(beside_the_peers, shorter_searches, tall_store)
