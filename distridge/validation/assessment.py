@@ -93,13 +93,14 @@ def assess(
     if target.points is not None and error > NEGLIGIBLE:
         remoteness, least = _remoteness(data, validation, error)
         uncertainty = np.maximum(uncertainty, least)
-        growth = _growth(fitted.predictor, target.points, rows, uncertainty, remoteness.at(target.points))
-        error *= np.clip(growth, 1, remoteness.most**2)
+        remote = np.maximum(_uncertainty(fitted.predictor, target.points), remoteness.at(target.points))
+        error *= np.clip(_growth(remote, rows, uncertainty), 1, remoteness.most**2)
     elif len(data.sample) == data.count and not data.levels:
         # The folds learnt from fewer rows, and a few held-out rows seldom reach where the error is greatest. A model
         # that knows its own uncertainty tells what both are worth.
         points = target.new_points(data.sample)
-        error *= np.clip(_growth(fitted.predictor, points, rows, uncertainty), MAX_GAIN**-2, MAX_LOSS**2)
+        at_points = _uncertainty(fitted.predictor, points)
+        error *= np.clip(_growth(at_points, rows, uncertainty), MAX_GAIN**-2, MAX_LOSS**2)
     gaps = level_gaps(learner, data, fitted, validation.error)
     error += sum(gap.size**2 for gap in gaps if gap.column not in target.discrete)
     run_weight = float(rows.weights.sum()) / data.groups
@@ -114,22 +115,25 @@ def assess(
     )
     if points is not None:
         training = float(fitted.errors[-1]) ** 0.5 if learner.chooses else 0.0
-        held_out = replace(held_out, rmse=max(_with_the_intervals(held_out, fitted.predictor, points), training))
+        held_out = replace(held_out, rmse=max(_with_the_intervals(held_out, points, at_points), training))
     return Assessed(fitted, held_out, rows, data)
 
 
-def _with_the_intervals(held_out: HeldOut, predictor: Predictor, points: Array) -> float:
+def _with_the_intervals(held_out: HeldOut, points: Array, uncertainty: Array) -> float:
     """The geometric mean of the error and of what the intervals imply at new points. The first rests on the few
     worst rows, which a small design may lack; in the second every row counts alike.
     """
-    deviations = held_out.reach(points, in_tiles(predictor.uncertainty, points, predictor.width), None)
+    deviations = held_out.reach(points, uncertainty, None)
     ratio = np.sqrt(np.mean(deviations**2)) / (held_out.rmse + 1e-300)
     return float(held_out.rmse * np.clip(ratio, MAX_GAIN**-2, MAX_LOSS**2) ** 0.5)
 
 
-def _growth(predictor: Predictor, points: Array, rows: Rows, held_out: Array, least: Array | float = 0.0) -> float:
+def _uncertainty(predictor: Predictor, points: Array) -> Array:
+    return in_tiles(predictor.uncertainty, points, predictor.width)
+
+
+def _growth(uncertainty: Array, rows: Rows, held_out: Array) -> float:
     """The predictor's mean squared uncertainty at new points, over that of the folds at their held-out rows."""
-    uncertainty = np.maximum(in_tiles(predictor.uncertainty, points, predictor.width), least)
     return float(np.mean(uncertainty**2) / np.average(held_out**2, weights=rows.weights))
 
 
@@ -166,8 +170,8 @@ def _over_all_rows(
     weight[is_worst] = worst.weights[order[np.searchsorted(worst.numbers[order], sample.numbers[is_worst])]]
     rows = Rows.join([Rows(sample.x, sample.f, None, weight, sample.number), unseen])
     # At its own rows a process is sure of itself. So the folds' uncertainties serve, at the size of its own elsewhere.
-    usual = np.median(in_tiles(predictor.uncertainty, target.new_points(sample), predictor.width))
-    of_worst = np.maximum(in_tiles(predictor.uncertainty, unseen.x, predictor.width), usual)
+    usual = np.median(_uncertainty(predictor, target.new_points(sample)))
+    of_worst = np.maximum(_uncertainty(predictor, unseen.x), usual)
     uncertainty = np.append(validation.uncertainty * (usual / np.median(validation.uncertainty)), of_worst)
     all_rows = Validation(rows, np.append(blended, predicted(predictor, unseen.x)), uncertainty)
     error = misses.squares / misses.weight + max(optimism, 0)
