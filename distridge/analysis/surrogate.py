@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -36,6 +36,7 @@ class Surrogate:
     predictor: Projected
     extent: TrainingExtent
     held_out: HeldOut | None
+    unit: str | None = field(default=None, kw_only=True)
 
     @property
     def ridge(self) -> "Surrogate":

@@ -17,7 +17,7 @@ from distridge.data.location import Location
 from distridge.errors import check_choice
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
-from distridge.numerics.state import stored, to_state
+from distridge.numerics.state import State, migration, stored, to_state
 from distridge.results import summaries
 from distridge.results.report import DO_NOT_RELY, FitReport
 from distridge.results.saving import write_state
@@ -31,7 +31,12 @@ class _Saved:
         write_state(state, Location.of(path, storage_options), overwrite)
 
 
-@stored("model", 1, "output inputs predictor extent held_out subspace report", ridge="explained_by")
+@migration("model", 1)
+def _without_unit(state: State) -> State:
+    return state | {"version": 2, "unit": None}
+
+
+@stored("model", 2, "output unit inputs predictor extent held_out subspace report", ridge="explained_by")
 @dataclass(frozen=True, eq=False, repr=False)
 class RidgeModel(Surrogate, _Saved, Displayed):
     """A surrogate of any kind, with the ridge g(Uᵀz) in the normalised inputs z that explains it, or that it is.
@@ -65,6 +70,10 @@ class RidgeModel(Surrogate, _Saved, Displayed):
     @cached_property
     def cautions(self) -> tuple[str, ...]:
         return tuple(note for note in self.report.notes if DO_NOT_RELY in note)
+
+    def with_unit(self, unit: str | None) -> "RidgeModel":
+        """The same model, whose summaries and plots give the output in this unit, such as "V"."""
+        return replace(self, unit=unit, explained_by=self.explained_by and self.explained_by.with_unit(unit))
 
     def after_passes(self, count: int) -> "RidgeModel":
         ridge = self.explained_by and self.explained_by.after_passes(count)
