@@ -12,6 +12,7 @@ from typing import Any
 
 import dask
 
+from distridge.engine.interrupts import deferred_interrupt
 from distridge.engine.preflight import checked_task, explained, same
 from distridge.engine.scheduler import Census, Scheduler
 
@@ -49,7 +50,7 @@ class TaskMap:
     def threads(self) -> int:
         """How many tasks can run at once, as of the last second."""
         if self._client is not None:
-            with explained(self._client):
+            with deferred_interrupt(), explained(self._client):
                 self._census.update()
         return self._census.threads
 
@@ -57,15 +58,17 @@ class TaskMap:
         items = list(items)
         if not items:
             return
-        if self._client is None:
-            futures = [self._pool.submit(self._function, self._shared, item) for item in items]
-        else:
-            with explained(self._client):
-                futures = self._compute(items, urgent)
-        self._submitted += len(items)
-        for future, item in zip(futures, items, strict=True):
-            self._items[future] = item
-            future.add_done_callback(self._ended.put)
+        # `close` must know of every task that was sent.
+        with deferred_interrupt():
+            if self._client is None:
+                futures = [self._pool.submit(self._function, self._shared, item) for item in items]
+            else:
+                with explained(self._client):
+                    futures = self._compute(items, urgent)
+            self._submitted += len(items)
+            for future, item in zip(futures, items, strict=True):
+                self._items[future] = item
+                future.add_done_callback(self._ended.put)
 
     def _compute(self, items: list[Any], urgent: bool) -> list[Any]:
         if self._sent is None or self._sent.status == "error":
@@ -90,7 +93,7 @@ class TaskMap:
             while True:
                 futures.append(self._ended.get_nowait())
         for future in futures:
-            with explained(self._client) if self._client else contextlib.nullcontext():
+            with deferred_interrupt(), explained(self._client) if self._client else contextlib.nullcontext():
                 killed = type(future.exception()).__name__ == "KilledWorker"
                 result = Lost() if killed else future.result()
             yield self._items.pop(future), result
@@ -98,7 +101,7 @@ class TaskMap:
     def even_out(self) -> None:
         """Move tasks that wait behind a long one to idle workers. Dask would, but up to a second later."""
         if self._client is not None and 1 < len(self._items) < 2 * self._census.threads:
-            with contextlib.suppress(Exception):
+            with deferred_interrupt(), contextlib.suppress(Exception):
                 self._client.run_on_scheduler(_steal)
 
     def close(self, stop: Callable[..., None], *args: Any) -> None:

@@ -1,0 +1,50 @@
+import operator
+import os
+import signal
+import time
+
+import pytest
+
+import distridge as dr
+from distridge.engine.interrupts import deferred_interrupt
+from distridge.engine.scheduler import Scheduler
+from distridge.engine.task_map import TaskMap
+
+
+@pytest.fixture(autouse=True)
+def sigterm_interrupts():
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGTERM, earlier) is signal.default_int_handler
+
+
+def test_a_second_interrupt_does_not_wait():
+    survived = []
+
+    def work():
+        with deferred_interrupt():
+            for count in (1, 2):
+                signal.raise_signal(signal.SIGTERM)
+                survived.append(count)
+
+    with pytest.raises(KeyboardInterrupt):
+        work()
+    assert survived == [1]
+
+
+def test_an_interrupt_just_as_a_call_to_the_cluster_begins_prints_no_traceback(caplog):
+    def interrupt_and_stall():
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.2)
+
+    with dr.local_cluster(1, processes=False) as client:
+        tasks = TaskMap(Scheduler.of(client), operator.add, 1, 1)
+        tasks.submit([1, 2])
+        tasks._census.threads = 2
+        client.loop.add_callback(interrupt_and_stall)
+        time.sleep(0.05)
+        with pytest.raises(KeyboardInterrupt):
+            tasks.even_out()
+        client.nthreads()
+    assert [record for record in caplog.records if record.exc_info] == []
