@@ -11,10 +11,14 @@ from .engine.clusters import local_cluster as local_cluster
 from .errors import DistridgeError as DistridgeError
 from .estimator import RidgeRegressor as RidgeRegressor
 from .fitting import fit as fit
+from .numerics.discrete import Categorical as Categorical
+from .numerics.discrete import Fixed as Fixed
+from .numerics.discrete import Integer as Integer
 from .numerics.distributions import LogNormal as LogNormal
 from .numerics.distributions import LogUniform as LogUniform
 from .numerics.distributions import Normal as Normal
 from .numerics.distributions import Uniform as Uniform
+from .numerics.joint import Inputs as Inputs
 from .report.page import write_report as write_report
 from .results.loading import load as load
 from .results.model import RidgeModel as RidgeModel

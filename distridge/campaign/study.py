@@ -11,7 +11,8 @@ from typing import Any, Self
 
 from distridge.engine.keys import check_keys
 from distridge.errors import DistridgeError, check_count
-from distridge.numerics.distributions import Distribution, as_distribution, distribution_from_dict
+from distridge.numerics.distributions import Distribution
+from distridge.numerics.kinds import as_distribution, distribution_from_dict
 from distridge.simulators.command import Command
 from distridge.simulators.places import own_place
 from distridge.simulators.umbridge import UMBridge

@@ -1,8 +1,7 @@
-"""Distributions of single inputs, in physical units."""
+"""What a single input's distribution is, and the continuous kinds, in physical units."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar
@@ -23,6 +22,7 @@ class Distribution(ABC):
 
     kind: ClassVar[str]
     logarithmic: ClassVar[bool] = False
+    continuous: ClassVar[bool] = True
 
     @property
     @abstractmethod
@@ -42,7 +42,7 @@ class Distribution(ABC):
         return np.clip(self._quantile(np.clip(probability, TAIL, 1 - TAIL)), *self.support)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": self.kind} | {field.name: getattr(self, field.name) for field in fields(self)}
+        return {"kind": self.kind} | {field.name: getattr(self, field.name) for field in fields(self) if field.init}
 
     def _store_floats(self) -> None:
         for field in fields(self):
@@ -63,7 +63,7 @@ class Uniform(Distribution):
         if not self.low < self.high:
             raise DistridgeError(
                 f"Uniform needs low < high, got low={self.low:g}, high={self.high:g}. "
-                "Leave an input that never varies out of the study."
+                "Use Fixed for an input that never varies."
             )
 
     @property
@@ -230,60 +230,27 @@ class Tabulated(General):
         return np.interp(probability, special.ndtr(self.SCORES), self.quantiles)
 
 
-KINDS: dict[str, type[Distribution]] = {
-    kind.kind: kind for kind in (Uniform, LogUniform, Normal, LogNormal, Scipy, Tabulated)
-}
+@dataclass(frozen=True, repr=False)
+class Quantiles(General):
+    """As `Tabulated`, further into the tails and with the true ends of its support. None is no end."""
 
+    quantiles: tuple[float, ...]
+    low: float | None
+    high: float | None
+    kind = "quantiles"
+    SCORES: ClassVar[Array] = np.linspace(-7, 7, 1401)
 
-def distribution_from_dict(description: Mapping[str, Any]) -> Distribution:
-    """The inverse of `Distribution.to_dict`."""
-    parameters = dict(description)
-    kind = parameters.pop("kind", None)
-    if kind not in KINDS:
-        raise DistridgeError(f"A distribution's kind must be one of {', '.join(KINDS)}, got {kind!r}.")
-    try:
-        return KINDS[kind](**parameters)
-    except TypeError as error:
-        expected = ", ".join(field.name for field in fields(KINDS[kind]))
-        raise DistridgeError(f"A {kind} distribution takes {expected}, got {parameters}.") from error
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "quantiles", tuple(map(float, self.quantiles)))
+        if len(self.quantiles) != len(self.SCORES) or not np.isfinite(self.quantiles).all():
+            raise DistridgeError("The distribution's icdf gave values that are not finite. Check its parameters.")
 
+    def __repr__(self) -> str:
+        return f"Quantiles(from {self.support[0]:g} to {self.support[1]:g}, median {self.quantile(0.5):g})"
 
-def as_distribution(value: Any, name: str) -> Distribution:
-    """One of the distributions here, from itself or from a frozen continuous scipy.stats distribution."""
-    if isinstance(value, Distribution):
-        return value
-    if not (hasattr(value, "ppf") and hasattr(value, "pdf")):
-        raise DistridgeError(
-            f"Input {name!r} needs a distribution, got {value!r}. Use Uniform(low, high), LogUniform, Normal, "
-            "LogNormal or a frozen continuous scipy.stats distribution."
-        )
-    try:
-        return _from_scipy(value)
-    except (TypeError, DistridgeError) as error:
-        raise DistridgeError(f"The distribution of input {name!r} cannot be used: {error}") from error
+    @property
+    def support(self) -> tuple[float, float]:
+        return -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
 
-
-def _is_named(family: Any) -> bool:
-    from scipy import stats
-
-    return type(family) is type(getattr(stats, family.name, None))
-
-
-def _from_scipy(frozen: Any) -> Distribution:
-    if not hasattr(frozen, "dist") or not _is_named(frozen.dist):
-        return Tabulated(frozen.ppf(special.ndtr(Tabulated.SCORES)))
-    family = frozen.dist
-    shape_names = family.shapes.replace(" ", "").split(",") if family.shapes else []
-    given = dict(zip([*shape_names, "loc", "scale"], frozen.args, strict=False)) | frozen.kwds
-    shapes = tuple(float(given[shape]) for shape in shape_names)
-    loc, scale = float(given.get("loc", 0)), float(given.get("scale", 1))
-    match family.name:
-        case "uniform":
-            return Uniform(loc, loc + scale)
-        case "norm":
-            return Normal(loc, scale)
-        case "loguniform" | "reciprocal" if loc == 0:
-            return LogUniform(shapes[0] * scale, shapes[1] * scale)
-        case "lognorm" if loc == 0 and scale > 0:
-            return LogNormal(math.log(scale), shapes[0])
-    return Scipy(family.name, shapes, loc, scale)
+    def _quantile(self, probability: Array) -> Array:
+        return np.interp(special.ndtri(probability), self.SCORES, self.quantiles)

@@ -1,30 +1,107 @@
 """The labels of pandas and xarray objects, found without importing either library."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, real_array
-from distridge.numerics.space import default_names
+from distridge.numerics.categories import encoded, found_categories
+from distridge.numerics.discrete import Label
+from distridge.numerics.names import pairings
+from distridge.numerics.space import InputSpace, default_names
 
 
-def in_input_order(x: Any, names: Sequence[str]) -> Any:
-    """Points as an array whose last axis holds the inputs `names`. A lazy array stays lazy.
+def in_input_order(x: Any, inputs: InputSpace | Sequence[str]) -> Any:
+    """Points as an array whose last axis holds the `inputs`. A lazy array stays lazy.
 
     Columns, keys and coordinates are matched by name, and others among them are ignored. What has no names is
-    taken in order.
+    taken in order. Given a space, a column or key of a category holds its labels, and a fixed input may be left out.
     """
+    space = inputs if isinstance(inputs, InputSpace) else None
+    names = inputs.names if isinstance(inputs, InputSpace) else inputs
     if has(x, "data_vars"):
-        x = _points_of_dataset(x, names)
+        x = _points_of_dataset(x, names, space)
     if is_xarray(x):
         return _from_data_array(x, names)
     labels = column_labels(x) or (list(x.keys()) if has(x, "keys") else [])
     if not are_names(labels):
         return x if hasattr(x, "chunks") else real_array("x", x)
-    return stacked(x, [labels[place] for place in _input_positions(labels, names)])
+    if space is None or not space.discrete:
+        return stacked(x, [labels[place] for place in _input_positions(labels, names)])
+    given = space.fixed.copy()
+    given[space.fixed] = [names[column] in labels for column in np.flatnonzero(space.fixed).tolist()]
+    columns = np.flatnonzero(given | ~space.fixed).tolist()
+    chosen = [labels[place] for place in _input_positions(labels, [names[column] for column in columns])]
+    values = stacked(x, chosen, {label: space.labels[column] for label, column in zip(chosen, columns, strict=True)})
+    points = np.tile(space.centre, (*values.shape[:-1], 1))
+    points[..., columns] = values
+    return points
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A table in which some columns are replaced by the positions of their labels."""
+
+    table: Any
+    replaced: dict[Any, Array]
+
+    @property
+    def columns(self) -> list[Any]:
+        return column_labels(self.table)
+
+    def __getitem__(self, label: Any) -> Array:
+        return self.replaced[label] if label in self.replaced else real_array(str(label), self.table[label])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(stacked(self, self.columns), dtype)
+
+
+def with_categories(x: Any, inputs: Any, weight: Any = None) -> tuple[Any, Any]:
+    """A table x with positions in place of labels, and `inputs` with the categories that it did not declare.
+
+    Those are the columns of text or booleans, with the frequencies that they have under `weight`. Anything but a
+    table with named columns comes back as it is.
+    """
+    columns = column_labels(x)
+    if not are_names(columns) or len(set(map(str, columns))) < len(columns):
+        return x, inputs
+    is_named = isinstance(inputs, InputSpace | Mapping) or (
+        isinstance(inputs, Collection) and not isinstance(inputs, str) and are_names(list(inputs))
+    )
+    space = InputSpace.of(inputs, None if is_named else len(columns))
+    space = space if is_named else replace(space, names=tuple(map(str, columns)))
+    if (places := matching(columns, space.names)) is None:
+        return x, inputs
+    found, replaced = {}, {}
+    for name, place, distribution, own in zip(space.names, places, space.distributions, space.labels, strict=True):
+        values = x[columns[place]]
+        if distribution is None and (new := found_categories(name, values, lambda: _row_weights(x, weight))):
+            found[name], own = new, InputSpace.of([new]).labels[0]
+        if own:
+            replaced[columns[place]] = encoded(name, values, own)
+    return Encoded(x, replaced) if replaced else x, space.arranged(space.names, found) if found else inputs
+
+
+def _row_weights(table: Any, weight: Any) -> Array | None:
+    if weight is None:
+        return None
+    order = row_order("weight", row_labels(weight), "x", row_labels(table))
+    return real_array("weight", weight)[slice(None) if order is None else order]
+
+
+def matching(labels: Sequence[Any], names: Sequence[Any]) -> list[int] | None:
+    """Where each name is among the labels: as it is, or else written into all of them alike, as a is in df_da."""
+    if not (len(labels) and len(names)):
+        return None
+    order = positions(labels, names)
+    if order is None and len(labels) == len(names) and are_names(labels):
+        ways = pairings(list(map(str, names)), list(map(str, labels)))
+        return list(ways.pop()) if len(ways) == 1 else None
+    return order
 
 
 def has(value: Any, attribute: str) -> bool:
@@ -52,6 +129,7 @@ def axis_labels(array: Any, dimension: Any) -> Any:
 
 def row_labels(table: Any) -> Any:
     """The Index of a DataFrame or Series, or nothing."""
+    table = table.table if isinstance(table, Encoded) else table
     return table.index if has(table, "iloc") and has(table.index, "get_indexer") else ()
 
 
@@ -84,11 +162,15 @@ def row_order(name: str, index: Any, lead: str, wanted: Any) -> Array | None:
     )
 
 
-def stacked(table: Any, labels: Sequence[Any]) -> Array:
-    """These columns of a table or a mapping, along a last axis. A number stands for a column that repeats it."""
+def stacked(table: Any, labels: Sequence[Any], categories: Mapping[Any, Sequence[Label] | None] | None = None) -> Array:
+    """These columns of a table or a mapping, along a last axis. A number stands for a column that repeats it.
+
+    A column that has `categories` becomes positions among them.
+    """
     columns, lead = [], None
     for label in labels:
-        column, index = real_array(str(label), table[label]), row_labels(table[label])
+        own, index = categories and categories.get(label), row_labels(table[label])
+        column = encoded(str(label), table[label], own) if own else real_array(str(label), table[label])
         lead = lead or ((str(label), index) if len(index) else None)
         order = row_order(str(label), index, *lead) if lead else None
         columns.append(column if order is None else column[order])
@@ -113,11 +195,15 @@ def _input_positions(labels: Sequence[Any], names: Sequence[str]) -> list[int]:
     return places
 
 
-def _points_of_dataset(dataset: Any, names: Sequence[str]) -> Any:
+def _points_of_dataset(dataset: Any, names: Sequence[str], space: InputSpace | None) -> Any:
     """From a variable for each input, or else from the variable x."""
     has_matrix = "x" in dataset and dataset["x"].ndim == 2
     if not has_matrix and all(name in dataset for name in names):
-        return dataset.reset_coords()[list(names)].to_dataarray("input")
+        dataset = dataset.reset_coords()[list(names)]
+        for name, own in zip(names, space.labels if space else (), strict=False):
+            if own:
+                dataset[name] = dataset[name].dims, encoded(name, dataset[name].values, own)
+        return dataset.to_dataarray("input")
     if "x" not in dataset:
         raise DistridgeError(
             f"The Dataset needs a variable 'x', or one for each of {list(names[:20])}, and has "

@@ -1,17 +1,28 @@
 """The inputs of a study: their names, their distributions, and the map to normalised values."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
-from distridge.numerics.distributions import Distribution, as_distribution, distribution_from_dict
+from distridge.numerics.discrete import Categorical, Discrete, Fixed, Label
+from distridge.numerics.distributions import TAIL, Distribution
+from distridge.numerics.joint import Inputs, correlation_matrix
+from distridge.numerics.joint import check_names as check_names
+from distridge.numerics.kinds import as_distribution, distribution_from_dict
+from distridge.numerics.shares import Simplex, share_bounds
+
+# A discrete input may miss its level by this share of its size, as single precision makes it.
+LEVEL_TOLERANCE = 1e-6
+# Shares may miss a sum of 1 by this much, as printed ones do.
+SUM_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +30,11 @@ class InputSpace:
     """Maps physical inputs x to normalised ones z = (warp(x) − centre) / spread.
 
     `warp` takes the logarithm of the log kinds. An undeclared input has the distribution None, and is left
-    as it is until `standardised` gives it the data's mean and deviation. All arrays have one entry an input.
+    as it is until `standardised` gives it the data's mean and deviation. A fixed one has no spread, so its z is 0.
+    All arrays have one entry an input. `continuous` marks those that have a derivative.
+
+    `pairs` has each correlation as (column, later column, value). `shares` has groups of columns that sum to 1. Their
+    `distributions` are those before that condition, and their `low` and `high` those after it.
     """
 
     names: tuple[str, ...]
@@ -30,14 +45,18 @@ class InputSpace:
     high: Array
     logarithmic: Array
     declared: Array
+    continuous: Array
+    units: tuple[str | None, ...]
+    pairs: tuple[tuple[int, int, float], ...] = ()
+    shares: tuple[tuple[int, ...], ...] = ()
 
     @classmethod
     def of(cls, inputs: Any, count: int | None = None) -> Self:
-        """From a mapping of names to distributions or None, a list of names, one distribution, or None."""
+        """From `Inputs`, a mapping of names to distributions or None, a list of names, one distribution, or None."""
         if isinstance(inputs, cls) and count in (None, len(inputs)):
             return inputs.standardised(np.zeros(len(inputs)), np.ones(len(inputs)))
         if isinstance(inputs, cls):
-            inputs = dict(zip(inputs.names, inputs.distributions, strict=True))
+            inputs = inputs.joint
         distributions: list[Distribution | None]
         if isinstance(inputs, Mapping):
             names = check_names("inputs", inputs)
@@ -56,29 +75,132 @@ class InputSpace:
             raise DistridgeError(f"inputs names {len(names)} inputs, but x has {count} columns.")
         if not names:
             raise DistridgeError("There must be at least one input, got none.")
-        undeclared, table = (0, 1, -math.inf, math.inf, False, False), np.empty((6, len(names)))
+        undeclared, table = (0, 1, -math.inf, math.inf, False, False, True), np.empty((7, len(names)))
         first = 0
         for d, run in groupby(distributions):
             last = first + len(list(run))
-            table.T[first:last] = (*d.scaling, *d.support, d.logarithmic, True) if d else undeclared
+            table.T[first:last] = (*d.scaling, *d.support, d.logarithmic, True, d.continuous) if d else undeclared
             first = last
-        centre, spread, low, high, logarithmic, declared = table
-        return cls(names, tuple(distributions), centre, spread, low, high, logarithmic > 0, declared > 0)
+        centre, spread, low, high = table[:4]
+        logarithmic, declared, continuous = table[4:] > 0
+        units = (None,) * len(names)
+        space = cls(names, tuple(distributions), centre, spread, low, high, logarithmic, declared, continuous, units)
+        return space._tied(inputs) if isinstance(inputs, Inputs) else space
+
+    def _tied(self, inputs: Inputs) -> Self:
+        places = {name: place for place, name in enumerate(self.names)}
+        low, high = self.low.copy(), self.high.copy()
+        for group in inputs.shares:
+            columns = [places[name] for name in group]
+            low[columns], high[columns] = share_bounds([inputs[name] for name in group])
+        return replace(
+            self,
+            low=low,
+            high=high,
+            units=tuple(map(inputs.units.get, self.names)),
+            pairs=tuple(sorted((places[a], places[b], value) for (a, b), value in inputs.correlation.items())),
+            shares=tuple(tuple(places[name] for name in group) for group in inputs.shares),
+        )
 
     @classmethod
     def from_list(cls, entries: Sequence[Mapping[str, Any]]) -> Self:
         """The inverse of `to_list`."""
         inputs: dict[str, Distribution | None] = {}
+        units: dict[str, str] = {}
+        correlation: dict[tuple[str, str], float] = {}
+        shares: dict[int, list[str]] = {}
         for entry in entries:
-            inputs |= dict.fromkeys(
-                entry["names"], entry["distribution"] and distribution_from_dict(entry["distribution"])
-            )
-        return cls.of(inputs)
+            names = entry["names"]
+            inputs |= dict.fromkeys(names, entry["distribution"] and distribution_from_dict(entry["distribution"]))
+            units |= dict.fromkeys(names, entry["unit"]) if "unit" in entry else {}
+            correlation |= {(a, b): value for b, value in entry.get("correlation", {}).items() for a in names}
+            if "shares" in entry:
+                shares.setdefault(entry["shares"], []).extend(names)
+        return cls.of(Inputs(inputs, correlation, shares.values(), units) if units or correlation or shares else inputs)
 
     def to_list(self) -> list[dict[str, Any]]:
-        """Ready for JSON: each run of inputs that have the same distribution, with their names."""
-        runs = groupby(zip(self.names, self.distributions, strict=True), key=lambda entry: entry[1])
-        return [{"names": [name for name, _ in run], "distribution": d and d.to_dict()} for d, run in runs]
+        """Ready for JSON: each run of inputs that are declared alike, with their names.
+
+        Where they apply, an entry has its `unit`, its `correlation` with later inputs by name, and the number of its
+        group of `shares`.
+        """
+        extras: dict[int, dict[str, Any]] = {column: {"unit": unit} for column, unit in enumerate(self.units) if unit}
+        for first, second, value in self.pairs:
+            extras.setdefault(first, {}).setdefault("correlation", {})[self.names[second]] = value
+        for number, group in enumerate(self.shares):
+            for column in group:
+                extras.setdefault(column, {})["shares"] = number
+        runs = groupby(range(len(self)), key=lambda column: (self.distributions[column], extras.get(column)))
+        return [
+            {"names": [self.names[column] for column in run], "distribution": d and d.to_dict()} | (extra or {})
+            for (d, extra), run in runs
+        ]
+
+    @property
+    def joint(self) -> Inputs:
+        """What was declared."""
+        return self.arranged(self.names)
+
+    def arranged(self, names: Sequence[str], others: Mapping[str, Any] | None = None) -> Inputs:
+        """What was declared of the inputs `names`, in that order. `others` declares those that have no distribution.
+
+        A group of shares must be there whole or not at all.
+        """
+        own, wanted = dict(zip(self.names, self.distributions, strict=True)), set(names)
+        pairs = {(self.names[first], self.names[second]): value for first, second, value in self.pairs}
+        groups = [[self.names[column] for column in group] for group in self.shares]
+        return Inputs(
+            {name: own.get(name) or (others or {}).get(name) for name in check_names("inputs", names)},
+            {pair: value for pair, value in pairs.items() if wanted.issuperset(pair)},
+            [group for group in groups if not wanted.isdisjoint(group)],
+            {name: unit for name, unit in zip(self.names, self.units, strict=True) if unit and name in wanted},
+        )
+
+    @cached_property
+    def discrete(self) -> dict[int, Discrete]:
+        """The distributions of the inputs that are not continuous, the fixed ones too, by column."""
+        columns = np.flatnonzero(~self.continuous).tolist()
+        return {column: d for column in columns if isinstance(d := self.distributions[column], Discrete)}
+
+    @cached_property
+    def categorical(self) -> Array:
+        return self._are(Categorical)
+
+    @cached_property
+    def fixed(self) -> Array:
+        return self._are(Fixed)
+
+    def _are(self, kind: type) -> Array:
+        return np.isin(np.arange(len(self)), [column for column, d in self.discrete.items() if isinstance(d, kind)])
+
+    @cached_property
+    def labels(self) -> tuple[tuple[Label, ...] | None, ...]:
+        """For each input whose values in x are positions, what they stand for: its categories, or its fixed text."""
+        labels: list[tuple[Label, ...] | None] = [None] * len(self)
+        for column, d in self.discrete.items():
+            if isinstance(d, Categorical):
+                labels[column] = tuple(d.labels)
+            elif isinstance(d, Fixed) and isinstance(d.value, str):
+                labels[column] = (d.value,)
+        return tuple(labels)
+
+    @cached_property
+    def copula(self) -> tuple[list[int], Array]:
+        """The columns that are correlated, and the correlation matrix of their normal scores."""
+        return correlation_matrix(range(len(self)), {(first, second): value for first, second, value in self.pairs})
+
+    @cached_property
+    def correlation(self) -> Array | None:
+        """Of the normal scores, (m, m). None if there is none."""
+        if not self.pairs:
+            return None
+        matrix, (columns, among) = np.eye(len(self)), self.copula
+        matrix[np.ix_(columns, columns)] = among
+        return matrix
+
+    @property
+    def is_dependent(self) -> bool:
+        return bool(self.pairs or self.shares)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -119,22 +241,66 @@ class InputSpace:
         return self.spread * np.where(self.logarithmic, x, 1.0)
 
     def quantile(self, probabilities: Array) -> Array:
-        """Physical inputs (N, m) from points of the unit cube. Every input must be declared."""
+        """Draws (N, m) from the joint distribution, from independent uniforms. Every input must be declared."""
+        if self.pairs:
+            (columns, among), probabilities = self.copula, np.array(probabilities, dtype=float)
+            scores = special.ndtri(probabilities[..., columns].clip(TAIL, 1 - TAIL))
+            probabilities[..., columns] = special.ndtr(scores @ np.linalg.cholesky(among).T)
         x = np.empty(np.shape(probabilities))
         for column, distribution in enumerate(self.distributions):
             if distribution is None:
                 raise DistridgeError(f"Input {self.names[column]!r} has no distribution. Declare one with inputs=.")
             x[..., column] = distribution.quantile(probabilities[..., column])
+        for group in map(list, self.shares):
+            simplex, own = Simplex.of(tuple(self.distributions[c] for c in group)), probabilities[..., group]
+            shares = simplex.quantile(own.reshape(-1, len(group))).reshape(own.shape)
+            x[..., group] = shares.clip(self.low[group], self.high[group])
         return x
+
+    def snapped(self, x: Array) -> Array:
+        """x with each discrete input at its nearest level. NaN stays."""
+        if not self.discrete:
+            return x
+        x = np.array(x, dtype=float)
+        for column, distribution in self.discrete.items():
+            x[..., column] = np.where(np.isnan(x[..., column]), np.nan, distribution.nearest(x[..., column]))
+        return x
+
+    def check_levels(self, x: Array, what: str = "x") -> None:
+        """Raise if a discrete input has a value that it cannot take. NaN passes."""
+        for column, distribution in self.discrete.items():
+            values = np.ravel(x[..., column])
+            levels = distribution.nearest(values)
+            allowed = np.minimum(LEVEL_TOLERANCE * (np.abs(levels) + self.spread[column]), 0.01 + 1e-7 * np.abs(levels))
+            if (off := np.abs(values - levels) > allowed).any():
+                row, labels = np.argmax(off), self.labels[column]
+                raise DistridgeError(
+                    f"Row {row} of {what} has {values[row]:.10g} for {self.names[column]!r}, which is {distribution}. "
+                    + (
+                        f"In an array, a label is its position, from 0 to {len(labels) - 1}. Give labels by name."
+                        if labels
+                        else "Give a value that it can take, or declare it otherwise."
+                    )
+                )
+
+    def check_shares(self, x: Array, what: str = "x") -> None:
+        """Raise if shares do not sum to 1."""
+        for group in map(list, self.shares):
+            sums = np.ravel(x[..., group].sum(axis=-1))
+            if (off := np.abs(sums - 1) > SUM_TOLERANCE).any():
+                raise DistridgeError(
+                    f"In row {np.argmax(off)} of {what}, the shares {[self.names[column] for column in group]} sum to "
+                    f"{sums[np.argmax(off)]:.8g}. Divide them by their sum."
+                )
+
+    def decode(self, x: Array) -> dict[str, Any]:
+        """The inputs by name, with labels and ints: plain values for one row (m,), and arrays (N,) for rows (N, m)."""
+        x = np.asarray(x, dtype=float)
+        columns = list(np.atleast_2d(x).T)
+        for column, distribution in self.discrete.items():
+            columns[column] = distribution.decode(columns[column])
+        return dict(zip(self.names, [each.item() for each in columns] if x.ndim == 1 else columns, strict=True))
 
 
 def default_names(stem: str, count: int) -> tuple[str, ...]:
     return tuple(f"{stem}{number}" for number in range(1, count + 1))
-
-
-def check_names(argument: str, names: Iterable[Any]) -> tuple[str, ...]:
-    checked = tuple(map(str, names))
-    if len(set(checked)) < len(checked):
-        repeated = Counter(checked).most_common(1)[0][0]
-        raise DistridgeError(f"{argument} names {repeated!r} more than once. Give each its own name.")
-    return checked

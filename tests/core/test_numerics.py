@@ -101,7 +101,7 @@ def test_inputs_normalise_and_survive_json():
         lambda: dr.Normal(0, 0),
         lambda: dr.LogNormal(0, -1),
         lambda: InputSpace.of({"a": (0, 1)}),
-        lambda: InputSpace.of({"a": stats.poisson(3)}),
+        lambda: InputSpace.of({"a": stats.poisson(-1)}),
         lambda: InputSpace.of({"a": stats.beta(-1, 1)}),
     ],
 )

@@ -1,0 +1,97 @@
+"""Columns of labels: their positions among a category's labels, and the category that they show."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from distridge.errors import DistridgeError
+from distridge.numerics.arrays import Array
+from distridge.numerics.discrete import Categorical, Fixed, Label, as_label
+
+# A column of text with more distinct values than this is not taken for a category unless it is declared as one.
+MAX_FOUND_LABELS = 100
+
+
+def encoded(name: str, values: Any, labels: Sequence[Label]) -> Array:
+    """The position of each value among the labels, and NaN where it is missing.
+
+    A label may be spelt as a file would: "TRUE" for True, "4.0" for 4. A number that can be no label is a position.
+    """
+    exact = {label: place for place, label in enumerate(labels) if isinstance(label, str)}
+    meant = {_meaning(label): place for place, label in enumerate(labels)}
+    # With the labels True and False in that order, 1 could be either.
+    if not any(kind == "number" for kind, _ in meant) and meant.get(("boolean", True)) != 0:
+        meant |= {("number", place): place for place in range(len(labels))}
+
+    def position(value: Any) -> float:
+        if (place := exact.get(value, meant.get(_meaning(value)))) is not None:
+            return place
+        if _is_missing(value):
+            return math.nan
+        raise DistridgeError(
+            f"Input {name!r} has the value {value!r}, which is none of its labels {list(labels[:20])}. Give one of "
+            "those, or declare it with this label too."
+        )
+
+    cells = _cells(values)
+    keys = list(zip(map(type, cells.flat), cells.flat, strict=True))
+    places = {key: position(key[1]) for key in dict.fromkeys(keys)}
+    return np.array([places[key] for key in keys], dtype=float).reshape(cells.shape)
+
+
+def found_categories(name: str, values: Any, weights: Callable[[], Array | None]) -> Categorical | Fixed | None:
+    """The distribution that a column of text or booleans shows, or None for a column of numbers."""
+    is_pandas_category = str(getattr(values, "dtype", "")) == "category"
+    if np.asarray(values).dtype.kind not in "OUTb" and not is_pandas_category:
+        return None
+    cells = _cells(values).tolist()
+    distinct = [value for value in dict.fromkeys(cells) if not _is_missing(value)]
+    numbers = sum(_meaning(value)[0] == "number" for value in distinct)
+    if numbers == len(distinct) and not (is_pandas_category and distinct):
+        return None
+    text = next((value for value in distinct if _meaning(value)[0] != "number"), distinct[0])
+    is_doubtful = 2 * numbers > len(distinct) or len(distinct) > min(MAX_FOUND_LABELS, max(2, len(cells) / 2))
+    if is_doubtful and not is_pandas_category:
+        raise DistridgeError(
+            f"The column {name!r} of x holds {text!r}, among {len(distinct):,} distinct values in {len(cells):,} rows, "
+            "so it looks like neither numbers nor categories. Convert it to numbers, leave it out, or declare it as "
+            "Categorical in inputs=."
+        )
+    distinct.sort(key=lambda value: (_meaning(value), str(value)))
+    labels = [as_label(f"A value of the column {name!r}", value) for value in distinct]
+    if len(labels) == 1:
+        return Fixed(labels[0])
+    mass: dict[Any, float] = defaultdict(float)
+    weight = weights()
+    is_usable = weight is not None and weight.shape == (len(cells),) and (weight >= 0).all() and weight.any()
+    for value, each in zip(cells, weight if weight is not None and is_usable else np.ones(len(cells)), strict=True):
+        mass[value] += each
+    shares = np.array([mass[value] for value in distinct])
+    return Categorical(labels, shares / shares.sum())
+
+
+def _cells(values: Any) -> Array:
+    """As objects, since NumPy would turn the booleans and numbers of a mixed list into each other."""
+    return np.array(values if isinstance(values, list | tuple) else np.asarray(values), dtype=object)
+
+
+def _meaning(value: Any) -> tuple[str, Any]:
+    text = str(value).strip()
+    if text.lower() in ("true", "false"):
+        return "boolean", text.lower() == "true"
+    try:
+        number = float(value if isinstance(value, Real) else text)
+    except ValueError:
+        return "text", text
+    # Single precision must find its label too.
+    return ("number", number if number.is_integer() else float(f"{number:.7g}")) if number == number else ("text", text)
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or str(value) in ("nan", "<NA>")

@@ -1,0 +1,99 @@
+"""Inputs that sum to 1: independent draws from their own distributions, given that their sum is 1."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from distridge.errors import DistridgeError
+from distridge.numerics.arrays import Array
+from distridge.numerics.distributions import Distribution
+
+# A share's table has a row for each of these totals, and its range there is cut into cells that narrow at the ends.
+TOTALS = (1 - np.cos(np.linspace(0, np.pi, 513))) / 2
+EDGES = (1 - np.cos(np.linspace(0, np.pi, 257))) / 2
+PROBABILITIES = special.ndtr(np.linspace(-7, 7, 2801))
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """One share's distribution given the total of it and the later ones, which lie in the range `rest`.
+
+    `table` (totals, probabilities) has its place between the least and the most that it can then be.
+    """
+
+    own: tuple[float, float]
+    rest: tuple[float, float]
+    totals: Array
+    table: Array
+
+    def limits(self, total: Array) -> tuple[Array, Array]:
+        return np.maximum(self.own[0], total - self.rest[1]), np.minimum(self.own[1], total - self.rest[0])
+
+    def quantile(self, probability: Array, total: Array) -> Array:
+        from scipy import ndimage
+
+        row = np.interp(total, self.totals, np.arange(len(self.totals)))
+        column = np.interp(probability, EDGES, np.arange(len(EDGES)))
+        place = ndimage.map_coordinates(self.table, [row, column], order=1, mode="nearest")
+        least, most = self.limits(total)
+        return (least + (most - least) * place).clip(*self.own)
+
+
+@dataclass(frozen=True, eq=False)
+class Simplex:
+    """Each share is drawn given those before it, and the last is what is left."""
+
+    shares: tuple[Share, ...]
+    last: tuple[float, float]
+
+    @classmethod
+    @lru_cache(maxsize=16)
+    def of(cls, distributions: tuple[Distribution, ...]) -> Self:
+        curves = [distribution.quantile(PROBABILITIES) for distribution in distributions]
+        low, high = np.array([curve[[0, -1]] for curve in curves]).clip(0, 1).T
+        if not (low.sum() < 1 - 1e-9 and high.sum() > 1 + 1e-9 and (low < high).all()):
+            raise DistridgeError(
+                f"their distributions must leave each room between 0 and 1, and let their sum lie on both sides of 1, "
+                f"but it runs from {low.sum():.6g} to {high.sum():.6g}"
+            )
+        shares: list[Share] = []
+        rest = curves[-1], PROBABILITIES
+        for i in reversed(range(len(curves) - 1)):
+            first, last = max(low[i:].sum(), 1 - high[:i].sum()), min(high[i:].sum(), 1 - low[:i].sum())
+            totals = first + (last - first) * TOTALS if i else np.ones(1)
+            table = np.empty((len(totals), len(EDGES)))
+            share = Share((low[i], high[i]), (low[i + 1 :].sum(), high[i + 1 :].sum()), totals, table)
+            # Just inside, as at an extreme total the share has no room, and so no distribution.
+            inside = totals.clip(first + 1e-7 * (last - first), last - 1e-7 * (last - first))[:, None]
+            least, most = share.limits(inside)
+            edges = least + (most - least) * EDGES
+            mass = np.diff(np.interp(edges, curves[i], PROBABILITIES)) * -np.diff(np.interp(inside - edges, *rest))
+            sums = _running_sum(np.maximum(mass / np.diff(edges).clip(1e-300), 1e-300))
+            table[:] = [np.interp(EDGES, row / row[-1], EDGES) for row in sums]
+            density = sums[:, -1] / sums[:, -1].max()
+            rest = totals, _running_sum(np.diff(totals) * (density[1:] + density[:-1]) / 2)
+            shares.insert(0, share)
+        return cls(tuple(shares), (low[-1], high[-1]))
+
+    def quantile(self, probabilities: Array) -> Array:
+        """Shares (N, k) from independent uniforms (N, k), of which the last is not needed."""
+        x, left = np.empty(probabilities.shape), np.ones(len(probabilities))
+        for column, share in enumerate(self.shares):
+            x[:, column] = share.quantile(probabilities[:, column], left)
+            left -= x[:, column]
+        x[:, -1] = left.clip(*self.last)
+        return x
+
+
+def share_bounds(distributions: Sequence[Distribution]) -> tuple[Array, Array]:
+    """The least and the most that each share can be."""
+    low, high = np.array([distribution.support for distribution in distributions]).clip(0, 1).T
+    return np.maximum(low, 1 - (high.sum() - high)), np.minimum(high, 1 - (low.sum() - low))
+
+
+def _running_sum(terms: Array) -> Array:
+    return np.concatenate([np.zeros((*terms.shape[:-1], 1)), np.cumsum(terms, axis=-1)], axis=-1)
