@@ -12,7 +12,7 @@ from distridge.data.location import Location
 from distridge.data.objects import Objects
 from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.numerics.arrays import Array, real_array
-from distridge.numerics.labels import in_input_order, is_xarray
+from distridge.numerics.labels import in_input_order
 from distridge.numerics.space import InputSpace
 
 DESIGNS = ("auto", "sobol", "lhs", "random")
@@ -40,7 +40,7 @@ def sample(
 
     Args:
         path: a folder or a URL.
-        inputs: a mapping of names to distributions: those of distridge, or frozen continuous ones of scipy.stats.
+        inputs: `Inputs`, or a mapping of names to distributions: those of distridge, or of scipy.stats.
         design: "sobol" (scrambled), "lhs" (Latin hypercube) or "random". "auto" is Sobol, unless there are so many
             inputs for `n` that some of its columns would be correlated; then it is a Latin hypercube.
         overwrite: replace a run store that is there, with its results.
@@ -92,6 +92,7 @@ def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: M
         n: this many more rows of the design. Sobol and random ones go on as if planned at once, and a Latin
             hypercube gets a second one. A store that has no design gets Sobol points.
         x: points of your own in physical units: (rows, m), one row, or a mapping or DataFrame by input name.
+            By name, a category is its label and a fixed input may be left out. In an array, it is the label's position.
     """
     if (n is None) == (x is None):
         raise DistridgeError("extend needs either n, for more rows of the design, or x, for points of your own.")
@@ -198,13 +199,7 @@ def _finite(space: InputSpace, cube: Array) -> Array:
 
 
 def _own_points(space: InputSpace, x: Any) -> Array:
-    if is_xarray(x):
-        x = in_input_order(x, space.names)
-    elif hasattr(x, "keys") and any(isinstance(name, str) for name in x.keys()):  # noqa: SIM118
-        if missing := [name for name in space.names if name not in x]:
-            raise DistridgeError(f"x has no values for the inputs {missing}.")
-        x = real_array("x", [x[name] for name in space.names]).T
-    points = real_array("x", x).astype(float)
+    points = real_array("x", in_input_order(x, space)).astype(float)
     if points.ndim < 2:
         points = points.reshape(-1, 1) if len(space) == 1 else points.reshape(1, -1)
     if points.ndim != 2 or points.shape[1] != len(space) or not len(points):
@@ -215,4 +210,6 @@ def _own_points(space: InputSpace, x: Any) -> Array:
             f"Row {row} of x has {points[row, column]:g} for {space.names[column]!r}. Inputs must be finite, and "
             "above 0 for the log kinds."
         )
-    return points
+    space.check_levels(points)
+    space.check_shares(points)
+    return space.snapped(points)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from scipy import special
 
 from distridge.numerics.arrays import Array
+from distridge.numerics.discrete import Label
+from distridge.numerics.space import InputSpace
 
 # The chance of naming a range when failures have nothing to do with the inputs.
 FALSE_ALARM = 0.01
@@ -18,13 +20,27 @@ BAND_EDGES = 48
 
 @dataclass(frozen=True)
 class Range:
-    """`low` < input < `high`, where None is no limit."""
+    """`low` < input < `high`, where None is no limit.
+
+    For a category, it holds the position of one `label`. `whole` marks an input that takes only whole numbers.
+    """
 
     input: str
     low: float | None
     high: float | None
+    _: KW_ONLY
+    label: Label | None = None
+    whole: bool = False
 
     def __str__(self) -> str:
+        if self.label is not None:
+            return f"{self.input} = {self.label!r}"
+        if self.whole:
+            least = None if self.low is None else math.floor(self.low) + 1
+            most = None if self.high is None else math.ceil(self.high) - 1
+            if least is not None and most is not None:
+                return f"{self.input} = {least}" if least == most else f"{least} ≤ {self.input} ≤ {most}"
+            return f"{self.input} ≥ {least}" if most is None else f"{self.input} ≤ {most}"
         if self.low is not None and self.high is not None:
             return f"{self.low} < {self.input} < {self.high}"
         return f"{self.input} > {self.low}" if self.high is None else f"{self.input} < {self.high}"
@@ -51,27 +67,48 @@ class Region(Range):
         )
 
 
-def failure_regions(x: Array, failed: Array, names: Sequence[str]) -> list[Region]:
+def failure_regions(x: Array, failed: Array, inputs: InputSpace | Sequence[str]) -> list[Region]:
     """The most telling region first. Each further one is sought among the runs outside those before it."""
+    space = InputSpace.of(inputs)
+    finders = [_best_label if is_category else _best_range for is_category in space.categorical]
     regions: list[Region] = []
     left = np.ones(len(x), bool)
     while len(regions) < MAX_REGIONS:
         ranges: list[Range] = []
-        inside, columns = np.ones(len(x), bool), list(range(len(names)))
+        inside, columns = np.ones(len(x), bool), np.flatnonzero(~space.fixed).tolist()
         # A range is narrowed by one of another input, for failures that lie in a corner.
         while columns and len(ranges) < MAX_RANGES and 0 < failed[among := left & inside].sum() < among.sum():
-            chance, low, high, column = min((*_best_range(x[among, c], failed[among]), c) for c in columns)
+            chance, low, high, column = min((*finders[c](x[among, c], failed[among]), c) for c in columns)
             if chance + math.log(len(columns)) > math.log(FALSE_ALARM):
                 break
-            ranges.append(Range(names[column], *(limit if math.isfinite(limit) else None for limit in (low, high))))
+            ranges.append(_range(space, column, low, high))
             inside &= (x[:, column] > low) & (x[:, column] < high)
             columns.remove(column)
         if not ranges:
             break
         left &= ~inside
         counts = (int(mask.sum()) for mask in (failed[inside], inside, failed[left], left))
-        regions.append(Region(ranges[0].input, ranges[0].low, ranges[0].high, ranges[1:], *counts))
+        first, *others = ranges
+        regions.append(
+            Region(first.input, first.low, first.high, others, *counts, label=first.label, whole=first.whole)
+        )
     return regions
+
+
+def _range(space: InputSpace, column: int, low: float, high: float) -> Range:
+    limits = (limit if math.isfinite(limit) else None for limit in (low, high))
+    if labels := space.labels[column]:
+        return Range(space.names[column], *limits, label=labels[math.ceil(low)])
+    whole = column in space.discrete and isinstance(space.discrete[column].decode(np.zeros(1)).item(), int)
+    return Range(space.names[column], *limits, whole=whole)
+
+
+def _best_label(positions: Array, failed: Array) -> tuple[float, float, float]:
+    """As `_best_range`, among the ranges that hold one category, since categories have no order."""
+    levels, level = np.unique(positions, return_inverse=True)
+    chances = _log_chance(np.bincount(level), np.bincount(level, failed), len(failed), failed.sum())
+    best = np.argmin(chances)
+    return chances[best] + math.log(len(levels)), float(levels[best]) - 0.5, float(levels[best]) + 0.5
 
 
 def _best_range(values: Array, failed: Array) -> tuple[float, float, float]:
@@ -83,16 +120,9 @@ def _best_range(values: Array, failed: Array) -> tuple[float, float, float]:
     if not len(cuts):
         return 0.0, -math.inf, math.inf
 
-    def log_chance(first: Array, last: Array) -> Array:
-        """Fisher's exact test, with the tail bounded by a geometric series."""
-        size, count = last - first, before[last] - before[first]
-        ratio = (failures - count) * (size - count) / ((count + 1) * (runs - failures - size + count + 1))
-        term = _log_choose(failures, count) + _log_choose(runs - failures, size - count) - _log_choose(runs, size)
-        return np.where(count * runs > failures * size, term - np.log1p(-np.minimum(ratio, 1 - 1e-9)), 0)
-
     def best(first: Array, last: Array, tries: float) -> tuple[float, int, int]:
         first, last = np.broadcast_arrays(first, last)
-        chances = log_chance(first, last)
+        chances = _log_chance(last - first, before[last] - before[first], runs, failures)
         index = np.argmin(chances)
         return chances[index] + math.log(tries), first[index], last[index]
 
@@ -109,6 +139,13 @@ def _best_range(values: Array, failed: Array) -> tuple[float, float, float]:
     chance, first, last = min(found)
     low = _plainest(values[first - 1], values[first]) if first else -math.inf
     return chance, low, _plainest(values[last - 1], values[last]) if last < runs else math.inf
+
+
+def _log_chance(size: Array, count: Array, runs: int, failures: int) -> Array:
+    """Of `count` failures in `size` runs, by Fisher's exact test, with the tail bounded by a geometric series."""
+    ratio = (failures - count) * (size - count) / ((count + 1) * (runs - failures - size + count + 1))
+    term = _log_choose(failures, count) + _log_choose(runs - failures, size - count) - _log_choose(runs, size)
+    return np.where(count * runs > failures * size, term - np.log1p(-np.minimum(ratio, 1 - 1e-9)), 0)
 
 
 def _log_choose(n: Array | int, k: Array) -> Array:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -41,9 +42,12 @@ class Steps:
     def of(cls, ledger: Ledger, method: str, step: Any, formats: Mapping[str, list[str]]) -> Self:
         """Raises if an input is printed too coarsely. `formats` has those that each input is printed with."""
         space = ledger.inputs
-        given = step if isinstance(step, Mapping) else {} if step is None else dict.fromkeys(space.names, step)
-        if unknown := [name for name in given if name not in space.names]:
-            raise DistridgeError(f"step names {unknown}, but the inputs are {list(space.names)}.")
+        names = list(compress(space.names, space.continuous))
+        if not names:
+            raise DistridgeError(f"gradient={method!r} needs a continuous input, and there is none. Leave it out.")
+        given = step if isinstance(step, Mapping) else {} if step is None else dict.fromkeys(names, step)
+        if unknown := sorted(set(given) - set(names), key=str):
+            raise DistridgeError(f"step names {unknown}, but the inputs that have a derivative are {names}.")
         if not all(0 < check_number("step", each) <= 0.5 for each in given.values()):
             raise DistridgeError(
                 f"step must be above 0 and at most 0.5, got {step!r}. It is in normalised inputs, where a bounded "
@@ -55,7 +59,7 @@ class Steps:
             space = space.standardised(
                 x.mean(axis=0), np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), abs(x[0]) + (x[0] == 0))
             )
-        digits = {space.names.index(name): Digits.of_formats(specs) for name, specs in formats.items()}
+        digits = _input_digits(space, formats)
         steps = cls(method, np.array([given.get(name, np.nan) for name in space.names], float), space, digits)
         if digits:
             steps._check_inputs(ledger.column("x", np.arange(len(ledger))))
@@ -86,7 +90,7 @@ class Steps:
 
         known = np.unique(np.concatenate([point.rows for point in points]))
         steps, lost = self._chosen(measured())
-        if lost or (steps != self._chosen({})[0]).any():
+        if lost or (steps != self._chosen({})[0])[self.space.continuous].any():
             # Exact results at round inputs look rounded too. Those at irregular points do not.
             irregular = np.random.default_rng(0).uniform(0.02, 0.1, len(self.space))
             points += run(known[:NEARBY_ROWS], self._stencil(irregular))
@@ -114,12 +118,14 @@ class Steps:
         usable = [share for share in resolutions.values() if share ** (1 - exponent) <= MAX_ROUNDING_ERROR]
         suitable = max(DEFAULT_STEPS[self.method], max(usable, default=0) ** exponent)
         steps = np.where(np.isnan(self.given), suitable, self.given)
-        return steps, [name for name, share in resolutions.items() if share / steps.min() > MAX_ROUNDING_ERROR]
+        shortest = steps[self.space.continuous].min()
+        return steps, [name for name, share in resolutions.items() if share / shortest > MAX_ROUNDING_ERROR]
 
     def _stencil(self, steps: Array) -> Stencil:
         space = self.space
-        central = self.method == "central"
-        return Stencil(central, steps * space.spread, space.low, space.high, space.logarithmic, self.digits)
+        central, step = self.method == "central", np.where(space.continuous, steps * space.spread, np.nan)
+        bounds = space.low, space.high
+        return Stencil(central, step, *bounds, space.logarithmic, self.digits, shares=space.shares, spread=space.spread)
 
     def _check_inputs(self, x: Array) -> None:
         for column, digits in self.digits.items():
@@ -132,3 +138,13 @@ class Steps:
                     f"step is {shortest:.2g} in normalised inputs. Give its placeholders more digits or no format, or "
                     "pass a step at least that long."
                 )
+
+
+def _input_digits(space: InputSpace, formats: Mapping[str, list[str]]) -> dict[int, Digits]:
+    columns = {space.names.index(name): specs for name, specs in formats.items()}
+    digits = {column: Digits.of_formats(specs) for column, specs in columns.items() if space.continuous[column]}
+    for group in space.shares:
+        # One step must survive the printing of both shares that it moves, whatever their sizes below 1.
+        if places := [min(digits[c].decimals, digits[c].significant) for c in group if c in digits]:
+            digits |= dict.fromkeys(group, Digits(decimals=min(places)))
+    return digits

@@ -1,7 +1,6 @@
 """Columns of labels: their positions among a category's labels, and the category that they show."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
@@ -21,14 +20,14 @@ def encoded(name: str, values: Any, labels: Sequence[Label]) -> Array:
 
     A label may be spelt as a file would: "TRUE" for True, "4.0" for 4. A number that can be no label is a position.
     """
-    exact = {label: place for place, label in enumerate(labels) if isinstance(label, str)}
+    exact = {(type(label), label): place for place, label in enumerate(labels)}
     meant = {_meaning(label): place for place, label in enumerate(labels)}
     # With the labels True and False in that order, 1 could be either.
     if not any(kind == "number" for kind, _ in meant) and meant.get(("boolean", True)) != 0:
         meant |= {("number", place): place for place in range(len(labels))}
 
     def position(value: Any) -> float:
-        if (place := exact.get(value, meant.get(_meaning(value)))) is not None:
+        if (place := exact.get((type(value), value), meant.get(_meaning(value)))) is not None:
             return place
         if _is_missing(value):
             return math.nan
@@ -61,17 +60,22 @@ def found_categories(name: str, values: Any, weights: Callable[[], Array | None]
             "so it looks like neither numbers nor categories. Convert it to numbers, leave it out, or declare it as "
             "Categorical in inputs=."
         )
-    distinct.sort(key=lambda value: (_meaning(value), str(value)))
-    labels = [as_label(f"A value of the column {name!r}", value) for value in distinct]
+    # Spellings of one label, such as "TRUE" and "true", or with a space after it, are one category.
+    spellings = {_meaning(value): value.strip() if isinstance(value, str) else value for value in reversed(distinct)}
+    meanings = sorted(spellings)
+    if all(kind == "boolean" for kind, _ in meanings):
+        labels: list[Label] = [False, True]
+    else:
+        labels = [as_label(f"A value of the column {name!r}", spellings[meaning]) for meaning in meanings]
     if len(labels) == 1:
         return Fixed(labels[0])
-    mass: dict[Any, float] = defaultdict(float)
-    weight = weights()
-    is_usable = weight is not None and weight.shape == (len(cells),) and (weight >= 0).all() and weight.any()
-    for value, each in zip(cells, weight if weight is not None and is_usable else np.ones(len(cells)), strict=True):
-        mass[value] += each
-    shares = np.array([mass[value] for value in distinct])
-    return Categorical(labels, shares / shares.sum())
+    positions, weight = encoded(name, cells, labels), weights()
+    # Weights that cannot be used are refused later, by those who know the rule.
+    if weight is None or weight.shape != positions.shape or not ((weight >= 0).all() and 0 < weight.sum() < math.inf):
+        weight = np.ones(len(cells))
+    known = ~np.isnan(positions)
+    mass = np.bincount(positions[known].astype(int), weight[known], len(labels))
+    return Categorical(labels, (mass / mass.sum()).tolist() if mass.any() else None)
 
 
 def _cells(values: Any) -> Array:

@@ -230,6 +230,10 @@ class ScipyDiscrete(Discrete, General):
     def levels(self) -> tuple[Array, Array] | None:
         return self._levels
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Without what is cached, as it goes to the simulator's process with every run.
+        return {"family": self.family, "shapes": self.shapes, "loc": self.loc}
+
     def cdf(self, x: Array) -> Array:
         return self.frozen.cdf(x)
 

@@ -1,8 +1,24 @@
-"""Names that people spell differently for the same thing."""
+"""Inputs by name, and names that people spell differently for the same thing."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from distridge.numerics.discrete import Discrete
+
+
+def by_name(x: Any, names: Sequence[str], discrete: Mapping[int, "Discrete"]) -> dict[str, Any]:
+    """Plain values for a row (m,), and arrays for rows (N, m). The `discrete` columns give labels and ints."""
+    x = np.asarray(x, dtype=float)
+    columns = x.tolist() if x.ndim == 1 else list(x.T)
+    for column, distribution in discrete.items():
+        decoded = distribution.decode(np.atleast_1d(columns[column]))
+        columns[column] = decoded.item() if x.ndim == 1 else decoded
+    return dict(zip(names, columns, strict=True))
 
 
 def folded(name: str) -> str:

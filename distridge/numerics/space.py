@@ -17,6 +17,7 @@ from distridge.numerics.distributions import TAIL, Distribution
 from distridge.numerics.joint import Inputs, correlation_matrix
 from distridge.numerics.joint import check_names as check_names
 from distridge.numerics.kinds import as_distribution, distribution_from_dict
+from distridge.numerics.names import by_name
 from distridge.numerics.shares import Simplex, share_bounds
 
 # A discrete input may miss its level by this share of its size, as single precision makes it.
@@ -295,11 +296,7 @@ class InputSpace:
 
     def decode(self, x: Array) -> dict[str, Any]:
         """The inputs by name, with labels and ints: plain values for one row (m,), and arrays (N,) for rows (N, m)."""
-        x = np.asarray(x, dtype=float)
-        columns = list(np.atleast_2d(x).T)
-        for column, distribution in self.discrete.items():
-            columns[column] = distribution.decode(columns[column])
-        return dict(zip(self.names, [each.item() for each in columns] if x.ndim == 1 else columns, strict=True))
+        return by_name(x, self.names, self.discrete)
 
 
 def default_names(stem: str, count: int) -> tuple[str, ...]:

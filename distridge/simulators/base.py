@@ -1,14 +1,22 @@
 """What every kind of simulator has in common."""
 
+import inspect
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
+from distridge.numerics.names import by_name
+
+if TYPE_CHECKING:
+    from distridge.numerics.discrete import Discrete
+    from distridge.numerics.space import InputSpace
 
 
 class RunFailed(Exception):
@@ -21,12 +29,35 @@ class Unavailable(RunFailed):
 
 @dataclass(frozen=True)
 class Request:
-    """What a campaign asks of its simulator. `outputs` is None until they are known."""
+    """What a campaign asks of its simulator. `outputs` is None until they are known.
+
+    `discrete` has the distributions of the inputs that have no derivative, by column.
+    """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...] | None = None
     gradient: bool = False
     vectorized: bool = False
+    discrete: Mapping[int, "Discrete"] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, space: "InputSpace", outputs: tuple[str, ...] | None, gradient: bool, vectorized: bool) -> Self:
+        return cls(space.names, outputs, gradient, vectorized, space.discrete)
+
+    @property
+    def continuous(self) -> Array:
+        """Whether each input has a derivative."""
+        mask = np.ones(len(self.inputs), bool)
+        mask[list(self.discrete)] = False
+        return mask
+
+    @property
+    def differentiable(self) -> tuple[str, ...]:
+        return tuple(name for column, name in enumerate(self.inputs) if column not in self.discrete)
+
+    def named(self, x: Array) -> dict[str, Any]:
+        """A row (m,) or rows (n, m) by input name, with labels and ints."""
+        return by_name(x, self.inputs, self.discrete)
 
 
 class Simulator(ABC):
@@ -65,12 +96,15 @@ class Simulator(ABC):
         return None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Function(Simulator):
-    function: Callable[[Array], Any]
+    """It gets the row, unless `check` finds that it asks for its inputs by name."""
+
+    function: Callable[..., Any]
+    by_name: bool = False
 
     def run(self, x: Array, request: Request, directory: Path | None) -> Any:
-        return self.function(x)
+        return self.function(**request.named(x)) if self.by_name else self.function(x)
 
     def identity(self) -> dict[str, Any]:
         return {"function": self.function}
@@ -80,6 +114,35 @@ class Function(Simulator):
             raise DistridgeError(
                 f"simulator must be a function of one row of inputs, a Command or a UMBridge, got {self.function!r}."
             )
+        self.by_name = _asks_by_name(self.function, request.inputs)
+
+
+def _asks_by_name(function: Callable[..., Any], inputs: Sequence[str]) -> bool:
+    """True if it cannot take a row, or if its first parameter and another one are named after inputs."""
+    try:
+        # A wrapper that has parameters of its own may turn a row into what the wrapped function takes.
+        signature = inspect.signature(function, follow_wrapped=False)
+        if all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in signature.parameters.values()):
+            signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        return False
+    are_inputs = [name in inputs for name in signature.parameters]
+    if not _misfit(signature, None) and not (are_inputs[0] and any(are_inputs[1:])):
+        return False
+    if problem := _misfit(signature, **dict.fromkeys(inputs)):
+        raise DistridgeError(
+            f"The simulator's parameters {signature} fit neither one row nor the inputs {list(inputs[:20])} by name: "
+            f"{problem}. Give it one parameter for the row, or one for each input. **others takes those it ignores."
+        )
+    return True
+
+
+def _misfit(signature: inspect.Signature, /, *args: Any, **keywords: Any) -> str:
+    try:
+        signature.bind(*args, **keywords)
+    except TypeError as error:
+        return str(error)
+    return ""
 
 
 def ending(code: int) -> str:

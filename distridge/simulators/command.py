@@ -16,7 +16,9 @@ from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.numerics.arrays import Array
 from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable, ending
 from distridge.simulators.contents import SCRIPT_SUFFIXES, Contents
+from distridge.simulators.placeholders import Template
 from distridge.simulators.places import is_own_file
+from distridge.simulators.shell import inline_script, is_script
 from distridge.simulators.trace import traced
 from distridge.simulators.tracing.sitecustomize import paths_in
 
@@ -32,8 +34,9 @@ Files = PathLike | Iterable[PathLike] | Mapping[str, PathLike]
 class Command(Simulator):
     """Runs a program, without a shell, in a new directory for each attempt.
 
-    `{{name}}` or `{{name:.6e}}` in an argument or a template stands for the value of that input. The directory
-    also gets `inputs.json`, and what the program prints goes to `stdout.log` and `stderr.log`.
+    `{{name}}` or `{{name:.6e}}` in an argument or a template stands for the value of that input. An integer takes
+    `{{name:d}}`, and a category gives its label, quoted where a shell reads it. The directory also gets `inputs.json`,
+    and what the program prints goes to `stdout.log` and `stderr.log`.
 
     Args:
         args: the program and its arguments, as a list or one string. A list of lists runs several in turn.
@@ -92,9 +95,13 @@ class Command(Simulator):
 
     def check(self, request: Request) -> None:
         super().check(request)
-        values = dict.fromkeys(request.inputs, 1.0)
-        for where, text in self._texts():
-            _filled(text, values, where)
+        # Every label is tried, as each has its own type and characters.
+        labels = {request.inputs[column]: getattr(each, "labels", ()) for column, each in request.discrete.items()}
+        values = request.named(np.ones(len(request.inputs)))
+        for place in range(max([1, *map(len, labels.values())])):
+            values |= {name: own[place] for name, own in labels.items() if place < len(own)}
+            for template in self._texts():
+                template.filled(values)
 
     def identity(self) -> dict[str, Any]:
         copies = {name: Contents().digest(str(path)) for name, path in self.files.items()}
@@ -110,15 +117,14 @@ class Command(Simulator):
 
     def input_formats(self, request: Request) -> dict[str, list[str]]:
         formats: dict[str, list[str]] = {}
-        for _, text in self._texts():
-            for match in _placeholders(request.inputs).finditer(text):
-                if match["format"]:
-                    formats.setdefault(match["name"], []).append(match["format"])
+        for template in self._texts():
+            for name, spec in template.formats(request.inputs):
+                formats.setdefault(name, []).append(spec)
         return formats
 
     def run(self, x: Array, request: Request, directory: Path | None) -> Any:
         assert directory is not None
-        values = dict(zip(request.inputs, x.tolist(), strict=True))
+        values = request.named(x)
         try:
             self._furnish(directory, values)
         except OSError as error:
@@ -126,7 +132,7 @@ class Command(Simulator):
         environment = traced(os.environ | {"PWD": str(directory)} | self.env)
         with open(directory / LOGS[0], "ab") as out, open(directory / LOGS[1], "ab") as err:
             for step in self.steps:
-                args = [_filled(argument, values, "the command") for argument in step]
+                args = [word.filled(values) for word in _words(step)]
                 try:
                     code = subprocess.call(args, cwd=directory, env=environment, stdout=out, stderr=err)
                 except OSError as error:
@@ -140,11 +146,14 @@ class Command(Simulator):
                     raise RunFailed(f"{os.path.basename(args[0])} {ending(code)}")
         return self.result(directory) if callable(self.result) else self._read(directory, request)
 
-    def _texts(self) -> list[tuple[str, str]]:
-        """Where placeholders can be, and the text there."""
-        return [*self.templates.items(), *(("the command", word) for step in self.steps for word in step)]
+    def _texts(self) -> list[Template]:
+        """All that can have placeholders."""
+        return [*map(self._template, self.templates), *(word for step in self.steps for word in _words(step))]
 
-    def _furnish(self, directory: Path, values: Mapping[str, float]) -> None:
+    def _template(self, name: str) -> Template:
+        return Template(name, self.templates[name], is_script(name, self.templates[name], self.steps))
+
+    def _furnish(self, directory: Path, values: Mapping[str, Any]) -> None:
         directory.mkdir(parents=True)
         (directory / INPUTS).write_text(json.dumps(values, indent=2))
         for name, path in self.files.items():
@@ -155,7 +164,7 @@ class Command(Simulator):
             (directory / self.result).unlink(missing_ok=True)
         for name, text in self.templates.items():
             (directory / name).parent.mkdir(parents=True, exist_ok=True)
-            (directory / name).write_bytes(_filled(text, values, name).encode(errors="surrogateescape"))
+            (directory / name).write_bytes(self._template(name).filled(values).encode(errors="surrogateescape"))
             if text.startswith("#!"):
                 (directory / name).chmod(0o755)
 
@@ -216,31 +225,19 @@ def parse_result(text: str, request: Request) -> Any:
         raise ValueError("it is empty")
     if not request.gradient:
         return numbers
-    outputs, extra = divmod(len(numbers), 1 + len(request.inputs))
-    if extra:
-        raise ValueError(f"each output needs a value and {len(request.inputs)} derivatives")
+    widths = {len(request.inputs), len(request.differentiable)}
+    counts = sorted(len(numbers) // (1 + width) for width in widths if len(numbers) % (1 + width) == 0)
+    if not counts:
+        raise ValueError(f"each output needs a value and {len(request.differentiable)} derivatives")
+    outputs = counts[0] if len(counts) == 1 else len(request.outputs or ())
+    if outputs not in counts:
+        raise ValueError(f"it could hold {counts[0]} or {counts[1]} outputs, so name them with outputs=")
     return numbers[:outputs], numbers[outputs:].reshape(outputs, -1)
 
 
-def _filled(text: str, values: Mapping[str, float], where: str) -> str:
-    """One pass, so that nothing filled in is read again. A name is matched whole, whatever characters it has."""
-
-    def value(match: re.Match[str]) -> str:
-        if match["name"] is None:
-            raise DistridgeError(f"{match[0]} in {where} names no input. The inputs are {list(values)}.")
-        try:
-            return format(values[match["name"]], match["format"] or "")
-        except ValueError as error:
-            raise DistridgeError(f"{match[0]} in {where} has no valid format for a number, such as .6e.") from error
-
-    return _placeholders(values).sub(value, text)
-
-
-def _placeholders(inputs: Iterable[str]) -> re.Pattern[str]:
-    """A match has no `name` if it only looks like one."""
-    names = "|".join(map(re.escape, sorted(inputs, key=len, reverse=True)))
-    known = rf"\{{\{{ *(?P<name>{names})(?::(?P<format>[^{{}}]*?))? *\}}\}}"
-    return re.compile(known + r"|\{\{ *[^\W\d][\w .:+-]*\}\}")
+def _words(step: list[str]) -> list[Template]:
+    script = inline_script(step)
+    return [Template("the command", word, place == script) for place, word in enumerate(step)]
 
 
 def _steps(args: Any) -> list[list[str]]:

@@ -102,7 +102,7 @@ def test_bad_requests_change_nothing(tmp_path):
         (lambda: dr.extend(path), "either n"),
         (lambda: dr.extend(path, x=np.ones((2, 3))), r"shape \(rows, 2\)"),
         (lambda: dr.extend(path, x=[[0.5, 1], [0.5, -1]]), "Row 1 of x has -1 for 'k'"),
-        (lambda: dr.extend(path, x={"a": [1]}), r"no values for the inputs \['k'\]"),
+        (lambda: dr.extend(path, x={"a": [1]}), r"has not for \['k'\]"),
         (lambda: dr.extend(new, 4), "does not exist"),
     ]:
         with pytest.raises(dr.DistridgeError, match=message):
