@@ -12,6 +12,12 @@ class DistridgeError(Exception):
     """Bad input or a damaged store. The message names the cause and the remedy."""
 
 
+class ConstantOutputError(DistridgeError):
+    """An output has one `value` in every run."""
+
+    value = math.nan
+
+
 class TooFewRowsError(DistridgeError):
     """The runs cannot determine the model, though they might a smaller one."""
 

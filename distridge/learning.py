@@ -73,7 +73,7 @@ class Learning:
         if fitted.ridge:
             explained = assess(fitted.ridge.learner, assessed.data, target, self.each, fitted.ridge.fitted)
             ridge = Learnt(features, explained.fitted, explained.held_out, notes)
-        return Learnt(features, fitted, assessed.held_out, notes, ridge), assessed
+        return Learnt(features, fitted, assessed.held_out, notes, ridge, assessed.rows), assessed
 
 
 def _target(features: Features, data: TrainingData) -> Target:

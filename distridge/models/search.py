@@ -21,6 +21,7 @@ from distridge.models.gp.learner import (
     needs_centres,
 )
 from distridge.models.learner import NEGLIGIBLE, Convergence, Explanation, Fitted, Learner, Map, Member
+from distridge.models.network.learner import NetworkLearner
 from distridge.models.ridge.learner import RidgeLearner
 from distridge.models.warped import OnWarpedRows
 from distridge.models.weights import Record
@@ -39,6 +40,9 @@ FIRST_FOLDS, FAR_BEHIND = 2, (10.0, 2.5)
 DECISIVE_ROWS = 30
 # A factorisation of this many observations gains from more cores.
 LARGE = 2500
+# Without gradients, networks earn their time from this many runs.
+NETWORK_ROWS = 800
+NETWORKS = "networks"
 RIDGE, WARPED_RIDGE, PROCESS_RIDGE = RIDGES = "polynomial ridge", "warped ridge", "process on a ridge"
 
 
@@ -119,6 +123,8 @@ class SearchLearner:
             return entries
         if not self.process.log_output:
             entries["sparse expansion"] = Entry(ExpansionLearner(gradients))
+            if not self.quick and (gradients or data.independent_rows >= NETWORK_ROWS):
+                entries[NETWORKS] = Entry(NetworkLearner(gradients, self.each))
             warped = OnWarpedRows(self.ridge, self.process)
             if (
                 not self.quick
@@ -165,6 +171,9 @@ class SearchLearner:
                 entries = entries | {names[best]: (entry := _fitted(entries[names[best]].learner, data))}
                 if entry.warm and entry.warm.left_out is not None and data.pilot.group is None:
                     record = record.with_predictions(best, entry.warm.left_out[data.fold_order])
+            if NETWORKS in names and (entry := _fitted_beside_the_sample(entries[NETWORKS].learner, data)):
+                held_out = predicted(entry.warm.predictor, record.rows.x)  # type: ignore[union-attr]
+                entries, record = entries | {NETWORKS: entry}, record.with_predictions(names.index(NETWORKS), held_out)
         weights = record.weights()
         used, fits = np.flatnonzero(weights), []
         for learner, warm in (entries[names[place]] for place in used):
@@ -182,6 +191,12 @@ class SearchLearner:
 
 def _fitted(learner: Learner, data: TrainingData) -> Entry:
     return Entry(learner, learner.fit(data))
+
+
+def _fitted_beside_the_sample(learner: Learner, data: TrainingData) -> Entry | None:
+    """To the pilot's other rows, if they are more, so that the sample can judge it."""
+    rest = data.pilot[~np.isin(data.pilot.numbers, data.sample.numbers)]
+    return _fitted(learner, data.of_rows(rest)) if rest.group is None and len(rest) > len(data.sample) else None
 
 
 def _alone(data: TrainingData, pilot: TrainingData, name: str, entry: Entry) -> Fitted:

@@ -19,8 +19,9 @@ MIN_TILE_ROWS = 256
 class Rows:
     """Runs of one output, as float64: x (N, m), f (N,), grad (N, m), weight (N,).
 
-    `number` holds each row's place in its store. `has_grad` is None when every row has a gradient;
-    otherwise the rows that it marks False have zeros in `grad`. Related rows have the same `group`.
+    `number` holds each row's place in its store. `has_grad` is None when every row has a gradient. Otherwise it marks
+    the rows (N,) that have one, or the single derivatives (N, m). The others are zeros in `grad`, or stand-ins.
+    Related rows have the same `group`.
     """
 
     x: Array
@@ -52,7 +53,21 @@ class Rows:
     @property
     def grad_weights(self) -> Array:
         """The weights, with zero for rows that have no gradient."""
-        return self.weights if self.has_grad is None else self.weights * self.has_grad
+        return self.weights if self.has_grad is None else self.weights * self.known.any(axis=1)
+
+    @property
+    def known(self) -> Array:
+        """Which derivatives were given, in a shape that broadcasts to (N, m)."""
+        if self.has_grad is None:
+            return np.ones((len(self), 1), bool)
+        return self.has_grad if self.has_grad.ndim == 2 else self.has_grad[:, None]
+
+    @property
+    def missing(self) -> Array | None:
+        """(N, m): the derivatives that are absent from rows which have others. None if no row can be so."""
+        if self.has_grad is None or self.has_grad.ndim == 1:
+            return None
+        return ~self.has_grad & self.has_grad.any(axis=1, keepdims=True)
 
     def reduce(self, reduction: "Reduction[Summary]", /) -> Summary:
         """A `Reduce` over just these rows. One block in memory needs no graph."""
@@ -76,9 +91,11 @@ class Rows:
             arrays = [getattr(part, name) for part in parts]
             if all(array is None for array in arrays):
                 return None
-            # Only has_grad can be None in some parts and not in others.
-            filled = [np.ones(len(p), bool) if a is None else a for p, a in zip(parts, arrays, strict=True)]
-            return np.concatenate(filled)
+            if name != "has_grad":
+                return np.concatenate(arrays)
+            if all(part.missing is None for part in parts):
+                return np.concatenate([part.known[:, 0] for part in parts])
+            return np.concatenate([np.broadcast_to(part.known, part.x.shape) for part in parts])
 
         return Rows(*map(joined, Rows.__slots__))
 

@@ -25,13 +25,16 @@ SAMPLE_ROWS, SAMPLE_VALUES, ACTIVE_VALUES = 4096, 2**19, 2**20
 
 @dataclass(frozen=True, eq=False)
 class Learnt:
-    """A fit to the features of one output. `ridge` explains it, unless it is a ridge itself."""
+    """A fit to the features of one output. `ridge` explains it, unless it is a ridge itself.
+    `held_rows` are those of `held_out`.
+    """
 
     features: Features
     fitted: Fitted
     held_out: HeldOut | None
     notes: tuple[str, ...] = ()
     ridge: "Learnt | None" = None
+    held_rows: Rows | None = None
 
     @property
     def dim(self) -> int:

@@ -75,6 +75,11 @@ class TrainingData:
         return None if self.deviation.all() else np.eye(self.inputs)[:, self.deviation == 0]
 
     @cached_property
+    def without_derivative(self) -> Array:
+        """Marks the inputs that vary, and whose derivative none of the pilot's gradients has."""
+        return (self.deviation > 0) & ~self.pilot.known.any(axis=0) & (self.pilot.missing is not None)
+
+    @cached_property
     def input_deviation(self) -> float:
         return float(np.sqrt(np.mean(self.deviation[self.deviation > 0] ** 2)))
 

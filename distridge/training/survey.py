@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from distridge.errors import DistridgeError, TooFewRowsError
+from distridge.errors import ConstantOutputError, DistridgeError, TooFewRowsError
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 from distridge.reductions.extremes import Beyond, gradient_norms, without
@@ -225,10 +225,12 @@ def _check_output(found: Findings, plan: SurveyPlan) -> None:
     if not np.isfinite(found.f.scatter).all():
         raise DistridgeError("Some values of f are too large to square. Mark failed runs with NaN instead.")
     if not found.f.deviation[0]:
-        raise DistridgeError(
+        error = ConstantOutputError(
             f"The output {plan.output} is constant ({found.f.mean[0]:g} in all {found.rows:,} rows), so no "
             "direction matters. Check that f is the right column."
         )
+        error.value = float(found.f.mean[0])
+        raise error
 
 
 def named(inputs: InputSpace, chosen: Array) -> str:

@@ -13,6 +13,7 @@ from distridge.engine.tuning import tuned_numerics
 from distridge.learning import Learning
 from distridge.models.expansion import ExpansionLearner
 from distridge.models.gp.learner import KINDS, ProcessLearner
+from distridge.models.network.learner import NetworkLearner
 from distridge.models.ridge.learner import RidgeLearner
 from distridge.models.search import SearchLearner
 from distridge.models.warped import OnWarpedRows
@@ -29,6 +30,7 @@ LEARNERS = {
     "process on a ridge": ProcessLearner(dim=3),
     "expansion": ExpansionLearner(),
     "warped expansion": OnWarpedRows(ExpansionLearner(), ProcessLearner(), inputs=True),
+    "networks": NetworkLearner(),
     "blend": SearchLearner(ProcessLearner(), RIDGE, quick=True),
 }
 pytestmark = pytest.mark.parametrize("kind", LEARNERS)

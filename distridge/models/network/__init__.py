@@ -1,0 +1,1 @@
+"""Small neural networks, trained on values and gradients."""
