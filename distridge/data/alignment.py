@@ -1,15 +1,16 @@
 """Putting the axes, rows and columns of x, f, grad and weight in one order, by whatever labels they have."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import zarr
 
 from distridge.data.conventions import dimension_names
-from distridge.data.stored_array import ChosenColumns, StoredArray, transposed
+from distridge.data.stored_array import StoredArray, transposed
+from distridge.data.views import COPIED_BYTES, ChosenColumns
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import check_real, real_array
 from distridge.numerics.labels import (
@@ -17,13 +18,14 @@ from distridge.numerics.labels import (
     axis_labels,
     column_labels,
     is_xarray,
-    positions,
+    matching,
     row_labels,
     row_order,
     stacked,
     unmatched,
 )
-from distridge.numerics.names import pairings
+from distridge.numerics.outputs import Output
+from distridge.numerics.space import default_names
 
 # The positions to take along an axis. None takes all, in order.
 Order = Sequence[int] | None
@@ -31,18 +33,23 @@ Order = Sequence[int] | None
 
 @dataclass(frozen=True)
 class Labelled:
-    """An array or a table, with a name or None for each of its axes, and the labels, if any, along each."""
+    """An array or a table, with a name or None for each of its axes, and the labels, if any, along each.
+
+    `units` has the array's own under None, and those of its dimensions by name.
+    """
 
     values: Any
     dims: Sequence[Any]
     labels: Sequence[Any]
+    name: str | None = None
+    units: Mapping[Any, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, name: str, values: Any) -> Self:
         if isinstance(values, cls):
             return values
         if isinstance(values, zarr.Array):
-            return cls(StoredArray(values), dimension_names(values), [()] * values.ndim)
+            return cls(StoredArray(values), dimension_names(values), [()] * values.ndim, None, unit_of(values))
         if columns := column_labels(values):
             # Not yet as numbers, since columns that are not chosen may hold text.
             return cls(values, (None, None), (row_labels(values), columns))
@@ -50,7 +57,9 @@ class Labelled:
             # xarray numbers the dimensions that nobody named.
             dims = [None if re.fullmatch(r"dim_\d+", str(dimension)) else dimension for dimension in values.dims]
             labels = [axis_labels(values, dimension) for dimension in values.dims]
-            return cls(_as_array(name, values.data if values.chunks else values.values), dims, labels)
+            axes = {axis: values[axis].attrs.get("units") for axis in dims if axis in getattr(values, "coords", ())}
+            title = getattr(values, "name", None)
+            return cls(_data_of(name, values), dims, labels, title and str(title), unit_of(values) | axes)
         array = _as_array(name, values)
         return cls(array, [None] * array.ndim, [row_labels(values), *[()] * array.ndim][: array.ndim])
 
@@ -64,8 +73,24 @@ class Labelled:
     def transposed(self, axes: Sequence[int]) -> Self:
         if list(axes) == sorted(axes):
             return self
-        values = transposed(self.values, axes) if isinstance(self.values, StoredArray) else self.values.transpose(axes)
-        return type(self)(values, [self.dims[a] for a in axes], [self.labels[a] for a in axes])
+        values = self.values
+        if isinstance(values, StoredArray):
+            values = transposed(values, axes)
+        else:
+            values = values.transpose(*(values.dims[a] if is_xarray(values) else a for a in axes))
+        return replace(self, values=values, dims=[self.dims[a] for a in axes], labels=[self.labels[a] for a in axes])
+
+    def description(self) -> Output:
+        """Of one output, whose runs lie along the first axis."""
+        dims, labels = self.dims[1:], self.labels[1:]
+        coords = {}
+        if any(dimension is not None for dimension in dims) or any(map(len, labels)):
+            unnamed = ["index"] if len(dims) == 1 else default_names("index", len(dims))
+            axes = zip(dims, unnamed, labels, strict=True)
+            coords = {other if axis is None else axis: values if len(values) else None for axis, other, values in axes}
+        units = {axis: unit for axis, unit in self.units.items() if isinstance(unit, str)}
+        along = {str(axis): units[axis] for axis in coords if axis in units}
+        return Output(units.get(None), coords, shape=self.values.shape[1:], coord_units=along)
 
     def with_axes(self, *wanted: Sequence[Any]) -> Self:
         """Each place gets the axis that has one of the names wanted there. The other axes keep their order."""
@@ -99,12 +124,21 @@ class Labelled:
         return values
 
 
+NO_ARRAY = Labelled(None, (), ())
+
+
+def unit_of(array: Any) -> dict[Any, Any]:
+    """That of an xarray or a Zarr array, as `Labelled.units` has it."""
+    return {None: array.attrs.get("units")}
+
+
 def oriented(arrays: dict[str, Labelled]) -> dict[str, Labelled]:
     """With their axes in the order run, output, input. The runs are the dimension that x and f share."""
-    shared = [dimension for dimension in arrays["x"].dims if dimension is not None and dimension in arrays["f"].dims]
+    f = arrays.get("f", NO_ARRAY)
+    shared = [dimension for dimension in arrays["x"].dims if dimension is not None and dimension in f.dims]
     run = [*shared, "run"] if len(shared) == 1 else ["run"]
-    x, f = arrays["x"].with_axes(run, ["input"]), arrays["f"].with_axes(run, ["output"])
-    turned = {"x": x, "f": f}
+    x, f = arrays["x"].with_axes(run, ["input"]), f.with_axes(run, ["output"])
+    turned = {"x": x, "f": f} if "f" in arrays else {"x": x}
     if grad := arrays.get("grad"):
         by_output = [[*f.dims[1:], "output"]] * (len(grad.dims) == 3)
         turned["grad"] = grad.with_axes([*x.dims[:1], *f.dims[:1], "run"], *by_output, [*x.dims[1:], "input"])
@@ -116,9 +150,9 @@ def aligned(
 ) -> tuple[dict[str, Any], Sequence[Any], Sequence[Any]]:
     """The arrays with their columns in the order of these names, and the labels that the columns of x and f had."""
     arrays = oriented(arrays)
-    x, f = (arrays[role].labels[1] if len(arrays[role].dims) == 2 else () for role in ("x", "f"))
-    orders: dict[str, dict[int, Order]] = {role: {} for role in arrays}
-    by_input = orders["x"][1] = _chosen("x", x, "inputs", inputs, may_rename=False)
+    x, f = (_columns(arrays.get(role, NO_ARRAY)) for role in ("x", "f"))
+    orders: dict[str, dict[int, Order]] = {role: {} for role in ("f", *arrays)}
+    orders["x"][1] = _chosen("x", x, "inputs", inputs, may_rename=False)
     by_output = orders["f"][1] = _chosen("f", f, "outputs", outputs, may_rename=True)
     if (grad := arrays.get("grad")) and len(grad.dims) in (2, 3):
         if len(grad.dims) == 3:
@@ -126,8 +160,9 @@ def aligned(
                 grad, {*map(str, x), *(inputs or ())}, {*map(str, f), *(outputs or ())}
             )
             orders["grad"][1] = _following(grad, 1, f, by_output, "outputs", outputs)
-        last = len(grad.dims) - 1
-        orders["grad"][last] = _following(grad, last, x, by_input, "inputs", inputs, arrays["x"].is_table)
+            if "f" not in arrays:
+                f = grad.labels[1]
+        orders["grad"][len(grad.dims) - 1] = gradient_in_order(arrays["x"], grad, inputs)
     indexed = [role for role, array in arrays.items() if array.dims and len(array.labels[0])]
     for role in indexed[1:]:
         order = row_order(role, arrays[role].labels[0], indexed[0], arrays[indexed[0]].labels[0])
@@ -135,15 +170,14 @@ def aligned(
     return {role: array.taken(role, orders[role]) for role, array in arrays.items()}, list(x), list(f)
 
 
-def matching(labels: Sequence[Any], names: Sequence[Any]) -> Order:
-    """Where each name is among the labels: as it is, or else written into all of them alike, as a is in df_da."""
-    if not (len(labels) and len(names)):
-        return None
-    order = positions(labels, names)
-    if order is None and len(labels) == len(names) and are_names(labels):
-        ways = pairings(list(map(str, names)), list(map(str, labels)))
-        return list(ways.pop()) if len(ways) == 1 else None
-    return order
+def gradient_in_order(x: Labelled, grad: Labelled, inputs: Sequence[str] | None) -> Order:
+    """The order in which to take grad's last axis, to follow the inputs."""
+    chosen = _chosen("x", _columns(x), "inputs", inputs, may_rename=False)
+    return _following(grad, len(grad.dims) - 1, _columns(x), chosen, "inputs", inputs, x.is_table)
+
+
+def _columns(array: Labelled) -> Sequence[Any]:
+    return array.labels[1] if len(array.dims) == 2 else ()
 
 
 def _chosen(role: str, labels: Sequence[Any], argument: str, names: Sequence[Any] | None, may_rename: bool) -> Order:
@@ -171,6 +205,7 @@ def _following(
 ) -> Order:
     """The order of an axis of grad, where the columns `lead` of x or f are taken in the order `chosen`."""
     labels = grad.labels[axis]
+    order: Order
     if (order := matching(labels, lead)) is not None:
         return order if chosen is None else [order[place] for place in chosen]
     if (order := _chosen("grad", labels, argument, names or lead, may_rename=True)) is not None:
@@ -194,6 +229,14 @@ def _outputs_first(grad: Labelled, inputs: set[str], outputs: set[str]) -> Label
 
 def _is_in_order(order: Sequence[int], count: int) -> bool:
     return list(order) == list(range(count))
+
+
+def _data_of(name: str, array: Any) -> Any:
+    """Of an xarray object. A large one may stand on a file, so it stays a Variable, which reads what is sliced."""
+    if array.chunks or array.nbytes <= COPIED_BYTES:
+        return _as_array(name, array.data if array.chunks else array.values)
+    check_real(name, array.dtype)
+    return getattr(array, "variable", array)
 
 
 def _as_array(name: str, values: Any) -> Any:

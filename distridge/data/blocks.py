@@ -1,6 +1,5 @@
 """Cutting arrays of any chunking into common blocks of rows, each chunk read once."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, repeat
@@ -9,45 +8,42 @@ from typing import Any
 import numpy as np
 
 from distridge.data.stored_array import StoredArray
+from distridge.data.views import are_shared, chunk_height, row_bytes, rows_of
 from distridge.numerics.arrays import Array
 from distridge.reductions.outputs import Runs
 
 BLOCK_BYTES = 2**22
 # Wide rows still need this many in a block for matrix products to run at speed.
 MIN_BLOCK_ROWS = 32
+MAX_BLOCK_BYTES = 2**27
 
 
-def row_bytes(array: Any) -> int:
-    return 8 * math.prod(array.shape[1:])
-
-
-def chunk_height(array: Any) -> int:
-    chunks = getattr(array, "chunks", None)
-    return chunks[0] if chunks and isinstance(chunks[0], int) else 1
+def read_height(array: Any) -> int:
+    """That of its chunks, unless a row of them is too much to hold. They are then read more than once."""
+    return min(chunk_height(array), max(1, 2 * MAX_BLOCK_BYTES // row_bytes(array)))
 
 
 def block_rows(arrays: Iterable[Any], scale: int) -> int:
-    return max(MIN_BLOCK_ROWS, scale * BLOCK_BYTES // max(map(row_bytes, arrays)))
+    widest = max(map(row_bytes, arrays))
+    return max(1, min(MIN_BLOCK_ROWS, MAX_BLOCK_BYTES // widest), scale * BLOCK_BYTES // widest)
 
 
 def block_edges(arrays: Sequence[Any], scale: int = 1) -> list[int]:
     """Row boundaries, on those of the widest array's chunks, for blocks of `scale` times the usual size."""
     widest = max(arrays, key=lambda array: (row_bytes(array), chunk_height(array)))
-    height, rows = chunk_height(widest), widest.shape[0]
+    height, rows = read_height(widest), widest.shape[0]
     return [*range(0, max(rows, 1), height * max(1, round(block_rows(arrays, scale) / height))), rows]
 
 
 def read_blocks(array: Any, edges: Sequence[int]) -> Iterator[Array]:
     """The rows between consecutive edges, as float64. A chunk that spans several blocks is kept, not reread."""
-    height = chunk_height(array)
+    height = read_height(array)
     held, held_from = np.empty((0, *array.shape[1:])), edges[0]
     for start, stop in pairwise(edges):
         held_to = held_from + len(held)
         if stop > held_to:
             end = min(-(-stop // height) * height, edges[-1])
-            fresh = (
-                array.read(held_to, end) if isinstance(array, StoredArray) else np.asarray(array[held_to:end], float)
-            )
+            fresh = rows_of(array, held_to, end)
             held = np.concatenate([held[start - held_from :], fresh]) if start < held_to else fresh
             held_from = start
         yield held[start - held_from : stop - held_from]
@@ -83,7 +79,7 @@ class Span:
     @property
     def is_shared(self) -> bool:
         """Whether another process can read these rows by itself."""
-        return all(getattr(array, "is_shared", False) for array in self.arrays.values())
+        return are_shared(self.arrays.values())
 
     def split(self, sizes: Sequence[float]) -> list["Span"]:
         """Spans whose lengths are as nearly in these proportions as whole blocks allow. None is empty."""
@@ -113,7 +109,9 @@ class Span:
             read_blocks(self.arrays[name], edges) if name in self.arrays else repeat(None)
             for name in ("x", "f", "grad", "weight")
         ]
-        for start, x, f, grad, weight in zip(edges, *readers, strict=False):
+        for (start, stop), x, f, grad, weight in zip(pairwise(edges), *readers, strict=False):
+            if f is None:
+                f = np.full((stop - start, 1 if grad is None or grad.ndim == 2 else grad.shape[1]), np.nan)
             yield Runs(
                 np.empty((len(f), 0)) if x is None else x,
                 f[:, None] if f.ndim == 1 else f,

@@ -22,17 +22,13 @@ from distridge.numerics.space import InputSpace, default_names
 
 logger = logging.getLogger("distridge")
 
-# A small design may be extended, and should not then lie in a great many chunks.
-MIN_CHUNK_ROWS = 1024
-
 
 def create_campaign(
     location: Location, inputs: InputSpace, rows: int, blocks: Iterable[Array], design: dict[str, Any], overwrite: bool
 ) -> None:
     """A new store whose x holds the blocks, and whose f is NaN."""
-    height = max(run_store.chunk_rows([(count, len(inputs))], count) for count in (rows, MIN_CHUNK_ROWS))
     planned = ({"x": x, "f": np.full(len(x), np.nan)} for x in blocks)
-    run_store.write_runs(location, planned, inputs, ["f"], height=height, overwrite=overwrite, design=design)
+    run_store.write_runs(location, planned, inputs, ["f"], rows=rows, may_grow=True, overwrite=overwrite, design=design)
 
 
 @contextmanager

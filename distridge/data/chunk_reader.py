@@ -5,6 +5,7 @@ Zarr's pipeline copies all chunks on one thread, at a third of the speed. Whatev
 """
 
 import contextlib
+import itertools
 import json
 import math
 from collections.abc import Sequence
@@ -132,19 +133,19 @@ class ChunkReader:
 
     def _read_plain(self, start: int, stop: int) -> Array:
         """In the order of the stored axes."""
-        (height, *widths), shape, ndim = self.array.chunks, self.array.shape, self.array.ndim
-        first, count = start // height, -(-stop // height) - start // height
+        (height, *widths), shape = self.array.chunks, self.array.shape
+        bands = range(start // height, -(-stop // height))
         grid = [-(-size // width) for size, width in zip(shape[1:], widths, strict=True)]
-        if count * math.prod(grid) == 1:
-            chunks = self._plain_chunk((first, *[0] * len(grid)))[(None,) * ndim]
-        else:
-            chunks = np.empty((count, *grid, height, *widths), self.array.dtype)
-            for offset, *band in np.ndindex(count, *grid):
-                chunks[offset, *band] = self._plain_chunk((first + offset, *band))
-        # Each axis of the grid goes beside its axis of a chunk. For chunks of whole rows this copies nothing.
-        paired = chunks.transpose([axis + side for axis in range(ndim) for side in (0, ndim)])
-        values = paired.reshape(count * height, *map(int.__mul__, grid, widths))
-        return values[start - first * height : stop - first * height, *map(slice, shape[1:])]
+        if len(bands) * math.prod(grid) == 1:
+            top = bands[0] * height
+            return self._plain_chunk((bands[0], *[0] * len(grid)))[start - top : stop - top, *map(slice, shape[1:])]
+        values = np.empty((stop - start, *shape[1:]), self.array.dtype)
+        for band, *across in itertools.product(bands, *map(range, grid)):
+            first, last = max(start, band * height), min(stop, (band + 1) * height)
+            columns = (slice(at * width, (at + 1) * width) for at, width in zip(across, widths, strict=True))
+            place = values[first - start : last - start, *columns]
+            place[...] = self._plain_chunk((band, *across))[first - band * height :][tuple(map(slice, place.shape))]
+        return values
 
     def _plain_chunk(self, position: tuple[int, ...]) -> Array:
         shape, dtype = self.array.chunks, self.array.dtype

@@ -17,6 +17,7 @@ import numpy as np
 from distridge.data.chunk_file import checksum, verified
 from distridge.data.objects import Objects
 from distridge.numerics.arrays import Array
+from distridge.numerics.outputs import OutputSpace
 
 FOLDER = "campaign/journal"
 # The most simulator time that a power cut can cost a worker. A killed process costs none.
@@ -46,6 +47,10 @@ class Record:
     reason: str = ""
     log: str = ""
     time: float = field(default_factory=time.time)
+
+    @property
+    def layout(self) -> OutputSpace:
+        return OutputSpace(self.outputs)
 
     def arrays(self) -> dict[str, Array]:
         return {name: array for name in ARRAYS if (array := getattr(self, name)) is not None}

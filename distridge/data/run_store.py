@@ -11,11 +11,15 @@ from distridge.data.chunk_file import ChunkedArray
 from distridge.data.creation import creating
 from distridge.data.location import Location
 from distridge.data.objects import Objects
-from distridge.data.streams import Block, height_of, regroup
+from distridge.data.streams import Block, height_of
+from distridge.numerics.arrays import Array
+from distridge.numerics.outputs import OutputSpace
 from distridge.numerics.space import InputSpace
 
 KIND = "runs"
 CHUNK_BYTES = 2**22
+# A small design may be extended, and should not then lie in a great many chunks. So they have room up to these.
+GROWING_CHUNK_ROWS, GROWING_CHUNK_BYTES = 1024, 2**18
 
 
 def chunk_rows(shapes: Iterable[tuple[int, ...]], rows: int | None = None) -> int:
@@ -30,48 +34,98 @@ def new_array(objects: Objects, name: str, shape: tuple[int, ...], height: int, 
     return ChunkedArray.new(objects, name, shape, height, dimension_names=dimensions, separator=separator)
 
 
+def chunk_height(shape: tuple[int, ...], inputs: int, rows: int | None, *, may_grow: bool = False) -> int:
+    """For an array of this shape, by the width of its rows. None is taller than x, so narrow ones are read in step."""
+    shapes = [shape, (0, inputs)]
+    if not may_grow:
+        return chunk_rows(shapes, rows)
+    spare = min(GROWING_CHUNK_ROWS, max(1, GROWING_CHUNK_BYTES // (8 * max(inputs, math.prod(shape[1:])))))
+    return max(chunk_rows(shapes, rows), spare)
+
+
+def stamp_of(outputs: OutputSpace) -> dict[str, Any]:
+    """The entries of a store's attribute that describe its outputs."""
+    return {"outputs": list(outputs), "output_details": outputs.stored_details()}
+
+
+def layout_in(stamp: Mapping[str, Any]) -> OutputSpace:
+    return OutputSpace.from_stored(stamp["outputs"], stamp.get("output_details"))
+
+
 def write_runs(
     location: Location,
     blocks: Iterable[Block],
     inputs: InputSpace,
-    outputs: Sequence[str],
+    outputs: Sequence[str] | OutputSpace,
     grad_units: str = "physical",
     *,
-    height: int | None = None,
+    rows: int | None = None,
+    may_grow: bool = False,
     overwrite: bool = False,
     **x_attributes: Any,
 ) -> None:
-    """A new store from at least one block of its arrays. Without `height`, the number of rows is not known."""
-    description = {"inputs": inputs.to_list(), "outputs": list(outputs), "grad_units": grad_units}
+    """A new store from at least one block of its arrays, whose f is flat. `rows` is their number, if it is known."""
+    blocks = iter(blocks)
+    layout = outputs if isinstance(outputs, OutputSpace) else OutputSpace(tuple(outputs))
+    description = {"inputs": inputs.to_list(), **stamp_of(layout), "grad_units": grad_units}
+    head = [next(blocks)]
+    if "f" not in head[0]:
+        description["gradients_only"] = True
     with creating(location, KIND, description, overwrite) as objects:
-        blocks = iter(blocks)
-        first = next(blocks)
-        if height is None:
-            blocks = regroup(chain([first], blocks), chunk_rows(array.shape for array in first.values()))
-            height = height_of(first := next(blocks))
-        arrays = {name: new_array(objects, name, (0, *array.shape[1:]), height) for name, array in first.items()}
-        append_rows(arrays, chain([first], blocks), x_attributes)
+        shapes = {name: (0, *array.shape[1:]) for name, array in head[0].items()}
+        if rows is None:
+            # A short stream gets chunks of its own length. In a long one, x's are a whole number of the widest.
+            rows, enough = height_of(head[0]), 4 * chunk_rows(shapes.values())
+            while rows < enough and (block := next(blocks, None)) is not None:
+                head.append(block)
+                rows += height_of(block)
+            rows = min(rows, enough)
+        arrays = {
+            name: new_array(objects, name, shape, chunk_height(shape, len(inputs), rows, may_grow=may_grow))
+            for name, shape in shapes.items()
+        }
+        append_rows(arrays, chain(head, blocks), x_attributes)
 
 
 def append_rows(arrays: Mapping[str, ChunkedArray], blocks: Iterable[Block], x_attributes: Mapping[str, Any]) -> None:
     """The rows exist from the moment that x's metadata is written. An array that the blocks lack gets no results."""
-    x = arrays["x"]
-    first, kept = divmod(x.shape[0], x.height)
-    rows = x.shape[0] - kept
-    tail = [{name: array.require(first)[:kept] for name, array in arrays.items()}] if kept else []
-
-    def completed(block: Block) -> Block:
-        return {
-            name: np.broadcast_to(1.0 if name == "weight" else np.nan, (height_of(block), *array.shape[1:]))
-            for name, array in arrays.items()
-        } | block
+    rows = arrays["x"].shape[0]
+    writers = {name: _Appender(array, rows) for name, array in arrays.items()}
 
     def chunks() -> Iterator[tuple[str, Sequence[Any]]]:
         nonlocal rows
-        for chunk, block in enumerate(regroup(chain(tail, map(completed, blocks)), x.height), first):
+        for block in blocks:
             rows += height_of(block)
-            yield from (array.encoded(chunk, block[name]) for name, array in arrays.items())
+            for name, writer in writers.items():
+                absent = np.broadcast_to(
+                    1.0 if name == "weight" else np.nan, (height_of(block), *arrays[name].shape[1:])
+                )
+                yield from writer.add(block.get(name, absent))
+        for writer in writers.values():
+            yield from writer.finish()
 
-    x.objects.put_many(chunks())
+    arrays["x"].objects.put_many(chunks())
     for name in sorted(arrays, key=lambda name: name == "x"):
         arrays[name].resized(rows, **(x_attributes if name == "x" else {})).publish()
+
+
+class _Appender:
+    """Encodes the chunks of an array as its rows arrive, after the first `rows`. A row is copied at most once."""
+
+    def __init__(self, array: ChunkedArray, rows: int) -> None:
+        self.array = array
+        self.chunk, self.count = divmod(rows, array.height)
+        self.held = [array.require(self.chunk)[: self.count]] if self.count else []
+
+    def add(self, values: Array) -> Iterator[tuple[str, Sequence[Any]]]:
+        while len(values):
+            room = self.array.height - self.count
+            self.held.append(values[:room])
+            self.count, values = self.count + len(self.held[-1]), values[room:]
+            if self.count == self.array.height:
+                yield from self.finish()
+
+    def finish(self) -> Iterator[tuple[str, Sequence[Any]]]:
+        if self.held:
+            yield self.array.encoded(self.chunk, self.held[0] if len(self.held) == 1 else np.concatenate(self.held))
+            self.chunk, self.count, self.held = self.chunk + 1, 0, []

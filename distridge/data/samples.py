@@ -1,18 +1,23 @@
 """A set of runs, wherever its arrays live."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from distridge.data import run_store
-from distridge.data.alignment import Labelled, aligned
-from distridge.data.blocks import read_blocks
+from distridge.data.alignment import Labelled, aligned, oriented
+from distridge.data.blocks import block_edges, read_blocks
+from distridge.data.by_output import by_output, flattened
 from distridge.data.location import Location
 from distridge.errors import DistridgeError, check_choice
-from distridge.numerics.labels import are_names
-from distridge.numerics.space import InputSpace, check_names, default_names
+from distridge.numerics.labels import are_names, with_categories
+from distridge.numerics.outputs import Output, OutputSpace, descriptions, output_names
+from distridge.numerics.space import InputSpace, check_names
+
+# Many chunks are written at once, since each slice of a Dask array is a computation of its own.
+WRITING_SCALE = 8
 
 
 class Samples:
@@ -22,17 +27,26 @@ class Samples:
 
     Args:
         x: inputs, (N, m), in physical units.
-        f: outputs, (N,) or (N, k). NaN marks a run with no result.
-        grad: gradients, (N, m) or (N, k, m). NaN marks a run with no gradient.
+        f: outputs, (N,) or (N, k); or a mapping or a Dataset of named ones, each (N,) or, for a curve or a field,
+            (N, ...). NaN marks what a run lacks. Without `f`, gradients still give an active subspace.
+        grad: gradients, (N, m) or (N, k, m), or a mapping with (N, ..., m) for some outputs. NaN marks a missing one.
         weight: (N,), not negative. A weight of 2 equals a repeated row.
         inputs: a mapping of names to distributions, a list of names, or one distribution for all.
-        outputs: the name of the output, or a name for each.
+        outputs: the name of the output, a name for each, or a mapping of names to `Output`s, which describe them.
         grad_units: "normalized" if `grad` was taken in normalised inputs.
+
+    Attributes:
+        f, grad: with all outputs' columns side by side.
+        outputs: the names.
+        layout: by name, each output's `shape`, `unit`, `coords` and its `columns` in `f`.
 
     Example:
         >>> runs = Samples(np.zeros((50, 3)), np.zeros(50), outputs="drag")
         >>> len(runs), runs.inputs.names, runs.outputs
         (50, ('x1', 'x2', 'x3'), ('drag',))
+        >>> runs = Samples(np.zeros((50, 3)), {"voltage": np.zeros((50, 120)), "mass": np.zeros(50)})
+        >>> runs.f.shape, runs.values("voltage").shape
+        ((50, 121), (50, 120))
     """
 
     x: Any
@@ -43,26 +57,29 @@ class Samples:
     def __init__(
         self,
         x: Any,
-        f: Any,
+        f: Any = None,
         grad: Any = None,
         weight: Any = None,
         inputs: Any = None,
-        outputs: str | Iterable[str] | None = None,
+        outputs: Any = None,
         grad_units: str = "physical",
     ) -> None:
-        given = {"x": x, "f": f, "grad": grad, "weight": weight}
-        labelled = {role: Labelled.of(role, v) for role, v in given.items() if v is not None or role in ("x", "f")}
-        inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
-        names, outputs = input_names(inputs), output_names(outputs)
-        arrays, input_labels, output_labels = aligned(labelled, names, outputs)
-        self.x, self.f, self.grad, self.weight = map(arrays.get, given)
-        self._check_shapes()
+        if f is None and grad is None:
+            raise DistridgeError("Samples needs f, grad or both, got neither. To plan runs, use sample.")
+        inputs, outputs = (list(each) if isinstance(each, Iterator) else each for each in (inputs, outputs))
+        x, inputs = with_categories(x, inputs, weight)
+        names = input_names(inputs)
+        arrays, input_labels, output_labels, layout = _arranged(x, f, grad, weight, names, outputs)
+        self.x, self.f, self.grad, self.weight = map(arrays.get, ("x", "f", "grad", "weight"))
+        width = self._checked_width()
         self.inputs = InputSpace.of(inputs, self.x.shape[1])
         # Whether the inputs are known by more than their positions.
         self.has_input_names = names is not None or are_names(input_labels)
         if names is None and are_names(input_labels):
             self.inputs = replace(self.inputs, names=check_names("x", input_labels))
-        self.outputs = _all_outputs(output_names(output_labels or None) if outputs is None else outputs, self.f.shape)
+        if isinstance(self.x, np.ndarray):
+            self.inputs.check_levels(self.x)
+        self.layout = layout or _layout_of_columns(outputs, output_labels, width)
         self.grad_units = check_choice("grad_units", grad_units, ("physical", "normalized"))
         if grad_units == "normalized" and not self.inputs.declared.all():
             raise DistridgeError(
@@ -70,30 +87,34 @@ class Samples:
                 "normalisation. Declare them with inputs=."
             )
 
-    def _check_shapes(self) -> None:
-        if self.x.ndim != 2:
-            raise DistridgeError(f"x must have shape (runs, inputs), got {self.x.shape}.")
+    def _checked_width(self) -> int:
+        """The number of columns of f, if all shapes agree."""
         rows, inputs = self.x.shape
-        if self.f.ndim not in (1, 2) or self.f.shape[0] != rows or 0 in self.f.shape[1:]:
+        if self.f is None:
+            width, others = self.grad.shape[1] if self.grad.ndim == 3 else 1, f"x {self.x.shape}"
+        elif self.f.ndim not in (1, 2) or self.f.shape[0] != rows or 0 in self.f.shape[1:]:
             raise DistridgeError(
                 f"f must have shape ({rows},) or ({rows}, outputs) to match x {self.x.shape}, got {self.f.shape}."
             )
-        outputs = self.f.shape[1] if self.f.ndim == 2 else 1
-        allowed = [(rows, inputs)] * (outputs == 1) + [(rows, outputs, inputs)]
+        else:
+            width, others = self.f.shape[1] if self.f.ndim == 2 else 1, f"x {self.x.shape} and f {self.f.shape}"
+        allowed = [(rows, inputs)] * (width == 1) + [(rows, width, inputs)]
         if self.grad is not None and tuple(self.grad.shape) not in allowed:
-            raise DistridgeError(
-                f"grad must have shape {allowed[0]} to match x {self.x.shape} and f {self.f.shape}, "
-                f"got {self.grad.shape}."
-            )
+            raise DistridgeError(f"grad must have shape {allowed[0]} to match {others}, got {self.grad.shape}.")
         if self.weight is not None and tuple(self.weight.shape) != (rows,):
             raise DistridgeError(f"weight must have shape ({rows},) to match x, got {self.weight.shape}.")
+        return int(width)
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
 
     def __repr__(self) -> str:
         extras = "".join(f", with {name}" for name in self.arrays if name not in ("x", "f"))
-        return f"<Samples: {len(self):,} runs of {len(self.inputs)} inputs → {', '.join(self.outputs)}{extras}>"
+        return f"<Samples: {len(self):,} runs of {len(self.inputs)} inputs → {self.layout}{extras}>"
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.layout.names
 
     @property
     def arrays(self) -> dict[str, Any]:
@@ -101,26 +122,33 @@ class Samples:
         arrays = {"x": self.x, "f": self.f, "grad": self.grad, "weight": self.weight}
         return {name: array for name, array in arrays.items() if array is not None}
 
+    def values(self, output: str | int | None = None, rows: slice = slice(None)) -> Any:
+        """One output in its own shape, (N,) or (N, ...), read into memory. `rows` takes a part of the runs."""
+        placed = self.layout.find(output)
+        if self.f is None:
+            raise DistridgeError("These runs have gradients alone. Give f to Samples for their values.")
+        wanted = range(len(self))[rows]
+        first, last = (min(wanted[0], wanted[-1]), max(wanted[0], wanted[-1]) + 1) if wanted else (0, 0)
+        edges = [first, *(edge for edge in block_edges([self.f], WRITING_SCALE) if first < edge < last), last]
+        blocks = (block[:, None] if block.ndim == 1 else block for block in read_blocks(self.f, edges))
+        values = np.concatenate([block[:, placed.columns].copy() for block in blocks])
+        return values[:: wanted.step].reshape(len(wanted), *placed.shape)
+
     def output_index(self, output: str | int | None) -> int:
-        """The column of `f` for a name or a position. None means the only output."""
-        if output is None and len(self.outputs) == 1:
-            return 0
-        if isinstance(output, str) and output in self.outputs:
-            return self.outputs.index(output)
-        if isinstance(output, int | np.integer) and 0 <= output < len(self.outputs):
-            return int(output)
-        raise DistridgeError(f"output must be one of {', '.join(map(repr, self.outputs))}, got {output!r}.")
+        """The column of `f` that holds a scalar output, given by its name or position. None means the only output."""
+        placed = self.layout.find(output)
+        if placed.shape:
+            raise DistridgeError(f"This needs an output that is one number a run, got {placed}. Choose another output.")
+        return placed.start
 
     def to_zarr(self, path: Any, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write a store, a block at a time. An existing one is replaced only with `overwrite`."""
         arrays = self.arrays
-        height = run_store.chunk_rows((array.shape for array in arrays.values()), len(self))
-        # Many chunks at once, since each slice of a Dask array is a computation of its own.
-        edges = [*range(0, max(len(self), 1), 8 * height), len(self)]
+        edges = block_edges(list(arrays.values()), WRITING_SCALE)
         readers = [read_blocks(array, edges) for array in arrays.values()]
         blocks = (dict(zip(arrays, parts, strict=True)) for parts in zip(*readers, strict=True))
-        location, description = Location.of(path, storage_options), (self.inputs, self.outputs, self.grad_units)
-        run_store.write_runs(location, blocks, *description, height=height, overwrite=overwrite)
+        location, description = Location.of(path, storage_options), (self.inputs, self.layout, self.grad_units)
+        run_store.write_runs(location, blocks, *description, rows=len(self), overwrite=overwrite)
 
 
 def input_names(inputs: Any) -> Sequence[str] | None:
@@ -132,14 +160,53 @@ def input_names(inputs: Any) -> Sequence[str] | None:
     return list(map(str, names)) if is_named else None
 
 
-def output_names(outputs: str | Iterable[Any] | None) -> tuple[str, ...] | None:
-    return None if outputs is None else check_names("outputs", [outputs] if isinstance(outputs, str) else outputs)
+def _arranged(
+    x: Any, f: Any, grad: Any, weight: Any, names: Sequence[str] | None, outputs: Any
+) -> tuple[dict[str, Any], Sequence[Any], Sequence[Any], OutputSpace | None]:
+    """The arrays, the labels of the columns of x and of f, and the outputs if they did not come as columns."""
+    x = Labelled.of("x", x)
+    if len(x.dims) != 2:
+        raise DistridgeError(f"x must have shape (runs, inputs), got {x.values.shape}.")
+    if isinstance(f, Mapping):
+        f = {name: Labelled.of(f"Output {name!r}", values) for name, values in f.items()}
+    elif f is not None:
+        f = Labelled.of("f", f)
+    first = next(iter(f.values()), None) if isinstance(f, Mapping) else f
+    x = oriented(_labelled(x=x, f=first))["x"]
+    if f is not None and (parts := by_output(x, f, outputs)):
+        x, f, grad, layout = flattened(x, parts, grad, names, outputs)
+        arrays, input_labels, _ = aligned(_labelled(x=x, weight=weight), names, None)
+        return arrays | {"f": f, "grad": grad}, input_labels, (), layout
+    if isinstance(grad, Mapping):
+        raise DistridgeError("grad is a mapping, and f is not. Give both by the outputs' names, or both as arrays.")
+    # A mapping describes some outputs, and leaves out none.
+    chosen = None if isinstance(outputs, Mapping) and not isinstance(outputs, OutputSpace) else output_names(outputs)
+    arrays, input_labels, output_labels = aligned(_labelled(x=x, f=f, grad=grad, weight=weight), names, chosen)
+    if f and len(f.dims) == 1 and (unit := f.description().unit):
+        (name,) = _layout_of_columns(outputs, (), 1)
+        return arrays, input_labels, (), OutputSpace.declared({name: Output(unit)}).described(descriptions(outputs))
+    return arrays, input_labels, output_labels, None
 
 
-def _all_outputs(names: tuple[str, ...] | None, shape: tuple[int, ...]) -> tuple[str, ...]:
-    count = shape[1] if len(shape) == 2 else 1
-    if names is None:
-        return ("f",) if count == 1 else default_names("f", count)
-    if len(names) != count:
-        raise DistridgeError(f"outputs names {len(names)} outputs, but f has {count}.")
-    return names
+def _labelled(**arrays: Any) -> dict[str, Labelled]:
+    return {role: Labelled.of(role, array) for role, array in arrays.items() if array is not None}
+
+
+def _layout_of_columns(outputs: Any, labels: Sequence[Any], width: int) -> OutputSpace:
+    described, names = descriptions(outputs), output_names(outputs)
+    if isinstance(outputs, OutputSpace):
+        layout = outputs
+    elif described and not (are_names(labels) and set(described) & set(labels)):
+        layout = OutputSpace.declared(described)
+    elif names is not None and not described:
+        layout = OutputSpace(names)
+    elif len(labels):
+        layout = OutputSpace(check_names("outputs", labels)).described(described)
+    else:
+        layout = OutputSpace.unnamed((width,))
+    if layout.width != width:
+        raise DistridgeError(
+            f"outputs names {len(layout)} outputs{f' of {layout.width} values' * (layout.width > len(layout))}, but f "
+            f"has {width}. Name each column, or give a curve by its name, as in Samples(x, {{'voltage': curves}})."
+        )
+    return layout

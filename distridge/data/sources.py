@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 
 from distridge.data import run_store
-from distridge.data.alignment import Labelled
+from distridge.data.alignment import Labelled, oriented, unit_of
 from distridge.data.conventions import dimension_names, is_from_xarray
 from distridge.data.ledger import Ledger
 from distridge.data.location import Location, array_in, describe, read_stamp
@@ -19,18 +19,21 @@ from distridge.data.samples import Samples
 from distridge.data.snapshot import Snapshot, snapshots
 from distridge.data.stored_array import StoredArray
 from distridge.errors import DistridgeError
+from distridge.numerics.outputs import OutputSpace
 from distridge.numerics.space import InputSpace
+
+ROLES = ("x", "f", "grad", "weight")
 
 
 def open_zarr(
     path: Any,
     *,
     x: str = "x",
-    f: str = "f",
-    grad: str | None = "grad",
+    f: str | Iterable[str] | None = "f",
+    grad: str | Mapping[str, str] | None = "grad",
     weight: str | None = "weight",
     inputs: Any = None,
-    outputs: str | Iterable[str] | None = None,
+    outputs: Any = None,
     grad_units: str | None = None,
     accept_missing: bool = False,
     storage_options: Mapping[str, Any] | None = None,
@@ -42,7 +45,8 @@ def open_zarr(
 
     Args:
         path: a path, a URL or an open Zarr group.
-        x, f, grad, weight: the names of the arrays. `grad=None` and `weight=None` ignore those arrays.
+        x, f, grad, weight: the names of the arrays. None ignores one. `f` may list several, each an output of
+            any shape, and `grad` then maps some of those names to the arrays of their gradients.
         inputs, outputs, grad_units: as for `Samples`, in place of what the store records. Names that the store
             has choose its columns, and others rename them.
         accept_missing: read absent chunks as their fill value.
@@ -53,10 +57,14 @@ def open_zarr(
     label = location or "The group"
     stamp = read_stamp(group.attrs, run_store.KIND, label)
 
-    def stored(role: str, name: str | None) -> StoredArray | None:
+    def stored(role: str, name: Any) -> Any:
+        if not isinstance(name, str | None):
+            pairs = name.items() if isinstance(name, Mapping) else ((each, each) for each in name)
+            return {output: stored(role, each) for output, each in pairs}
         if name is not None and (array := array_in(group, name, label)) is not None:
             return StoredArray(array, stamp, accept_missing=accept_missing)
-        if role in ("grad", "weight") and name in (None, role):
+        optional = ("grad", "weight", *["f"] * bool(stamp and stamp.get("gradients_only")))
+        if (name is None and role != "x") or (name == role and role in optional):
             return None
         raise DistridgeError(
             f"{label} has no array {name!r}.{_listing(group)} Name the right one with open_zarr(path, {role}=...)."
@@ -73,22 +81,29 @@ def open_zarr(
                 f"The coordinate {dimension} in {label} cannot be read ({describe(error)}). Restore it from a copy."
             ) from error
 
+    def labelled(array: Any) -> Any:
+        if isinstance(array, Mapping):
+            return {name: labelled(each) for name, each in array.items()}
+        if isinstance(array, Snapshot):
+            # It stands on x, whose dimensions are not its own.
+            return Labelled.of("A snapshot", array)
+        dims = dimension_names(array.array)
+        axes = {axis: array_in(group, axis, label) for axis in dims if axis and not stamp}
+        units = {axis: found.attrs.get("units") for axis, found in axes.items() if found is not None}
+        return Labelled(array, dims, [()] * array.ndim, array.array.basename, unit_of(array.array) | units)
+
     names = {"x": x, "f": f, "grad": grad, "weight": weight}
     arrays: dict[str, Any] = {role: stored(role, name) for role, name in names.items()}
     recorded = _recorded(stamp)
-    if stamp and (x, f) == ("x", "f") and _is_under_way(group, stamp, arrays):
+    if stamp and x == "x" and f in ("f", None) and _is_under_way(group, stamp, arrays):
         ledger = Ledger.read(Objects.of(group, label))
         # Opened again, as the campaign may have moved on before the ledger was read.
         arrays = {role: stored(role, name) for role, name in names.items()}
         views = snapshots(ledger, arrays)
         arrays |= {role: views.get(role) for role in ("f", "grad", "weight") if names[role] == role}
-        recorded["outputs"] = ledger.outputs
-    labelled = {
-        role: Labelled(array, _dimensions(array), [()] * array.ndim)
-        for role, array in arrays.items()
-        if array is not None
-    }
-    return named_samples(labelled, coordinates, recorded, inputs, outputs, grad_units)
+        recorded["outputs"] = OutputSpace(ledger.outputs)
+    present = {role: labelled(array) for role, array in arrays.items() if array is not None}
+    return named_samples(present, coordinates, recorded, inputs, outputs, grad_units)
 
 
 def as_samples(source: Any) -> Samples:
@@ -112,14 +127,9 @@ def _listing(group: zarr.Group) -> str:
         return ""
 
 
-def _dimensions(array: StoredArray) -> Sequence[str | None]:
-    # A snapshot of a campaign stands on x, whose dimensions are not its own.
-    return [None] * array.ndim if isinstance(array, Snapshot) else dimension_names(array.array)
-
-
 def _is_under_way(group: zarr.Group, stamp: Mapping[str, Any], arrays: Mapping[str, Any]) -> bool:
     """Whether the store holds a campaign that may have results in its journal, or is being extended."""
-    lengths = {len(array) for array in arrays.values() if array is not None}
+    lengths = {len(array) for array in arrays.values() if isinstance(array, StoredArray)}
     if "campaign" not in stamp or lengths == {stamp["campaign"].get("complete")}:
         return False
     # A copy that xarray made has the stamp, and no journal.
@@ -131,21 +141,33 @@ def _recorded(stamp: Mapping[str, Any] | None) -> dict[str, Any]:
         return {}
     try:
         inputs = InputSpace.from_list(stamp["inputs"])
-        return {"inputs": inputs, "outputs": stamp["outputs"], "grad_units": stamp["grad_units"]}
+        return {"inputs": inputs, "outputs": run_store.layout_in(stamp), "grad_units": stamp["grad_units"]}
     except (KeyError, TypeError) as error:
         raise DistridgeError(f"The store's description is damaged ({describe(error)}). Restore it.") from error
 
 
 def _from_dataset(dataset: Any) -> Samples:
-    if "x" not in dataset or "f" not in dataset:
+    """Without a variable f, the others that have a value for each run are the outputs."""
+    arrays: dict[str, Any] = {role: _variable(dataset, role) for role in ROLES if role in dataset}
+    if "x" in arrays and "f" not in arrays:
+        runs = set(oriented({"x": arrays["x"]})["x"].dims[:1])
+        others = [name for name, each in dataset.data_vars.items() if name not in ROLES and runs & set(each.dims)]
+        arrays |= {"f": {name: _variable(dataset, name) for name in others}} if others else {}
+    if "x" not in arrays or not {"f", "grad"} & set(arrays):
         raise DistridgeError(
-            f"The Dataset needs variables 'x' and 'f', and has {list(dataset.data_vars)}. Rename them."
+            f"The Dataset needs the inputs as a variable 'x', and the outputs as 'f' or as a variable each, and has "
+            f"{list(dataset.data_vars)}. Rename them, or pass its parts to Samples."
         )
 
     def coordinates(dimension: Any, size: int) -> Sequence[Any]:
         known = dimension in dataset.coords and dataset[dimension].size == size
-        return np.ravel(dataset[dimension]).tolist() if known else ()
+        values = np.ravel(dataset[dimension] if known else ())
+        return list(values) if values.dtype.kind in "mM" else values.tolist()
 
-    roles = [role for role in ("x", "f", "grad", "weight") if role in dataset]
-    arrays = {role: replace(Labelled.of(role, dataset[role].variable), dims=dataset[role].dims) for role in roles}
     return named_samples(arrays, coordinates, _recorded(read_stamp(dataset.attrs, run_store.KIND, "The Dataset")))
+
+
+def _variable(dataset: Any, name: str) -> Labelled:
+    """Without labels, which `named_samples` looks up."""
+    variable = dataset[name]
+    return replace(Labelled.of(name, variable), dims=variable.dims, labels=[()] * variable.ndim)

@@ -175,18 +175,6 @@ class StoredArray:
         )
 
 
-class ChosenColumns(StoredArray):
-    """The positions `columns` of one of `whole`'s axes after the first."""
-
-    def __init__(self, whole: StoredArray, axis: int, columns: Sequence[int]) -> None:
-        vars(self).update(vars(whole))
-        self.shape = (*whole.shape[:axis], len(columns), *whole.shape[axis + 1 :])
-        self._whole, self._axis, self._columns = whole, axis, np.asarray(columns)
-
-    def read(self, start: int, stop: int) -> Array:
-        return self._whole.read(start, stop).take(self._columns, self._axis)
-
-
 def transposed(stored: StoredArray, axes: Sequence[int]) -> StoredArray:
     """For a whole Zarr array. As a method, NumPy would call it on the subclasses too."""
     order = [stored._reader.axes[axis] for axis in axes]

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 
 import distridge as dr
 from distridge.campaign import dispatch
-from distridge.data import campaign_store, journal, lease, run_store
+from distridge.data import journal, lease, run_store
 from distridge.data.campaign_store import writing
 from distridge.data.location import Location
 from distridge.data.objects import Objects
@@ -29,7 +29,7 @@ from distridge.data.objects import Objects
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(run_store, "CHUNK_BYTES", 8 * 3 * 4)
-    monkeypatch.setattr(campaign_store, "MIN_CHUNK_ROWS", 4)
+    monkeypatch.setattr(run_store, "GROWING_CHUNK_ROWS", 4)
 
 
 def both(x):
