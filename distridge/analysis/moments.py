@@ -11,7 +11,7 @@ from distridge.analysis.surrogate import Surrogate
 from distridge.analysis.tails import Weighted, upper_tail
 from distridge.errors import DistridgeError, check_choice
 from distridge.numerics.arrays import Array, real_array
-from distridge.numerics.marginals import Marginals
+from distridge.numerics.law import Law
 from distridge.numerics.predictor import predicted
 from distridge.training.survey import named
 
@@ -44,7 +44,7 @@ class OutputDistribution:
         if self.sampler is None:
             return self.model.extent.active, self.model.extent.weight / self.model.extent.weight.sum()
         blocks = normal_scores(self.samples, self.sampler.width, self.seed)
-        active = np.concatenate([self.sampler.draw(scores)[0] for scores in blocks])
+        active = np.concatenate([self.sampler.active(scores) for scores in blocks])
         return active, np.full(len(active), 1 / len(active))
 
     @cached_property
@@ -95,7 +95,7 @@ class OutputDistribution:
                 "reach there. Declare the inputs, add runs, or take the runs' own extreme with over='runs'."
             )
         return upper_tail(
-            lambda scores: side * predicted(model.profile, sampler.draw(scores)[0]), sampler.width, self.seed, **target
+            lambda scores: side * predicted(model.profile, sampler.active(scores)), sampler.width, self.seed, **target
         )
 
 
@@ -113,12 +113,13 @@ def output_distribution(
         gaps = (gap for gap in model.gaps if inputs.declared[list(gap.columns)].any())
         model.require_cover("the distribution", gaps, "over='runs'")
     gaussian = np.array([bool(d and d.kind in ("normal", "lognormal")) for d in inputs.distributions])
-    sampler = ActiveSampler.of(Marginals.of(inputs, extent), model.span * inputs.declared[:, None], gaussian)
+    sampler = ActiveSampler.of(Law.of(inputs, extent), model.span * inputs.declared[:, None], gaussian=gaussian)
     if not undeclared.any():
         return OutputDistribution(model, sampler, samples, seed, False)
     offsets = extent.sample[:, undeclared] @ model.span[undeclared]
     # In the order of their effect, so that a small step in the score makes a small one in the output.
-    order = np.argsort(predicted(model.profile, sampler.draw(np.zeros((1, sampler.width)))[0] + offsets), kind="stable")
+    effect = predicted(model.profile, sampler.active(np.zeros((1, sampler.width))) + offsets)
+    order = np.argsort(effect.reshape(len(offsets), -1)[:, :1].sum(axis=1), kind="stable")
     mixed = MixedSampler(sampler, offsets[order], np.cumsum(extent.sample_weight[order]))
     return OutputDistribution(model, mixed, samples, seed, False)
 

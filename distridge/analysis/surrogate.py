@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,24 @@ class UnreliableModelWarning(UserWarning):
     """The result comes from a model that predicts held-out runs poorly."""
 
 
+def check_level(level: Any) -> float:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise DistridgeError(f"level must lie between 0 and 1, such as 0.95, got {level!r}.")
+    return float(level)
+
+
+def with_unit(name: str, unit: str | None) -> str:
+    """Such as "mass [kg]"."""
+    return f"{name} [{unit}]" if unit else name
+
+
 @dataclass(frozen=True, eq=False)
 class Surrogate:
     """f(x) ≈ predictor(z), with z the normalised inputs.
 
     Each method takes physical inputs: one row (m,), an array (N, m), a DataFrame, dict or Series whose columns
-    are matched by name, or a Dask array, which gives a lazy result.
+    are matched by name, or a Dask array, which gives a lazy result. A category is its label where inputs have names,
+    and its label's position in an array. Named inputs may leave out the fixed ones.
     """
 
     output: str
@@ -42,6 +55,11 @@ class Surrogate:
     def ridge(self) -> "Surrogate":
         """The surrogate whose directions explain this one."""
         return self
+
+    @property
+    def title(self) -> str:
+        """The output's name, with its unit."""
+        return with_unit(self.output, self.unit)
 
     @property
     def span(self) -> Array:
@@ -89,7 +107,7 @@ class Surrogate:
         return self._map(self.value_at, x, ())
 
     def gradient(self, x: Any) -> Any:
-        """The output's gradient in physical units: (N, m), or (m,) for one row."""
+        """The output's gradient in physical units: (N, m), or (m,) for one row. It is 0 in discrete inputs."""
         self.warn()
         return self._map(self._gradient, x, (len(self.inputs),))
 
@@ -99,14 +117,13 @@ class Surrogate:
 
     def predict_std(self, x: Any) -> Any:
         """The expected size of the error of `predict`, calibrated on held-out runs."""
-        return self._map(partial(self._reach, self._validation(), None), x, ())
+        return self._map(partial(self._reach, self.validation(), None), x, ())
 
     def predict_interval(self, x: Any, level: float = 0.95) -> tuple[Any, Any]:
         """Bounds (low, high) that hold the share `level` of new runs drawn like the fitted ones."""
-        if not 0 < level < 1:
-            raise DistridgeError(f"level must lie between 0 and 1, such as 0.95, got {level!r}.")
+        level = check_level(level)
         self.warn()
-        ends = self._map(partial(self.interval_at, self._validation(), level), x, (2,))
+        ends = self._map(partial(self.interval_at, self.validation(), level), x, (2,))
         return ends[..., 0][()], ends[..., 1][()]
 
     def interval_at(self, held_out: HeldOut, level: float, x: Array) -> Array:
@@ -114,7 +131,7 @@ class Surrogate:
         low = self.profile.floored(value - reach) if isinstance(self.profile, Positive) else value - reach
         return np.stack([np.minimum(low, value), value + reach], axis=-1)
 
-    def _validation(self) -> HeldOut:
+    def validation(self) -> HeldOut:
         if self.held_out is None:
             raise DistridgeError(
                 "This model's settings were all given, so it was not validated and its error is unknown. "
@@ -153,19 +170,26 @@ class Surrogate:
 
     def _gradient(self, x: Array) -> Array:
         gradient = self.profile.gradient(self._active(x)) @ self._projection.T
+        if self.inputs.discrete:
+            gradient[..., ~self.inputs.continuous] = 0
         if len(self._log_columns):
             gradient[..., self._log_columns] /= x[..., self._log_columns]
         return gradient
+
+    def _on_levels(self, x: Array, top: int = 0) -> Array:
+        """A model knows nothing between the levels of a discrete input, nor beside a fixed value."""
+        self.inputs.check_levels(x, f"x[{top}:]" if top else "x")
+        return self.inputs.snapped(x)
 
     def _map(self, function: Callable[[Array], Array], x: Any, shape: tuple[int, ...]) -> Any:
         """`function`, which gives `shape` for each row, over any form of x, in tiles that stay in cache."""
         inputs = len(self.inputs)
         if type(x) is not np.ndarray or x.dtype.kind != "f":
-            x = in_input_order(x, self.inputs.names)
+            x = in_input_order(x, self.inputs)
         if x.ndim not in (1, 2) or x.shape[-1] != inputs:
             raise DistridgeError(f"x must have shape ({inputs},) or (rows, {inputs}) for this model, got {x.shape}.")
         if x.ndim == 1:
-            return function(np.asarray(x))
+            return function(self._on_levels(np.asarray(x)))
         if hasattr(x, "map_blocks"):
             x = x.rechunk({1: -1})
             layout = {"chunks": (x.chunks[0], shape)} if shape else {"drop_axis": 1}
@@ -175,7 +199,7 @@ class Surrogate:
         # A stored array is read in whole chunks.
         stride = height if isinstance(x, np.ndarray) else x.chunks[0] * max(1, 8 * height // x.chunks[0])
         for top in range(0, len(result), stride):
-            block, target = np.asarray(x[top : top + stride]), result[top : top + stride]
+            block, target = self._on_levels(np.asarray(x[top : top + stride]), top), result[top : top + stride]
             for row in range(0, len(block), height):
                 target[row : row + height] = function(block[row : row + height])
         return result

@@ -11,7 +11,8 @@ from distridge.analysis.domain import Domain, domain
 from distridge.analysis.inverse import inverse
 from distridge.analysis.moments import SAMPLES, OutputDistribution, output_distribution
 from distridge.analysis.optimum import Optimum, optimum
-from distridge.analysis.sensitivity import Sensitivities, sensitivities
+from distridge.analysis.sensitivity import sensitivities
+from distridge.analysis.sensitivity_result import Sensitivities
 from distridge.analysis.surrogate import Surrogate
 from distridge.data.location import Location
 from distridge.errors import check_choice
@@ -24,7 +25,7 @@ from distridge.results.saving import write_state
 from distridge.results.subspace import ActiveSubspace, Displayed
 
 
-class _Saved:
+class Saved:
     def save(self, path: Any, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write a Zarr group that `distridge.load` reads. An existing model is replaced only with `overwrite`."""
         state = to_state(tuple(self.values()) if isinstance(self, Mapping) else self)
@@ -38,7 +39,7 @@ def _without_unit(state: State) -> State:
 
 @stored("model", 2, "output unit inputs predictor extent held_out subspace report", ridge="explained_by")
 @dataclass(frozen=True, eq=False, repr=False)
-class RidgeModel(Surrogate, _Saved, Displayed):
+class RidgeModel(Surrogate, Saved, Displayed):
     """A surrogate of any kind, with the ridge g(Uᵀz) in the normalised inputs z that explains it, or that it is.
     It takes and gives physical units.
 
@@ -119,21 +120,33 @@ class RidgeModel(Surrogate, _Saved, Displayed):
         self,
         dim: int | None = None,
         *,
+        groups: Mapping[str, Iterable[str]] | None = None,
+        second_order: bool = False,
+        method: str = "auto",
+        level: float = 0.95,
         samples: int | None = None,
         seed: int = 0,
         over: str = "inputs",
         extrapolate: bool = False,
     ) -> Sensitivities:
-        """Sobol indices, derivative-based measures and activity scores of the surrogate.
+        """Which inputs matter: Sobol indices if they are independent, and Shapley effects if not.
+
+        Derivative-based measures and activity scores come with either.
 
         Args:
             dim: how many directions the activity scores count. By default the dimension that the gradients'
                 eigenvalues suggest, and without gradients all of the ridge's.
+            groups: names for sets of inputs that count as one, such as `{"size": ["length", "width"]}`.
+            second_order: also give the share of each pair's interaction.
+            method: "shapley" gives Shapley effects for independent inputs too, and "sobol" refuses dependent ones.
+            level: of the `intervals`, which include the model's own error.
             samples: quasi-random points. By default 1,024 to 32,768, fewer for larger models.
             over, extrapolate: as for `mean`.
         """
         suggested = min(self.dim, self.subspace.dim) if self.subspace else self.dim
-        return sensitivities(self, suggested if dim is None else dim, samples, seed, over, extrapolate)
+        question = {"groups": groups, "second_order": second_order, "method": method}
+        question |= {"over": over, "extrapolate": extrapolate}
+        return sensitivities(self, suggested if dim is None else dim, samples, seed, level, question)
 
     def domain(self) -> Domain:
         """The values that the active variables take over the inputs' box."""
@@ -189,7 +202,7 @@ class RidgeModel(Surrogate, _Saved, Displayed):
         return summaries.model_dict(self)
 
 
-class RidgeModels(Mapping[str, RidgeModel], _Saved, Displayed):
+class RidgeModels(Mapping[str, RidgeModel], Saved, Displayed):
     """One model for each output, by name. Results of all of them are stacked in the outputs' order."""
 
     def __init__(self, models: Iterable[RidgeModel]) -> None:
