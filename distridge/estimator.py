@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from distridge.data.samples import Samples
 from distridge.errors import DistridgeError, TooFewRowsError, import_extra
 from distridge.fitting import fit
 from distridge.numerics.arrays import Array, real_array
-from distridge.numerics.labels import is_xarray
+from distridge.numerics.labels import in_input_order, is_xarray, with_categories
 from distridge.numerics.space import InputSpace
 
 try:
@@ -58,6 +59,7 @@ class RidgeRegressor(_Estimator):
     """A ridge surrogate f(x) ≈ g(Uᵀx). It is not ridge regression. `transform` gives the active variables.
 
     `inputs` is that of `Samples`, and the other parameters are those of `fit`. `profile="auto"` gives its blend.
+    A DataFrame's columns of text or booleans are categories. Declare them if a fold may lack one of their labels.
 
     Attributes:
         model_: the `RidgeModel`. None if y is constant, or if there are too few rows for anything but a linear
@@ -109,10 +111,13 @@ class RidgeRegressor(_Estimator):
 
         Its columns are matched by name. Rows are paired in order, as everywhere in scikit-learn.
         """
-        X, y = validation.validate_data(self, _as_table(X), y, y_numeric=True, dtype=np.float64, ensure_min_samples=2)
+        X, y = validation.validate_data(self, _as_table(X), y, skip_check_array=True)
         try:
             weight = None if sample_weight is None else real_array("sample_weight", sample_weight)
-            self._fitted = self._fit(Samples(X, y, grad, weight, self._declared_inputs()))
+            X, inputs = with_categories(X, self._declared_inputs(), weight)
+            X, y = validation.check_X_y(X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2, estimator=self)
+            runs = Samples(X, y, grad, weight, inputs)
+            self._inputs, self._fitted = runs.inputs, self._fit(runs)
         except DistridgeError as error:
             raise UnfitDataError(str(error)) from error
         self.model_ = None if isinstance(self._fitted, _Plane) else self._fitted
@@ -125,10 +130,10 @@ class RidgeRegressor(_Estimator):
         if not names:
             return self.inputs
         if not isinstance(self.inputs, Mapping):
-            return dict(zip(names, InputSpace.of(self.inputs, len(names)).distributions, strict=True))
+            return replace(InputSpace.of(self.inputs, len(names)), names=tuple(names))
         if unknown := [name for name in self.inputs if name not in names]:
             raise DistridgeError(f"inputs names {unknown}, but the columns of X are {names[:20]}.")
-        return {name: self.inputs.get(name) for name in names}
+        return InputSpace.of(self.inputs or names).arranged(names)
 
     def _fit(self, runs: Samples) -> Any:
         x, f = runs.x, runs.f.astype(float)
@@ -157,7 +162,10 @@ class RidgeRegressor(_Estimator):
 
     def _checked(self, X: Any) -> Array:
         validation.check_is_fitted(self, "model_")
-        return validation.validate_data(self, _as_table(X), reset=False, dtype=np.float64)
+        if not any(self._inputs.labels):
+            return validation.validate_data(self, _as_table(X), reset=False, dtype=np.float64)
+        X = validation.validate_data(self, _as_table(X), reset=False, skip_check_array=True)
+        return validation.check_array(in_input_order(X, self._inputs), dtype=np.float64, estimator=self)
 
 
 def _as_table(X: Any) -> Any:

@@ -119,7 +119,11 @@ def ridge_error(
     value, error = float(terms.mean()), float(terms.std(ddof=1) / np.sqrt(len(terms)))
     if other := _first_outside(space, GAUSSIAN):
         return RidgeError(value, error, None, None, (*notes, f"No gradient: it needs Gaussian inputs, and {other}."))
-    pairs = np.empty((2, 0, 0)) if grad is None else (grad * space.stretch(x)).reshape(2, samples, -1)
+    pairs = (
+        np.empty((2, 0, 0))
+        if grad is None
+        else np.where(space.fixed, 0, grad * space.stretch(x)).reshape(2, samples, -1)
+    )
     pairs = pairs[:, np.isfinite(pairs).all(axis=(0, 2))]
     if pairs.shape[1] < 2:
         reason = "No gradient: it needs the simulator's. Pass gradient=True, or gradient='central'."
@@ -130,17 +134,17 @@ def ridge_error(
 def poincare_bound(subspace: Spectrum, dim: int | None = None) -> float:
     """c·√(λₙ₊₁ + … + λₘ): a bound on the RMS error of the best ridge along the first n = `dim` eigenvectors.
 
-    c is 1 if all inputs are Gaussian, and 2√m/π if all are uniform; the log kinds count as those. For other inputs
-    it raises a DistridgeError. The eigenvalues are estimates, and so is the bound.
+    c is 1 if all inputs are Gaussian, and 2√m/π if all are uniform; the log kinds count as those. For other or
+    dependent inputs it raises a DistridgeError. The eigenvalues are estimates, and so is the bound.
     """
     tail, inputs = _tail(subspace, dim)[0], subspace.inputs
     if not (not_gaussian := _first_outside(inputs, GAUSSIAN)):
         return tail
     if not (not_uniform := _first_outside(inputs, UNIFORM)):
-        return float(2 * np.sqrt(len(inputs)) / np.pi * tail)
+        return float(2 * np.sqrt(np.count_nonzero(~inputs.fixed)) / np.pi * tail)
     found = " and ".join(dict.fromkeys([not_gaussian, not_uniform]))
     raise DistridgeError(
-        f"The Poincaré constant is known only if the inputs are all Gaussian or all uniform, but {found}. "
+        f"The Poincaré constant is known only for independent inputs, all Gaussian or all uniform, but {found}. "
         "Measure the error with ridge_error, or with a model's held-out error."
     )
 
@@ -151,14 +155,14 @@ def stationarity_bound(subspace: Spectrum, lipschitz: float, dim: int | None = N
     It needs Gaussian inputs, and `lipschitz` = L to bound the gradient's norm everywhere, in normalised inputs.
     No set of runs can establish L. Where the assumptions visibly fail, it raises a DistridgeError.
     """
-    (tail, dim), inputs = _tail(subspace, dim), len(subspace.inputs)
+    (tail, dim), inputs = _tail(subspace, dim), int(np.sum(~subspace.inputs.fixed))
     if other := _first_outside(subspace.inputs, GAUSSIAN):
-        raise DistridgeError(f"The near-stationarity bound holds only for Gaussian inputs, and {other}.")
+        raise DistridgeError(f"The near-stationarity bound holds only for independent Gaussian inputs, and {other}.")
     if check_number("lipschitz", lipschitz, 0) < (least := subspace.trace**0.5) * (1 - 1e-9):
         raise DistridgeError(
             f"lipschitz={lipschitz:g} does not bound the gradient, whose RMS norm in normalised inputs is {least:g}."
         )
-    return float(lipschitz * (2 * np.sqrt(inputs) + np.sqrt(inputs - dim)) * tail)
+    return float(lipschitz * (2 * np.sqrt(inputs) + np.sqrt(max(inputs - dim, 0))) * tail)
 
 
 def _tail(subspace: Spectrum, dim: int | None) -> tuple[float, int]:
@@ -180,8 +184,11 @@ def _tail(subspace: Spectrum, dim: int | None) -> tuple[float, int]:
 
 
 def _first_outside(inputs: InputSpace, kinds: Collection[str]) -> str | None:
+    if inputs.is_dependent:
+        first, second = (inputs.pairs or inputs.shares)[0][:2]
+        return f"{inputs.names[first]!r} depends on {inputs.names[second]!r}"
     for name, distribution in zip(inputs.names, inputs.distributions, strict=True):
-        if distribution is None or distribution.kind not in kinds:
+        if distribution is None or distribution.kind not in (*kinds, "fixed"):
             return f"{name!r} is {distribution or 'undeclared'}"
     return None
 

@@ -9,23 +9,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from distridge.campaign.declarations import declared_inputs
 from distridge.engine.keys import check_keys
-from distridge.errors import DistridgeError, check_count
-from distridge.numerics.distributions import Distribution
-from distridge.numerics.kinds import as_distribution, distribution_from_dict
+from distridge.errors import DistridgeError
+from distridge.numerics.joint import Inputs
 from distridge.simulators.command import Command
 from distridge.simulators.places import own_place
 from distridge.simulators.umbridge import UMBridge
 
 WORD = str | float
 FILES = str | list[str] | dict[str, str]
-TOP = {"store": str, "inputs": dict, "design": dict, "simulator": dict, "cluster": dict}
+TOP = {"store": str} | dict.fromkeys(["inputs", "correlation", "design", "simulator", "cluster"], dict)
 DESIGN = {"n": int, "kind": str, "seed": int}
 # The keys of [simulator] that go to `evaluate`, and those of each kind of simulator.
 SETTINGS = {
     "gradient": bool | str,
     "step": float | dict[str, float],
-    "outputs": str | list[str],
+    "outputs": str | list[str] | dict,
     "timeout": float,
     "retries": int,
     "give_up_after": int,
@@ -74,22 +74,13 @@ class Study:
     def cluster(self) -> dict[str, Any] | None:
         return self.tables.get("cluster")
 
-    def inputs(self) -> dict[str, Distribution]:
-        """An entry with `count = 3` stands for name1, name2 and name3."""
+    def inputs(self) -> Inputs:
         if not self.tables.get("inputs"):
             raise DistridgeError(f"{self.path} needs an [inputs] table, with lines like x = {{ uniform = [0, 1] }}.")
-        inputs: dict[str, Distribution] = {}
-        for name, entry in self.tables["inputs"].items():
-            try:
-                distribution = _distribution(name, entry)
-                count = check_count("count", entry["count"]) if "count" in entry else None
-            except DistridgeError as error:
-                raise DistridgeError(f"Input {name!r} in {self.path}: {error}") from error
-            for each in [name] if count is None else [f"{name}{number + 1}" for number in range(count)]:
-                if each in inputs:
-                    raise DistridgeError(f"{self.path} names the input {each!r} twice.")
-                inputs[each] = distribution
-        return inputs
+        try:
+            return declared_inputs(self.tables["inputs"], self.tables.get("correlation", {}))
+        except DistridgeError as error:
+            raise DistridgeError(f"{self.path}: {error}") from error
 
     def simulator(self) -> tuple[Any, dict[str, Any]]:
         """The simulator, and the keyword arguments of `evaluate`."""
@@ -152,27 +143,3 @@ class Study:
         if not hasattr(module, name):
             raise DistridgeError(f"{getattr(module, '__file__', source)} has no {name!r}. Check the study file.")
         return getattr(module, name)
-
-
-def _distribution(name: str, entry: Any) -> Distribution:
-    """From `{ uniform = [0, 1] }`, `{ normal = { mean = 0, std = 1 } }` or a family of scipy.stats."""
-    families = [key for key in entry if key != "count"] if isinstance(entry, dict) else []
-    if len(families) != 1 or not isinstance(entry[families[0]], list | dict):
-        raise DistridgeError(f"write one distribution with its parameters, like {{ uniform = [0, 1] }}, got {entry!r}.")
-    check_keys("its entry", entry, {families[0]: list[float] | dict[str, float], "count": int})
-    family, given = families[0], entry[families[0]]
-    own = {"uniform": "low high", "loguniform": "low high", "normal": "mean std", "lognormal": "mu sigma"}
-    if family in own:
-        if len(given) != 2:
-            raise DistridgeError(f"{family} takes {' and '.join(own[family].split())}, got {given!r}.")
-        named = given if isinstance(given, dict) else dict(zip(own[family].split(), given, strict=True))
-        return distribution_from_dict(named | {"kind": family})
-    from scipy import stats
-
-    maker = getattr(stats, family, None)
-    if not isinstance(maker, stats.rv_continuous):
-        raise DistridgeError(f"{family!r} is not one of {', '.join(own)}, nor a continuous family of scipy.stats.")
-    try:
-        return as_distribution(maker(**given) if isinstance(given, dict) else maker(*given), name)
-    except (TypeError, ValueError) as error:
-        raise DistridgeError(f"scipy.stats.{family} does not take {given!r}: {error}") from error

@@ -11,7 +11,7 @@ from distridge.cli.sample import check_inputs, plan, study_argument
 @click.command("run")
 @study_argument
 @click.argument("store", required=False)
-@click.option("--retry-failed", is_flag=True, help="Also run the rows that failed before.")
+@click.option("--retry-failed", is_flag=True, help="Also run the rows that failed before, or that lack an output.")
 @click.option(
     "--on-change",
     type=click.Choice(["error", "keep", "rerun"]),

@@ -48,20 +48,19 @@ def found_categories(name: str, values: Any, weights: Callable[[], Array | None]
     if np.asarray(values).dtype.kind not in "OUTb" and not is_pandas_category:
         return None
     cells = _cells(values).tolist()
+    # Spellings of one label, such as "TRUE" and "true", or with a space after it, are one category.
     distinct = [value for value in dict.fromkeys(cells) if not _is_missing(value)]
-    numbers = sum(_meaning(value)[0] == "number" for value in distinct)
-    if numbers == len(distinct) and not (is_pandas_category and distinct):
+    spellings = {_meaning(value): value.strip() if isinstance(value, str) else value for value in reversed(distinct)}
+    texts = [value for (kind, _), value in spellings.items() if kind != "number"]
+    if not (spellings if is_pandas_category else texts):
         return None
-    text = next((value for value in distinct if _meaning(value)[0] != "number"), distinct[0])
-    is_doubtful = 2 * numbers > len(distinct) or len(distinct) > min(MAX_FOUND_LABELS, max(2, len(cells) / 2))
+    is_doubtful = 2 * len(texts) < len(spellings) or len(spellings) > min(MAX_FOUND_LABELS, max(2, len(cells) / 2))
     if is_doubtful and not is_pandas_category:
         raise DistridgeError(
-            f"The column {name!r} of x holds {text!r}, among {len(distinct):,} distinct values in {len(cells):,} rows, "
-            "so it looks like neither numbers nor categories. Convert it to numbers, leave it out, or declare it as "
-            "Categorical in inputs=."
+            f"The column {name!r} of x holds {texts[-1]!r}, among {len(spellings):,} distinct values in {len(cells):,} "
+            "rows, so it looks like neither numbers nor categories. Convert it to numbers, leave it out, or declare "
+            "it as Categorical in inputs=."
         )
-    # Spellings of one label, such as "TRUE" and "true", or with a space after it, are one category.
-    spellings = {_meaning(value): value.strip() if isinstance(value, str) else value for value in reversed(distinct)}
     meanings = sorted(spellings)
     if all(kind == "boolean" for kind, _ in meanings):
         labels: list[Label] = [False, True]

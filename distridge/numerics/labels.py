@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -198,12 +199,15 @@ def _input_positions(labels: Sequence[Any], names: Sequence[str]) -> list[int]:
 def _points_of_dataset(dataset: Any, names: Sequence[str], space: InputSpace | None) -> Any:
     """From a variable for each input, or else from the variable x."""
     has_matrix = "x" in dataset and dataset["x"].ndim == 2
+    if not has_matrix and space and space.discrete:
+        given = dataset.reset_coords()
+        if all(name in given for name in compress(names, ~space.fixed)):
+            given = given[[name for name in names if name in given]]
+            return {
+                name: variable.broadcast_like(given).transpose(*given.dims).values for name, variable in given.items()
+            }
     if not has_matrix and all(name in dataset for name in names):
-        dataset = dataset.reset_coords()[list(names)]
-        for name, own in zip(names, space.labels if space else (), strict=False):
-            if own:
-                dataset[name] = dataset[name].dims, encoded(name, dataset[name].values, own)
-        return dataset.to_dataarray("input")
+        return dataset.reset_coords()[list(names)].to_dataarray("input")
     if "x" not in dataset:
         raise DistridgeError(
             f"The Dataset needs a variable 'x', or one for each of {list(names[:20])}, and has "

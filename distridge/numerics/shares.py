@@ -58,7 +58,7 @@ class Simplex:
         if not (low.sum() < 1 - 1e-9 and high.sum() > 1 + 1e-9 and (low < high).all()):
             raise DistridgeError(
                 f"their distributions must leave each room between 0 and 1, and let their sum lie on both sides of 1, "
-                f"but it runs from {low.sum():.6g} to {high.sum():.6g}"
+                f"but it runs from {round(low.sum(), 9):g} to {round(high.sum(), 9):g}"
             )
         shares: list[Share] = []
         rest = curves[-1], PROBABILITIES

@@ -3,7 +3,7 @@
 import inspect
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -31,7 +31,8 @@ class Unavailable(RunFailed):
 class Request:
     """What a campaign asks of its simulator. `outputs` is None until they are known.
 
-    `discrete` has the distributions of the inputs that have no derivative, by column.
+    `discrete` has the distributions of the inputs that have no derivative, by column. `layout` says how a result
+    without names is cut into outputs, once that is known.
     """
 
     inputs: tuple[str, ...]
@@ -39,6 +40,7 @@ class Request:
     gradient: bool = False
     vectorized: bool = False
     discrete: Mapping[int, "Discrete"] = field(default_factory=dict)
+    layout: Any = None
 
     @classmethod
     def of(cls, space: "InputSpace", outputs: tuple[str, ...] | None, gradient: bool, vectorized: bool) -> Self:
@@ -64,7 +66,7 @@ class Simulator(ABC):
     """A way to get results. It is pickled, and called in a child process."""
 
     threads: int = 1
-    outputs: tuple[str, ...] | None = None
+    outputs: tuple[str, ...] | Mapping[str, Any] | None = None
     # Whether the directory of an attempt stays after its result is saved.
     keeps_successes: bool = True
     # The folder that its files move with, if that is not the one of its code.
@@ -143,6 +145,13 @@ def _misfit(signature: inspect.Signature, /, *args: Any, **keywords: Any) -> str
     except TypeError as error:
         return str(error)
     return ""
+
+
+def kept_outputs(outputs: str | Iterable[str] | None) -> tuple[str, ...] | Mapping[str, Any] | None:
+    """The argument `outputs` of a simulator, in a form that can be read many times."""
+    if outputs is None or isinstance(outputs, Mapping):
+        return outputs
+    return (outputs,) if isinstance(outputs, str) else tuple(outputs)
 
 
 def ending(code: int) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.numerics.arrays import Array
-from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable, ending
+from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable, ending, kept_outputs
 from distridge.simulators.contents import SCRIPT_SUFFIXES, Contents
 from distridge.simulators.placeholders import Template
 from distridge.simulators.places import is_own_file
@@ -45,7 +45,7 @@ class Command(Simulator):
         files: files and folders to copy as they are, given in the same way.
         result: the name of the file that holds the result, or a function that reads it from the directory and
             returns what a Python simulator would. By default it is the last line printed.
-        outputs: the names of the outputs.
+        outputs: the names of the outputs, or a mapping of each name to its `Output`.
         threads: the cores that one run uses, set in OMP_NUM_THREADS and the like.
         env: more environment variables. They are never saved.
         workdir: where the attempts' directories go. By default it is the store's path with `.work` added.
@@ -60,7 +60,7 @@ class Command(Simulator):
         templates: Files = (),
         files: Files = (),
         result: PathLike | Callable[[Path], Any] | None = None,
-        outputs: str | Iterable[str] | None = None,
+        outputs: str | Iterable[str] | Mapping[str, Any] | None = None,
         threads: int = 1,
         env: Mapping[str, Any] | None = None,
         workdir: PathLike | None = None,
@@ -74,7 +74,7 @@ class Command(Simulator):
         self.templates = {name: _read_template(path) for name, path in sources.items()}
         self.steps = [self._located(step, home) for step in _steps(args)]
         self.result = result if result is None or callable(result) else _inside("result", result)
-        self.outputs = outputs if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        self.outputs = kept_outputs(outputs)
         self.threads = check_count("threads", threads)
         self.env = {str(name): str(value) for name, value in (env or {}).items()}
         self.workdir = None if workdir is None else home / Path(workdir).expanduser()
@@ -229,7 +229,7 @@ def parse_result(text: str, request: Request) -> Any:
     counts = sorted(len(numbers) // (1 + width) for width in widths if len(numbers) % (1 + width) == 0)
     if not counts:
         raise ValueError(f"each output needs a value and {len(request.differentiable)} derivatives")
-    outputs = counts[0] if len(counts) == 1 else len(request.outputs or ())
+    outputs = counts[0] if len(counts) == 1 else request.layout.width if request.layout else len(request.outputs or ())
     if outputs not in counts:
         raise ValueError(f"it could hold {counts[0]} or {counts[1]} outputs, so name them with outputs=")
     return numbers[:outputs], numbers[outputs:].reshape(outputs, -1)

@@ -68,3 +68,13 @@ def test_labelled_gradients_and_data_arrays_are_matched_by_name():
     assert abs(estimator.model_.subspace.eigenvectors[:, 0]) == pytest.approx(np.array([1, 2, 0, 1]) / 6**0.5)
     with pytest.raises(ValueError, match="same order"):
         estimator.predict(array[:, ::-1])
+
+
+def test_columns_of_text_are_categories_and_a_joint_declaration_is_kept():
+    frame = pd.DataFrame({"a": X[:, 0], "metal": np.where(X[:, 1] > 0, "tin", "brass"), "b": X[:, 2]})
+    y = X[:, 0] + 3 * (frame["metal"] == "tin")
+    inputs = dr.Inputs({"b": dr.Normal(), "a": dr.Normal()}, {("a", "b"): 0.1})
+    estimator = dr.RidgeRegressor(1, 1, inputs=inputs, smoothing=0).fit(frame, y)
+    assert estimator.predict(pd.DataFrame({"a": [1.0], "metal": ["tin"], "b": [0.0]})) == pytest.approx([4])
+    assert estimator.model_.inputs.labels == (None, ("brass", "tin"), None)
+    assert estimator.model_.inputs.correlation[0, 2] == 0.1
