@@ -19,6 +19,7 @@ from .numerics.distributions import LogUniform as LogUniform
 from .numerics.distributions import Normal as Normal
 from .numerics.distributions import Uniform as Uniform
 from .numerics.joint import Inputs as Inputs
+from .numerics.outputs import Output as Output
 from .report.page import write_report as write_report
 from .results.loading import load as load
 from .results.model import RidgeModel as RidgeModel

@@ -64,7 +64,7 @@ def conditional_average(
 
     Args:
         simulator: as for `evaluate`, which runs it on Dask and takes the `options`, such as `scheduler=`.
-        inputs: independent distributions: a mapping by name, one for all, or a model's `.inputs`.
+        inputs: distributions: `Inputs`, a mapping by name, one for all, or a model's `.inputs`.
         directions: U, (m, dim) with orthonormal columns, or (m,).
         y: (K, dim), or one point (dim,), or for one direction K values.
         output: which output, if the simulator has several.
@@ -99,10 +99,16 @@ def ridge_error(
 ) -> RidgeError:
     """R(U) = ½ E[(f − μ(Uᵀz))²], from `samples` pairs of runs that share their active variables.
 
-    The arguments are those of `conditional_average`. The gradient needs Gaussian inputs and the simulator's own
-    gradient: pass `gradient=True`, or `gradient="central"` for finite differences.
+    The arguments are those of `conditional_average`, with independent inputs that are continuous or fixed. The
+    gradient needs Gaussian inputs and the simulator's own gradient: pass `gradient=True`, or `gradient="central"`
+    for finite differences.
     """
     space, basis = _checked(inputs, directions)
+    if space.is_dependent or not (space.continuous | space.fixed).all():
+        raise DistridgeError(
+            "ridge_error needs inputs that are independent, and continuous or fixed. For others, use the std of "
+            "conditional_average, or a model's held-out error."
+        )
     check_size("2 × samples", 2 * check_count("samples", samples, 2), len(space))
     generator, marginals = np.random.default_rng(check_count("seed", seed, 0)), Marginals.of(space)
     first = marginals.at(generator.standard_normal((samples, len(space))))[0]

@@ -82,11 +82,11 @@ class Steps:
             return {}, 0
 
         def measured() -> dict[str, float]:
-            values: dict[str, list[float]] = {}
+            values: dict[str, list[Array]] = {}
             for point in points:
-                for name, column in zip(point.outputs, point.values.T, strict=True):
-                    values.setdefault(name, []).extend(column[:MAX_PILOT_RESULTS])
-            return {name: resolution(np.array(each[-MAX_PILOT_RESULTS:])) for name, each in values.items()}
+                for output in point.layout.values():
+                    values.setdefault(output.name, []).extend(point.values[:MAX_PILOT_RESULTS, output.columns])
+            return {name: _resolution(np.array(each[-MAX_PILOT_RESULTS:])) for name, each in values.items()}
 
         known = np.unique(np.concatenate([point.rows for point in points]))
         steps, lost = self._chosen(measured())
@@ -138,6 +138,13 @@ class Steps:
                     f"step is {shortest:.2g} in normalised inputs. Give its placeholders more digits or no format, or "
                     "pass a step at least that long."
                 )
+
+
+def _resolution(values: Array) -> float:
+    """Of one output's values (runs, size). The place that varies most stands for a curve, as others may not vary."""
+    known = np.ma.masked_invalid(values)
+    column = known[:, np.ma.argmax(known.std(axis=0))].compressed()
+    return resolution(column) if len(column) else 0.0
 
 
 def _input_digits(space: InputSpace, formats: Mapping[str, list[str]]) -> dict[int, Digits]:

@@ -10,11 +10,18 @@ from scipy import special
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
-from distridge.numerics.distributions import Distribution
+from distridge.numerics.distributions import TAIL, Distribution
 
-# A share's table has a row for each of these totals, and its range there is cut into cells that narrow at the ends.
-TOTALS = (1 - np.cos(np.linspace(0, np.pi, 513))) / 2
-EDGES = (1 - np.cos(np.linspace(0, np.pi, 257))) / 2
+
+def _grid(cells: int) -> Array:
+    """From 0 to 1, with cells that narrow towards the ends, and at last geometrically, for the tails."""
+    bulk, tail = (1 - np.cos(np.linspace(0, np.pi, cells + 1))) / 2, np.geomspace(1e-10, 0.01, 84)
+    return np.concatenate([[0], tail, bulk[np.abs(bulk - 0.5) < 0.489], 1 - tail[::-1], [1]])
+
+
+# A share's table has a row for each of these totals, and its range there is cut into cells at these edges.
+TOTALS, EDGES = _grid(512), _grid(256)
+SCORES = np.linspace(-7, 7, 561)
 PROBABILITIES = special.ndtr(np.linspace(-7, 7, 2801))
 
 
@@ -22,7 +29,7 @@ PROBABILITIES = special.ndtr(np.linspace(-7, 7, 2801))
 class Share:
     """One share's distribution given the total of it and the later ones, which lie in the range `rest`.
 
-    `table` (totals, probabilities) has its place between the least and the most that it can then be.
+    `table` (totals, `SCORES`) has its place between the least and the most that it can then be, as a normal score.
     """
 
     own: tuple[float, float]
@@ -37,8 +44,8 @@ class Share:
         from scipy import ndimage
 
         row = np.interp(total, self.totals, np.arange(len(self.totals)))
-        column = np.interp(probability, EDGES, np.arange(len(EDGES)))
-        place = ndimage.map_coordinates(self.table, [row, column], order=1, mode="nearest")
+        column = np.interp(special.ndtri(probability), SCORES, np.arange(len(SCORES)))
+        place = special.ndtr(ndimage.map_coordinates(self.table, [row, column], order=1, mode="nearest"))
         least, most = self.limits(total)
         return (least + (most - least) * place).clip(*self.own)
 
@@ -65,7 +72,7 @@ class Simplex:
         for i in reversed(range(len(curves) - 1)):
             first, last = max(low[i:].sum(), 1 - high[:i].sum()), min(high[i:].sum(), 1 - low[:i].sum())
             totals = first + (last - first) * TOTALS if i else np.ones(1)
-            table = np.empty((len(totals), len(EDGES)))
+            table = np.empty((len(totals), len(SCORES)))
             share = Share((low[i], high[i]), (low[i + 1 :].sum(), high[i + 1 :].sum()), totals, table)
             # Just inside, as at an extreme total the share has no room, and so no distribution.
             inside = totals.clip(first + 1e-7 * (last - first), last - 1e-7 * (last - first))[:, None]
@@ -73,7 +80,8 @@ class Simplex:
             edges = least + (most - least) * EDGES
             mass = np.diff(np.interp(edges, curves[i], PROBABILITIES)) * -np.diff(np.interp(inside - edges, *rest))
             sums = _running_sum(np.maximum(mass / np.diff(edges).clip(1e-300), 1e-300))
-            table[:] = [np.interp(EDGES, row / row[-1], EDGES) for row in sums]
+            scores, places = special.ndtri((sums / sums[:, -1:]).clip(TAIL, 1 - TAIL)), special.ndtri(EDGES).clip(-8, 8)
+            table[:] = [np.interp(SCORES, row, places) for row in scores]
             density = sums[:, -1] / sums[:, -1].max()
             rest = totals, _running_sum(np.diff(totals) * (density[1:] + density[:-1]) / 2)
             shares.insert(0, share)

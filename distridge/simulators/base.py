@@ -16,6 +16,7 @@ from distridge.numerics.names import by_name
 
 if TYPE_CHECKING:
     from distridge.numerics.discrete import Discrete
+    from distridge.numerics.outputs import OutputSpace
     from distridge.numerics.space import InputSpace
 
 
@@ -40,7 +41,7 @@ class Request:
     gradient: bool = False
     vectorized: bool = False
     discrete: Mapping[int, "Discrete"] = field(default_factory=dict)
-    layout: Any = None
+    layout: "OutputSpace | None" = None
 
     @classmethod
     def of(cls, space: "InputSpace", outputs: tuple[str, ...] | None, gradient: bool, vectorized: bool) -> Self:

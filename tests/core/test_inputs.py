@@ -72,7 +72,7 @@ DISCRETE = [
     (stats.randint(1, 7), 3.5, 35 / 12),
     (stats.rv_discrete(values=([0.5, 2, 7], [0.2, 0.3, 0.5]))(loc=1), 5.2, 8.11),
     (stats.poisson_binom([0.1, 0.5]), 0.6, 0.34),
-    (stats.poisson(1e9), 1e9, 1e9),
+    (stats.geom(1e-5), 1e5, 1e10),
     *([(stats.Binomial(n=10, p=0.3), 3, 2.1)] if hasattr(stats, "Binomial") else []),
 ]
 CONTINUOUS = [
@@ -121,6 +121,14 @@ def test_shares_follow_dirichlets_distribution(marginals, alpha):
     x = draws(dr.Inputs(dict(zip(names, marginals, strict=True)), shares=[names]))
     np.testing.assert_allclose(x.mean(axis=0), stats.dirichlet(alpha).mean(), rtol=2e-3)
     np.testing.assert_allclose(np.cov(x.T), stats.dirichlet(alpha).cov(), rtol=1e-2)
+
+
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_the_far_tails_of_a_share_are_those_of_its_beta_distribution(count):
+    names, tails = list("abcde"[:count]), np.array([1e-3, 1e-6, 1e-9])
+    space = InputSpace.of(dr.Inputs(dict.fromkeys(names, SHARE), shares=[names]))
+    low, high = (space.quantile(np.outer(p, np.ones(count)))[:, 0] for p in (tails, 1 - tails))
+    np.testing.assert_allclose([stats.beta(1, count - 1).cdf(low), (1 - high) ** (count - 1)], [tails] * 2, rtol=0.05)
 
 
 def test_narrow_gaussian_shares_are_conditioned_on_their_sum():
