@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distridge.errors import DistridgeError
+from distridge.models.categories import Encoding, OnCategories
 from distridge.models.learner import Learner, Map
 from distridge.models.warped import OnWarpedRows
 from distridge.numerics.marginals import Marginals
@@ -15,6 +16,7 @@ from distridge.results.building import Learnt
 from distridge.subspace.features import Features
 from distridge.training.data import TrainingData
 from distridge.training.groups import condensed
+from distridge.training.levels import Levels
 from distridge.training.outliers import SetAside
 from distridge.training.survey import Surveyed
 from distridge.validation.assessment import Assessed, Target, assess
@@ -58,15 +60,18 @@ class Learning:
 
     def _learn(self, features: Features, notes: tuple[str, ...]) -> tuple[Learnt, Assessed | None]:
         surveyed, data = features.surveyed, features.data
-        data = data.with_design(stencils=not data.companions) if self.chooses else data
+        data = _marked(data.with_design(stencils=not data.companions), surveyed.scaling) if self.chooses else data
+        learner = self.learner
+        if categories := _categories(surveyed.scaling):
+            learner = OnCategories(learner, Encoding.of(categories, data.pilot))
         try:
-            learner, data = self.learner.prepared(data, features.lower, surveyed.scaling.zero)
+            learner, data = learner.prepared(data, features.lower, surveyed.scaling.zero)
         except DistridgeError as error:
             raise type(error)(f"{error.args[0]} (The output is {surveyed.plan.output}.)") from None
         if not (self.validate or self.chooses):
             return Learnt(features, learner.fit(data), None, notes), None
         # Settings that are all given define the fit, weights included, so then the design serves validation alone.
-        designed = data if self.chooses else data.with_design()
+        designed = data if self.chooses else _marked(data.with_design(), surveyed.scaling)
         target = _target(features, designed)
         assessed = assess(learner, designed, target, self.each, None if self.chooses else learner.fit(data))
         fitted, ridge = assessed.fitted, None
@@ -74,6 +79,30 @@ class Learning:
             explained = assess(fitted.ridge.learner, assessed.data, target, self.each, fitted.ridge.fitted)
             ridge = Learnt(features, explained.fitted, explained.held_out, notes)
         return Learnt(features, fitted, assessed.held_out, notes, ridge, assessed.rows), assessed
+
+
+def _categories(scaling: Scaling) -> list[Levels]:
+    """Those of three labels or more, whose positions would suggest an order, as standard inputs."""
+    inputs, found = scaling.inputs, []
+    for column in np.flatnonzero(inputs.categorical).tolist():
+        if (count := len(inputs.labels[column] or ())) > 2:
+            found.append(Levels(column, (np.arange(count) - scaling.x_mean[column]) * inputs.gain[column], True))
+    return found
+
+
+def _marked(data: TrainingData, scaling: Scaling) -> TrainingData:
+    """With the levels marked that leave few values of a discrete input between them."""
+
+    def marked(levels: Levels) -> Levels:
+        inputs, column = scaling.inputs, levels.column
+        if inputs.continuous[column]:
+            return levels
+        low, high = scaling.x_mean[column] + inputs.spread[column] * (levels.values[[0, -1]] + [-1e-6, 1e-6])
+        values = (inputs.discrete[column].levels() or (np.empty(0),))[0]
+        between = np.count_nonzero((low < values) & (values < high))
+        return replace(levels, is_discrete=bool(inputs.categorical[column] or 0 < between < 1.3 * len(levels.values)))
+
+    return replace(data, levels=list(map(marked, data.levels)))
 
 
 def _target(features: Features, data: TrainingData) -> Target:
@@ -88,13 +117,14 @@ def _target(features: Features, data: TrainingData) -> Target:
     bounds = np.where(inputs.declared, low, -np.inf), np.where(inputs.declared, high, np.inf)
     if not (inputs.declared.all() and (data.is_clustered or _is_lopsided(data, scaling))):
         return Target(None, discrete, bounds)
-    scores = np.random.default_rng(0).standard_normal((TARGET_POINTS, len(inputs)))
-    return Target((Marginals.of(inputs).at(scores)[0] - origin) * (data.deviation > 0), discrete, bounds)
+    points = inputs.normalize(inputs.quantile(np.random.default_rng(0).random((TARGET_POINTS, len(inputs)))))
+    return Target((points - origin) * (data.deviation > 0), discrete, bounds)
 
 
 def _is_lopsided(data: TrainingData, scaling: Scaling) -> bool:
     rows, free = condensed(data.sample), data.deviation > 0
     free[[each.column for each in data.levels]] = False
+    free &= scaling.inputs.continuous
     shares = Marginals.of(scaling.inputs).probability(rows.x + scaling.origin)[:, free]
     return bool(free.any()) and are_lopsided(shares, rows.weights)
 

@@ -31,7 +31,7 @@ def run_trial(learner: Learner, warm: Fitted | None, fold: Fold) -> Trial:
         if test.grad is None
         else in_tiles(predictor.gradient, test.x, predictor.width) - test.grad
     )
-    gradient_error = np.vecdot(missed, missed) * (test.grad_weights > 0) * fold.train.input_deviation**2
+    gradient_error = np.vecdot(missed, missed * test.known) * fold.train.input_deviation**2
     return Trial(predicted(predictor, test.x), in_tiles(predictor.uncertainty, test.x, predictor.width), gradient_error)
 
 

@@ -132,18 +132,19 @@ class _Equations:
             2, len(rows), -1
         )
         self.values, self.target = values.T.copy(), rows.f * self.root
-        self.sloped = np.empty(0, np.intp)
+        self.sloped, self.count = np.empty(0, np.intp), len(rows)
         if rows.grad is not None:
             self.sloped = np.flatnonzero(rows.grad_weights)[: (MAX_EQUATIONS - len(rows)) // inputs]
-            self.slope_root = gradient_scale * self.root[self.sloped]
-            self.slopes = slopes[self.sloped].T * self.slope_root
-            self.target = np.append(self.target, rows.grad[self.sloped].T * self.slope_root)
+            scale = (gradient_scale * self.root[:, None] * np.broadcast_to(rows.known, rows.x.shape))[self.sloped].T
+            self.slopes = slopes[self.sloped].T * np.repeat(scale, MAX_DEGREE + 1, axis=0)
+            self.target = np.append(self.target, rows.grad[self.sloped].T * scale)
+            self.count += np.count_nonzero(scale)
 
     @cached_property
     def worth(self) -> float:
         """How many equations of equal weight these are worth."""
         weights = self.root**2
-        return float(weights.sum() ** 2 / (weights @ weights) * len(self.target) / len(weights))
+        return float(weights.sum() ** 2 / (weights @ weights) * self.count / len(weights))
 
     def columns(self, terms: list[Term]) -> Array:
         """(terms, equations)."""

@@ -41,6 +41,10 @@ class Blocks(NamedTuple):
     cross: Any = 0.0  # (n, k, P) Jᵀ·V of the values
     gradient_cross: Any = 0.0  # (pairs, k, L) ∂²g·x·Vᵀ
     residual_cross: Any = 0.0  # (k, L) r·x·Vᵀ
+    # The sums above count whole gradients. These are the parts, in θ and in a step, of the derivatives that are missing.
+    missing_gram: Any = 0.0  # (P, P)
+    missing_cross: Any = 0.0  # (P, n·k)
+    missing_curvature: Any = 0.0  # (n·k, n·k)
 
 
 @functools.cache
@@ -156,6 +160,17 @@ class _Tile:
         self.grad_weight = rows.weight if rows.has_grad is None or not self.gamma else rows.grad_weights
         if self.gamma or equations.gradient:
             self.gradients = equations.first_derivatives @ self.lower
+        self.missing = missing if self.gamma and (missing := rows.missing) is not None and missing.any() else None
+
+    @functools.cached_property
+    def _missing_parts(self) -> tuple[Array, Array, Array, Array]:
+        """For each of the E missing derivatives: its row, its input, the root of its weight, and that times the
+        derivative (P, E) of the model's in θ.
+        """
+        row, column = np.nonzero(np.asarray(self.missing))
+        root, directions = np.sqrt(self.rows.weights[row]), self.equations.directions
+        stacked = (directions[column].T * root)[:, None, :] * self.lower[:, row]
+        return row, column, root, self.equations.basis.differentiate_adjoint(stacked)
 
     def _hessian(self) -> Array:
         """(pairs, N): g's second derivatives."""
@@ -177,7 +192,9 @@ class _Tile:
         if self.gamma:
             assert rows.grad is not None
             mismatch = self.gradients.T @ equations.directions.T
-            np.subtract(rows.grad, mismatch, out=mismatch)
+            # A missing derivative takes the model's own value, and so has no error.
+            grad = rows.grad if self.missing is None else np.where(self.missing, mismatch, rows.grad)
+            np.subtract(grad, mismatch, out=mismatch)
             active_mismatch = _weighted(thin_product(equations.directions.T, mismatch.T), self.grad_weight)
             sums["gradient_error"] = _weighted(np.vecdot(mismatch, mismatch), self.grad_weight).sum()
             sums["gradient_projection"] = dot(active_mismatch, lower.T)
@@ -185,14 +202,15 @@ class _Tile:
                 sums["lower_gram"] = sums["gram"][: len(lower), : len(lower)]
             elif equations.gram:
                 sums["lower_gram"] = _gram(lower, self.grad_weight)
+            if equations.gram and self.missing is not None:
+                sums["missing_gram"] = _gram(self._missing_parts[3], None)
         if equations.gradient and self.gamma:
-            assert rows.grad is not None
             weighted_gradients = _weighted(self.gradients, self.grad_weight)
             weighted_gradient += self.gamma * np.einsum(
                 "abi,bi->ai", self._hessian()[pairs(len(weighted_gradient))[2]], active_mismatch
             )
             sums["gradient"] = (
-                equations.summed(weighted_gradient, rows.x) + self.gamma * thin_product(weighted_gradients, rows.grad).T
+                equations.summed(weighted_gradient, rows.x) + self.gamma * thin_product(weighted_gradients, grad).T
             )
             sums["turning"] = dot(weighted_gradients, self.gradients.T)
         elif equations.gradient:
@@ -214,6 +232,12 @@ class _Tile:
             squares = np.einsum("aci,bci->abi", hessian[table], hessian[table])[first, second]
             pair_weights += self.gamma * _weighted(squares, self.grad_weight)
             sums["gradient_cross"] = _products(_weighted(hessian, self.grad_weight), inactive, lower)
+        if self.missing is not None:
+            row, column, root, by_coefficients = self._missing_parts
+            bending = np.einsum("abe,eb->ae", hessian[table][:, :, row], self.equations.directions[column])
+            by_step = self.gradients[:, None, row] * wanted.normal[column].T + bending[:, None] * inactive[:, row]
+            by_step = by_step.reshape(-1, len(row)) * root
+            sums["missing_cross"], sums["missing_curvature"] = by_coefficients @ by_step.T, by_step @ by_step.T
         sums["sensitivity"] = dot(weighted_gradients, self.gradients.T)
         sums["curvature"] = _products(pair_weights, inactive, inactive)
         sums["cross"] = _products(weighted_gradients, inactive, terms)

@@ -20,18 +20,20 @@ MAX_OFFSET, MAX_GAIN = 30, 1e25
 def usable(rows: Rows, inputs: InputSpace, physical_gradients: bool, all_finite: bool = False) -> Rows:
     """The rows with finite values and a positive weight, with logarithms taken of the log kinds of input.
 
-    `all_finite` says that an earlier pass found every row usable, with its gradient.
+    `all_finite` says that an earlier pass found every row usable, with its whole gradient.
     """
     x, grad = inputs.warp(rows.x), rows.grad
     with np.errstate(invalid="ignore", over="ignore"):
         if grad is not None and physical_gradients and x is not rows.x:
             grad = np.multiply(grad, rows.x, out=grad.copy(), where=inputs.logarithmic)
+        if grad is not None and inputs.shares:
+            grad = _along_shares(grad, rows.x, inputs, physical_gradients)
         if all_finite:
             return Rows(x, rows.f, grad, rows.weight, rows.number)
         # A sum is finite only if all its terms are, and BLAS finds it much faster than isfinite.
         ones = np.ones(x.shape[1])
         keep = np.isfinite(x @ ones + rows.f)
-        has_grad = None if grad is None else np.isfinite(grad @ ones)
+        is_whole = grad is None or (inputs.continuous.all() and np.isfinite(grad @ ones).all())
     if rows.weight is not None:
         if (negative := rows.weight < 0).any():
             assert rows.number is not None
@@ -40,11 +42,30 @@ def usable(rows: Rows, inputs: InputSpace, physical_gradients: bool, all_finite:
                 f"{rows.weight[negative][0]:g}. Use 0 to leave a row out."
             )
         keep &= np.isfinite(rows.weight) & (rows.weight > 0)
-    if grad is not None and has_grad is not None and not has_grad.all():
-        rows = replace(rows, x=x, grad=np.where(has_grad[:, None], grad, 0.0), has_grad=has_grad)
-    else:
-        rows = Rows(x, rows.f, grad, rows.weight, rows.number, rows.has_grad)
+    grad, has_grad = (grad, rows.has_grad) if grad is None or is_whole else _known(grad, inputs)
+    rows = Rows(x, rows.f, grad, rows.weight, rows.number, has_grad)
     return rows if keep.all() else rows[keep]
+
+
+def _known(grad: Array, inputs: InputSpace) -> tuple[Array, Array | None]:
+    """With zeros for the derivatives that are absent, and the simplest mask that says which. A fixed input's is 0."""
+    known = np.isfinite(grad) & inputs.continuous
+    grad, has_some = np.where(known, grad, 0.0), known.any(axis=1)
+    known[:, inputs.fixed] = has_some[:, None]
+    if (known.all(axis=1) != has_some).any():
+        return grad, known
+    return grad, None if has_some.all() else has_some
+
+
+def _along_shares(grad: Array, x: Array, inputs: InputSpace, physical_gradients: bool) -> Array:
+    """Without the part that leads away from a sum of 1. What a simulator would do there is no part of the study."""
+    grad, stretch = grad.copy(), inputs.stretch(x)
+    for group in map(list, inputs.shares):
+        gain, normal = inputs.spread[group] if physical_gradients else 1.0, stretch[:, group]
+        grad[:, group] -= (
+            normal / gain * (np.vecdot(grad[:, group] * gain, normal) / np.vecdot(normal, normal))[:, None]
+        )
+    return grad
 
 
 @dataclass(frozen=True, eq=False)

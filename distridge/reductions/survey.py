@@ -50,6 +50,7 @@ class Findings:
 
     rows: int
     with_gradients: int
+    partial_gradients: int
     outside: int
     x: Moments
     f: Moments
@@ -84,6 +85,7 @@ class Survey:
         return Findings(
             len(rows),
             0 if rows.grad is None else int(np.count_nonzero(rows.grad_weights)),
+            0 if rows.missing is None else int(np.count_nonzero(rows.missing.any(axis=1))),
             outside,
             x,
             Moments.of(rows.f[:, None], rows.weight),
@@ -99,6 +101,7 @@ class Survey:
         return Findings(
             first.rows + second.rows,
             first.with_gradients + second.with_gradients,
+            first.partial_gradients + second.partial_gradients,
             first.outside + second.outside,
             first.x + second.x,
             first.f + second.f,

@@ -38,7 +38,7 @@ class Learnt:
 
     @property
     def dim(self) -> int:
-        return as_projected(self.fitted.predictor, self.features.data.inputs).directions.shape[1]
+        return int(self.fitted.settings["dim"])
 
 
 def build_model(learnt: Learnt, store_notes: tuple[str, ...]) -> RidgeModel:

@@ -14,6 +14,7 @@ from distridge.training.data import TrainingData
 from distridge.training.groups import condensed
 
 MAX_KERNEL_ROWS = 500
+LEADING = 0.01
 
 
 class Eigenpairs(NamedTuple):
@@ -35,7 +36,7 @@ def gradient_eigenpairs(data: TrainingData) -> Eigenpairs:
 
 def active_eigenpairs(data: TrainingData) -> Eigenpairs:
     """From the gradients if there are any, else from the values; and of all the outputs that share directions."""
-    if data.gradients and not data.companions:
+    if data.gradients and not data.companions and not data.without_derivative.any():
         return gradient_eigenpairs(data)
     if "active" not in data.cache:
         data.cache["active"] = _of_sum([_estimate(each) for each in (data, *data.companions)])
@@ -54,7 +55,18 @@ def value_eigenpairs(data: TrainingData, rows: Rows | None = None) -> Eigenpairs
 
 
 def _estimate(data: TrainingData) -> Estimate:
-    return (data.gradients.matrix, data.gradients.mean) if data.gradients else _from_values(data, data.sample)
+    if data.gradients is None:
+        return _from_values(data, data.sample)
+    matrix, mean, lacking = data.gradients.matrix, data.gradients.mean, data.without_derivative
+    if not lacking.any():
+        return matrix, mean
+    # The values tell how the missing derivatives go with the leading ones of the others, and what is left of them.
+    guess, guessed_mean = _from_values(data, data.sample)
+    values, vectors = eigenpairs(matrix)
+    leading = vectors[:, values > LEADING * values[0]] * ~lacking[:, None]
+    regression = (guess * lacking[:, None]) @ leading @ np.linalg.pinv(leading.T @ guess @ leading, 1e-3) @ leading.T
+    completion, left = np.eye(data.inputs) + regression, np.diag(1.0 * lacking) - regression
+    return completion @ matrix @ completion.T + left @ guess @ left.T, np.where(lacking, guessed_mean, mean)
 
 
 def _from_values(data: TrainingData, rows: Rows) -> Estimate:

@@ -47,7 +47,7 @@ class Pairs:
 def check_gradients(surveyed: Surveyed) -> list[str]:
     """Raises if a correction is called for. Gives a note if the values change in a way that the gradients miss."""
     pilot, notes = surveyed.data.pilot, list[str]()
-    rows = pilot if pilot.has_grad is None else pilot[pilot.has_grad]
+    rows = pilot if pilot.has_grad is None else pilot[pilot.grad_weights > 0]
     if rows.grad is None or len(rows) < MIN_ROWS:
         return notes
     ranks, firsts = np.unique(shuffled_ranks(rows.x, 0), return_index=True)
@@ -73,14 +73,15 @@ def check_gradients(surveyed: Surveyed) -> list[str]:
                 f"the change in value by {np.sqrt(given @ given / size):.0%}, and by {np.sqrt(error / size):.0%} "
                 "once corrected. If they are right as they are, pass check_gradients=False."
             )
-        notes = notes or _unseen_change(pairs, given, surveyed.scaling.inputs.names)
+        notes = notes or _unseen_change(pairs, given, surveyed)
     return notes
 
 
-def _unseen_change(pairs: Pairs, missed: Array, names: tuple[str, ...]) -> list[str]:
+def _unseen_change(pairs: Pairs, missed: Array, surveyed: Surveyed) -> list[str]:
     """A jump has no gradient, so C misses it. What the gradients leave of the rises then follows one input's steps."""
     explained = (missed @ pairs.step) ** 2 / (np.vecdot(pairs.step.T, pairs.step.T) + 1e-300)
-    best = int(explained.argmax())
+    explained[surveyed.data.without_derivative] = 0
+    names, best = surveyed.scaling.inputs.names, int(explained.argmax())
     if explained[best] < max(UNSEEN_SHARE * (pairs.rise @ pairs.rise), SIGNIFICANCE**2 * np.mean(missed**2)):
         return []
     # What curvature leaves goes as the cube of the step, so short steps lack it. A jump's share does not fall.

@@ -104,4 +104,6 @@ def _coordinates(scaling: Scaling, for_x: Array, for_grad: Array, rows: Rows) ->
     """Of stored rows. The span is scaled in their place, which spares a wide copy of them."""
     rows = usable(rows, scaling.inputs, scaling.physical_gradients, scaling.all_finite)
     x, f = rows.x @ for_x - scaling.x_mean @ for_x, (rows.f - scaling.f_mean) / scaling.f_std
-    return replace(rows, x=x, f=f, grad=None if rows.grad is None else rows.grad @ for_grad)
+    # Among so many derivatives, a few that are missing count as zero.
+    has_grad = None if rows.has_grad is None else rows.known.any(axis=1)
+    return replace(rows, x=x, f=f, grad=None if rows.grad is None else rows.grad @ for_grad, has_grad=has_grad)

@@ -80,6 +80,14 @@ class TrainingData:
         return (self.deviation > 0) & ~self.pilot.known.any(axis=0) & (self.pilot.missing is not None)
 
     @cached_property
+    def activity(self) -> Array:
+        """Each input's mean squared derivative. One that has none counts as an average one, or without gradients as 1."""
+        if self.gradients is None:
+            return 1.0 * (self.deviation > 0)
+        squares = self.gradients.matrix.diagonal()
+        return np.where(self.without_derivative, squares[~self.without_derivative].mean(), squares)
+
+    @cached_property
     def input_deviation(self) -> float:
         return float(np.sqrt(np.mean(self.deviation[self.deviation > 0] ** 2)))
 
@@ -151,16 +159,17 @@ class TrainingData:
 
     def of_rows(self, rows: Rows) -> Self:
         """These rows alone, in the same coordinates."""
-        sums = None
-        if self.gradients and rows.grad is not None and rows.grad_weights.any():
-            sums = rows.reduce(OuterProducts())
-        weight = float(rows.weights.sum())
+        sums, weight = self._gradient_sums(rows), float(rows.weights.sum())
         return replace(self, pilot=rows, count=len(rows), weight=weight, gradients=sums, stored=rows.reduce, rare=None)
+
+    def _gradient_sums(self, rows: Rows) -> GradientSums | None:
+        has_some = self.gradients and rows.grad is not None and rows.grad_weights.any()
+        return rows.reduce(OuterProducts()) if has_some else None
 
     def mapped(self, change: Callable[[Rows], Rows], **changes: Any) -> "TrainingData":
         """Every row changed alike. The gradients' sums are then those of the pilot. `changes` are other fields."""
         pilot, stored, rare = change(self.pilot), self.stored, self.rare and change(self.rare)
-        sums = pilot.reduce(OuterProducts()) if self.gradients and pilot.grad is not None else None
+        sums = self._gradient_sums(pilot)
         own = {each.name: getattr(self, each.name) for each in fields(TrainingData) if each.init}
         own |= {"pilot": pilot, "gradients": sums, "rare": rare, "stored": lambda inner: stored(Mapped(inner, change))}
         data = TrainingData(**own | changes)
@@ -173,7 +182,7 @@ class TrainingData:
         return self.mapped(_values_alone) if self.gradients else self
 
     def along(self, directions: Array) -> "TrainingData":
-        """With the coordinates along these orthonormal directions as the inputs."""
+        """With the coordinates along these orthonormal directions as the inputs. Only whole gradients stay."""
         deviation = (self.pilot.x @ directions).std(axis=0)
         return self.mapped(partial(_along, directions), deviation=deviation, companions=(), levels=())
 
@@ -214,8 +223,8 @@ class TrainingData:
 
     @cached_property
     def level_probes(self) -> LevelProbes | None:
-        x = self.sample.x
-        return LevelProbes(self.levels, distinct_points(x)) if self.levels else None
+        gapped = [levels for levels in self.levels if not levels.is_discrete]
+        return LevelProbes(gapped, distinct_points(self.sample.x)) if gapped else None
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -249,4 +258,8 @@ def _values_alone(rows: Rows) -> Rows:
 
 
 def _along(directions: Array, rows: Rows) -> Rows:
-    return replace(rows, x=rows.x @ directions, grad=None if rows.grad is None else rows.grad @ directions)
+    if rows.grad is None:
+        return replace(rows, x=rows.x @ directions)
+    whole = rows.known.all(axis=1)
+    grad = rows.grad @ directions * whole[:, None]
+    return replace(rows, x=rows.x @ directions, grad=grad, has_grad=None if whole.all() else whole)

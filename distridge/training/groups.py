@@ -82,8 +82,11 @@ def condensed(rows: Rows) -> Rows:
         return merged
     means, grad, has_grad = centroids(np.column_stack([rows.x, rows.f]), labels, rows.weights), None, None
     if rows.grad is not None:
-        grad = centroids(rows.grad, labels, rows.grad_weights + 1e-100 * rows.weights)
-        has_grad = None if rows.has_grad is None else np.bincount(labels, rows.has_grad) > 0
+        # Where no twin has a derivative, this is the mean of their stand-ins.
+        votes = np.broadcast_to(rows.known + 1e-100, rows.grad.shape)
+        shares = centroids(votes, labels, rows.weights)
+        grad = centroids(rows.grad * votes, labels, rows.weights) / shares
+        has_grad = None if rows.has_grad is None else shares[:, 0] > 1e-50 if rows.missing is None else shares > 1e-50
     weight = np.bincount(labels, rows.weights)
     return replace(merged, x=means[:, :-1], f=means[:, -1], grad=grad, has_grad=has_grad, weight=weight)
 

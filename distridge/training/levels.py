@@ -16,10 +16,11 @@ PROBED_ROWS = 96
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """The ascending `values` that one column takes."""
+    """The ascending `values` that one column takes. If it `is_discrete`, no run can fall between them."""
 
     column: int
     values: Array
+    is_discrete: bool = False
 
     def index(self, x: Array) -> Array:
         """Which level each row of x is nearest to."""

@@ -15,6 +15,7 @@ from distridge.reductions.standard import OnStandardRows, Scaling
 from distridge.reductions.survey import Findings, Pilot, Survey
 from distridge.training.data import TrainingData
 from distridge.training.outliers import FENCE, GAP, Ordinary, SetAside, contradicted
+from distridge.training.stand_ins import StandIns
 
 # With more inputs than this, C is never formed.
 MAX_DENSE_INPUTS = 1000
@@ -115,6 +116,13 @@ class Surveyed:
             notes.append("This output has no gradients, so its values alone were used.")
         elif self.plan.has_gradients and (without := found.rows - found.with_gradients - len(aside.gradients)):
             notes.append(f"{without:,} of the {found.rows:,} rows used have a value and no finite gradient.")
+        if (lacking := self.data.without_derivative).any():
+            notes.append(
+                f"The gradients have no derivative for {named(inputs, lacking)}, so their eigenvectors leave that out. "
+                "A fit learns it from the values."
+            )
+        elif found.partial_gradients:
+            notes.append(f"{found.partial_gradients:,} gradients lack some derivatives. Their others were used.")
         if found.outside:
             notes.append(f"{found.outside:,} rows lie outside the declared bounds, and were kept.")
         if not inputs.declared.all():
@@ -126,7 +134,7 @@ class Surveyed:
                 f"These inputs have a long upper tail, of which a few runs tell little: {named(inputs, skewed)}. "
                 "Declaring them LogUniform or LogNormal often fits far better."
             )
-        if (constant := x.deviation == 0).any():
+        if (constant := (x.deviation == 0) & ~inputs.fixed).any():
             notes.append(f"These inputs are constant in the rows used: {named(inputs, constant)}.")
         return notes
 
@@ -144,6 +152,8 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     _check_inputs(found, plan)
     inputs = plan.inputs.standardised(found.x.mean, found.x.deviation)
     complete = (found.with_gradients if plan.has_gradients else found.rows) == plan.rows
+    # Stored gradients may hold anything for a fixed input.
+    complete &= not found.partial_gradients and (inputs.continuous.all() or not plan.has_gradients)
     # The output keeps its units until it is known to hold no garbage.
     scaling = Scaling(inputs, plan.physical_gradients, found.x.mean, 0.0, 1.0, complete)
     rows = scaling.of_usable(Rows.join(found.pilot))
@@ -166,8 +176,24 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     deviation, stored = found.x.deviation * inputs.gain, partial(_standard, kept, scaling)
     data = TrainingData(rows, found.rows, found.f.weight, deviation, gradients, stored, plan.seed)
     low, high = ((end[0] - scaling.f_mean) / scaling.f_std for end in (found.f.low, found.f.high))
-    data = replace(data, stored_range=(low, high))
+    data = _with_stand_ins(replace(data, stored_range=(low, high)), plan)
     return Surveyed(plan, source, set_aside, replace(found, pilot=[], gradients=None), scaling, data)
+
+
+def _with_stand_ins(data: TrainingData, plan: SurveyPlan) -> TrainingData:
+    if not plan.has_dense_matrix:
+        if (lacking := data.without_derivative | ~(plan.inputs.continuous | plan.inputs.fixed)).any():
+            raise DistridgeError(
+                f"With more than {MAX_DENSE_INPUTS:,} inputs each needs its derivative, and {plan.output} has none for "
+                f"{named(plan.inputs, lacking)}. Fit the runs of each value of a discrete input separately."
+            )
+    elif data.gradients and (stand_ins := StandIns.of(data.pilot)):
+        data = data.mapped(stand_ins)
+        sums = data.reduce(plan.outer_products())
+        return replace(
+            data, gradients=sums._replace(outer=sums.outer + np.multiply.outer(sums.weight, stand_ins.unexplained))
+        )
+    return data
 
 
 def _kept(source: Reduce, set_aside: SetAside, reduction: Reduction[Summary]) -> Summary:

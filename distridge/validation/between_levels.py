@@ -25,20 +25,20 @@ def level_gaps(learner: Learner, data: TrainingData, fitted: Fitted, error: floa
     if (probes := data.level_probes) is None:
         return ()
     swings = [np.mean(each**2) for each in probes.swings(predicted(fitted.predictor, probes.points))]
-    missed = [_spline_misses(fitted, levels, probes.x[:PROBED_ROWS]) for levels in data.levels]
+    missed = [_spline_misses(fitted, levels, probes.x[:PROBED_ROWS]) for levels in probes.levels]
     squares = np.array([GAP_SHARE**2 * np.nanmean(each) for each in missed]) + swings
     for index in np.argsort(-squares)[:MAX_REFITS]:
         if squares[index] > error / 4 + NEGLIGIBLE:
             level = int(np.nanargmax(missed[index]))
             try:
-                fold = data.split(data.levels[index].index(data.sample.x) == level)
+                fold = data.split(probes.levels[index].index(data.sample.x) == level)
                 residuals = fold.test.f - run_trial(learner, fitted, fold).predicted
             except TooFewRowsError:
                 continue
             refitted = np.average(residuals**2, weights=fold.test.weights)
             squares[index] *= min(1, refitted / (missed[index][level] + 1e-300))
     return tuple(
-        LevelGap(each.column, each.values, float(s) ** 0.5) for each, s in zip(data.levels, squares, strict=True)
+        LevelGap(each.column, each.values, float(s) ** 0.5) for each, s in zip(probes.levels, squares, strict=True)
     )
 
 

@@ -123,3 +123,14 @@ def test_units_and_row_order_change_nothing(kind):
 def test_gradients_lower_the_error(kind):
     without, given = (rms(fit(kind, runs(14, gradients=g)).predict(NEW.x) - NEW.f) for g in (False, True))
     assert given < 0.6 * without
+
+
+@pytest.mark.parametrize(
+    "holes", [np.arange(14)[:, None] % 3 == np.arange(3), np.arange(3) == 2], ids=["some", "column"]
+)
+def test_a_missing_derivative_does_not_discard_the_others(kind, holes):
+    samples = runs(14, gradients=True)
+    partial, without = changed(samples, grad=np.where(holes, np.nan, samples.grad)), runs(14)
+    errors = [rms(fit(kind, each).predict(NEW.x) - NEW.f) for each in (partial, without)]
+    # No derivative along a ridge's directions is known, so a process on those has the values alone.
+    assert errors[0] < (2 if kind == "process on a ridge" else 0.7) * errors[1]

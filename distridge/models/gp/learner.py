@@ -28,7 +28,7 @@ KINDS = ("lengths", "additive", "eigenvectors", "sum", "low rank")
 SETTINGS_ROWS, SETTINGS_OBSERVATIONS = 700, 420
 # With more inputs, that sees the gradients along this many eigenvectors only, and so cannot warp the inputs.
 MAX_WHOLE_GRADIENT, PROJECTED = 50, 15
-MAX_OBSERVATIONS = 4000
+MAX_OBSERVATIONS, MAX_INCOMPLETE = 4000, 0.3
 RANK = 3
 # A learnt low-rank metric needs this many observations for each of its parameters.
 LOW_RANK_EVIDENCE = 1.5
@@ -151,17 +151,31 @@ class Stages:
             rare = rows[is_rare][: count // 4]
             rows = Rows.join([subsample(rows[~is_rare], count - len(rare), self.data.seed), rare])
             rows = replace(rows, weight=None if self.data.pilot.weight is None else rows.weights / rows.weights.mean())
-        return rows if rows.has_grad is None else rows[np.argsort(~rows.has_grad, kind="stable")]
+        return rows if rows.has_grad is None else rows[np.argsort(rows.grad_weights == 0, kind="stable")]
+
+    @cached_property
+    def _axes(self) -> Array:
+        """Of the inputs that may have a derivative."""
+        return np.eye(self.data.inputs)[:, ~self.data.without_derivative]
+
+    def _leading(self, matrix: Array, count: int) -> Array:
+        """Eigenvectors of C among those inputs. They need whole gradients, so where those are few, the most active axes."""
+        matrix, rows = self._axes.T @ matrix @ self._axes, self.all_rows
+        if rows.missing is not None and np.mean((rows.missing @ self._axes).any(axis=1)) > MAX_INCOMPLETE:
+            return self._axes[:, np.argsort(-matrix.diagonal())[:count]]
+        return self._axes @ eigenpairs(matrix)[1][:, :count]
 
     @cached_property
     def _pilot(self) -> Observations:
-        inputs = self.data.inputs
+        inputs = self._axes.shape[1]
         if self.data.gradients is None:
-            return Observations(self._some(SETTINGS_ROWS), 0, np.empty((inputs, 0)))
+            return Observations(self._some(SETTINGS_ROWS), 0, self._axes[:, :0])
         # Where conditioning on all the observations is costly anyway, the settings may cost more too.
         size = int(np.clip(len(self.all_rows) * (1 + inputs) // 8, SETTINGS_OBSERVATIONS, 2 * SETTINGS_OBSERVATIONS))
         rows = self._some(size // 3)
-        directions = np.eye(inputs) if inputs <= MAX_WHOLE_GRADIENT else self.eigenpairs.vectors[:, :PROJECTED]
+        directions = (
+            self._axes if inputs <= MAX_WHOLE_GRADIENT else self._leading(self.data.gradients.matrix, PROJECTED)
+        )
         budget = size - min(len(rows), size // 6)
         return Observations(
             rows, min(int(np.count_nonzero(rows.grad_weights)), budget // directions.shape[1]), directions
@@ -169,21 +183,21 @@ class Stages:
 
     def observations(self, values: dict[str, Any]) -> Observations:
         """As many as can be afforded. Gradients lose their least active directions first, and then rows."""
-        rows, inputs = self._some(MAX_OBSERVATIONS), self.data.inputs
+        rows, inputs = self._some(MAX_OBSERVATIONS), self._axes.shape[1]
         sloped = 0 if rows.grad is None else int(np.count_nonzero(rows.grad_weights))
         room = MAX_OBSERVATIONS - len(rows)
         if sloped * inputs <= room:
-            return Observations(rows, sloped, np.eye(inputs)[:, : inputs * bool(sloped)])
+            return Observations(rows, sloped, self._axes[:, : inputs * bool(sloped)])
         grad, kept = (
             np.asarray(warped_rows(rows, values.get("inputs"), values.get("output")).grad),
             max(room // sloped, min(inputs, 4)),
         )
-        return Observations(rows, min(sloped, room // kept), eigenpairs(grad.T @ grad)[1][:, :kept])
+        return Observations(rows, min(sloped, room // kept), self._leading(grad.T @ grad, kept))
 
     @cached_property
     def _estimate(self) -> tuple[Array, Array]:
         """C and the mean gradient."""
-        if self.data.gradients:
+        if self.data.gradients and not self.data.without_derivative.any():
             return self.data.gradients.matrix, self.data.gradients.mean
         prior, learnt = self["additive"]
         first, x = prior.posterior(self._pilot, learnt.parameters), self._pilot.rows.x
@@ -203,8 +217,7 @@ class Stages:
 
     @cached_property
     def _input_bends(self) -> Bends | None:
-        is_whole = not self._pilot.sloped or self._pilot.directions.shape[1] == self.data.inputs
-        return Bends(self._ranges, *INPUT_BEND) if is_whole else None
+        return Bends(self._ranges, *INPUT_BEND) if self._pilot.is_on_axes else None
 
     @cached_property
     def logarithm(self) -> Warp | None:
@@ -254,7 +267,7 @@ class Stages:
         def additive(guess: Array, variance: float) -> AdditiveKernel:
             return AdditiveKernel.of(Scales(guess, variance, 1.0), self._ranges)
 
-        guess = self._estimate[0].diagonal() if self.data.gradients else 1.0 * (self.data.deviation > 0)
+        guess = self.data.activity
         lengths: dict[str, Part] = {"lengths": MetricKernel(Radial, [by_input(guess, 1.5)], is_unit=True)}
         if kind in ("unwarped", "lengths"):
             # Warps have poor optima of their own, so they start from the best process without them.

@@ -25,6 +25,8 @@ from distridge.reductions.rows import Rows
 CONSTANT = 1.0
 # The noise variances, over the process's: their floor, and the centre and deviation of their logarithms' prior.
 MIN_NOISE, NOISE, NOISE_SPREAD = 1e-12, -7.0, 5.0
+# The noise variance of a derivative that is missing.
+UNSEEN = 1e30
 # The search ends when its last few steps gain less log likelihood than this, plus this for each gradient's component.
 TOLERANCE, GRADIENT_TOLERANCE = 0.25, 0.03
 
@@ -56,7 +58,8 @@ def _lower_triangle(size: int) -> Array:
     return np.tri(size, dtype=bool)
 
 
-class Observations(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Observations:
     """Rows of which the first `sloped` have their gradients observed, along `directions` (m, q)."""
 
     rows: Rows
@@ -67,17 +70,28 @@ class Observations(NamedTuple):
     def size(self) -> int:
         return len(self.rows) + self.sloped * self.directions.shape[1]
 
+    @cached_property
+    def is_on_axes(self) -> bool:
+        return bool(np.count_nonzero(self.directions) == self.directions.shape[1])
+
+    @cached_property
+    def seen(self) -> Array:
+        """(K, q): which derivatives along the directions are known."""
+        return (
+            np.broadcast_to(~self.rows.known[: self.sloped], (self.sloped, len(self.directions))) @ abs(self.directions)
+            == 0
+        )
+
     def warped(self, inputs: Warp | None, output: Warp | None) -> tuple[Sites, Array, Array]:
         """The sites, what was observed there, and those gradients whole, (K, m)."""
         rows = warped_rows(self.rows, inputs, output)
         grad = rows.x[:0] if rows.grad is None else rows.grad[: self.sloped]
         return Sites(rows.x, self.sloped, self.directions), np.append(rows.f, (grad @ self.directions).T), grad
 
-    def noise(self, variances: Array) -> Array:
+    def noise(self, variances: Array, unseen: float = UNSEEN) -> Array:
         lightness = 1 / self.rows.weights
-        return np.append(
-            variances[0] * lightness, np.tile(variances[1] * lightness[: self.sloped], self.directions.shape[1])
-        )
+        of_derivatives = np.where(self.seen.T, variances[1] * lightness[: self.sloped], unseen)
+        return np.append(variances[0] * lightness, of_derivatives)
 
 
 class Learnt(NamedTuple):
@@ -138,28 +152,32 @@ class Prior:
         if not threaded.factor(factor := matrix.T, b"U") or not np.isfinite(factor[-1, -1]):
             return np.inf, vector
         weights = lapack.dpotrs(factor, observed)[0]
-        variance = weights @ observed / size + 1e-300
-        cost = size / 2 * np.log(variance) + np.log(factor.diagonal()).sum() + vector @ vector / 2
+        seen = observations.seen
+        variance = weights @ observed / (count + seen.sum()) + 1e-300
+        cost = (count + seen.sum()) / 2 * np.log(variance) + np.log(factor.diagonal()).sum() + vector @ vector / 2
         threaded.invert(factor, b"U")
         # Twice the derivative in the covariance.
         twice = np.where(_lower_triangle(size), matrix, matrix.T)
         twice -= np.outer(weights / variance, weights)
         by_fields, by_points = zip(*(pullback(twice) for pullback in pullbacks), strict=True)
         slopes = {name: chains[name](fields) / 2 for name, fields in zip(self.kernels, by_fields, strict=True)}
-        by_noise = twice.diagonal() * observations.noise(np.ones(2)) / 2
+        by_noise = twice.diagonal() * observations.noise(np.ones(2), 0) / 2
         slopes["noise"] = chains["noise"](np.array([by_noise[:count].sum(), by_noise[count:].sum()]))
 
-        # A warp changes what was observed, so its Jacobian counts. The inputs' needs the whole gradient observed.
+        # A warp changes what was observed, so its Jacobian counts. The inputs' needs derivatives along the axes.
         by_values, by_gradients = sites.split(weights / variance)
         rows, sloped, by_stretch = observations.rows, sites.sloped, by_gradients * grad
         if inputs is not None:
             moved, stretched = inputs.by_bend(rows.x)
-            cost += np.log(inputs(rows.x[:sloped])[1]).sum()
-            by_bend = (sum(by_points) / 2 * moved).sum(axis=0) + ((1 - by_stretch) * stretched[:sloped]).sum(axis=0)
+            of_inputs = seen @ np.abs(sites.directions.T)
+            cost += (of_inputs * np.log(inputs(rows.x[:sloped])[1])).sum()
+            by_bend = (sum(by_points) / 2 * moved).sum(axis=0) + ((of_inputs - by_stretch) * stretched[:sloped]).sum(
+                axis=0
+            )
             slopes["inputs"] = chains["inputs"](by_bend)
         if output is not None:
             moved, stretched = (each[:, 0] for each in output.by_bend(rows.f[:, None]))
-            observations_of = 1 + sites.directions.shape[1] * (np.arange(count) < sloped)
+            observations_of = 1 + np.pad(seen.sum(axis=1), (0, count - sloped))
             cost -= observations_of @ np.log(output(rows.f[:, None])[1][:, 0])
             by_bend = by_values @ moved + by_stretch.sum(axis=1) @ stretched[:sloped] - observations_of @ stretched
             slopes["output"] = chains["output"](np.array([by_bend]))

@@ -88,9 +88,7 @@ def _metric(data: TrainingData) -> Array:
     varies = data.deviation > 0
     if data.gradients is None:
         return np.diag(varies / data.input_deviation)
-    matrix = data.gradients.matrix
-    # An input that has no derivative counts as an average one.
-    values, vectors = eigenpairs(matrix + np.diag(data.without_derivative * matrix.diagonal().mean()))
+    values, vectors = eigenpairs(data.gradients.matrix + np.diag(data.without_derivative * data.activity))
     sizes = (values / (values[0] + 1e-300) + 1e-6) ** METRIC_POWER
     return varies[:, None] * (vectors * sizes) @ vectors.T / (np.sqrt(np.mean(sizes**2)) * data.input_deviation)
 

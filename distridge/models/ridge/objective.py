@@ -151,7 +151,7 @@ class Objective:
     ) -> Iterate:
         gamma, penalty = self.gradient_weight, self.smoothing and self.smoothing * self.penalty(basis)
         if factor is None:
-            matrix = blocks.gram + gamma * basis.gradient_gram(blocks.lower_gram) if gamma else blocks.gram
+            matrix = blocks.gram + gamma * gradient_gram(basis, blocks) if gamma else blocks.gram
             factor = semidefinite_cholesky(matrix, penalty)
         right = blocks.value_projection - penalty * guess
         if gamma:
@@ -194,8 +194,19 @@ class Objective:
                 lower[axis, :, axis] -= blocks.residual_cross.T
             cross = cross + basis.differentiate_adjoint(lower).reshape(cross.shape)
         hessian = curving.transpose(0, 2, 1, 3).reshape(dim * free, dim * free)
+        if np.ndim(blocks.missing_cross):
+            hessian, cross = hessian - gamma * blocks.missing_curvature, cross - gamma * blocks.missing_cross
         scale = blocks.sensitivity.trace() * (self.input_deviation**2 + gamma) / dim + 1e-30 * blocks.weight
         return LocalModel(normal, newton, (blocks.gradient.T @ normal).ravel(), hessian, cross, np.zeros(0), scale)
+
+
+def gradient_gram(basis: Basis, blocks: Blocks) -> Array:
+    """Σ w ∇V ∇Vᵀ, over the derivatives that are known."""
+    whole = basis.gradient_gram(blocks.lower_gram)
+    if not np.ndim(blocks.missing_gram):
+        return whole
+    # The difference must not be negative by rounding.
+    return whole - blocks.missing_gram + np.diag(1e-13 * whole.diagonal())
 
 
 def with_free_coefficients(model: LocalModel, iterate: Iterate) -> LocalModel:

@@ -22,11 +22,13 @@ def fold_losses(fold: Fold, directions: Array, values: Array, gradients: Array, 
     test = fold.test
     squares = joint = (test.f - values) ** 2 + swing
     if test.grad is not None:
-        along = directions.T @ test.grad.T
-        across = test.grad - along.T @ directions.T
-        missed = ((along - gradients) ** 2).sum(axis=-2) + np.vecdot(across, across)
-        known = 1 if test.has_grad is None else test.has_grad
-        joint = squares + missed * (known * fold.train.input_deviation**2 / GRADIENT_TO_VALUE)
+        if test.missing is None:
+            along = directions.T @ test.grad.T
+            across = test.grad - along.T @ directions.T
+            missed = (((along - gradients) ** 2).sum(axis=-2) + np.vecdot(across, across)) * test.known[:, 0]
+        else:
+            missed = ((test.grad.T - directions @ gradients) ** 2 * test.known.T).sum(axis=-2)
+        joint = squares + missed * (fold.train.input_deviation**2 / GRADIENT_TO_VALUE)
     return np.stack([squares, np.sqrt(joint)], axis=-2)
 
 

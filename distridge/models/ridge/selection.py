@@ -7,7 +7,7 @@ import numpy as np
 
 from distridge.errors import TooFewRowsError
 from distridge.models.learner import NEGLIGIBLE
-from distridge.models.ridge.objective import Iterate
+from distridge.models.ridge.objective import Iterate, gradient_gram
 from distridge.models.ridge.optimum import best_of, objective_on, stiffness
 from distridge.models.ridge.scoring import Choice, Contest, Position, Score, explore, fold_losses, has_levelled
 from distridge.models.ridge.settings import Given, Settings
@@ -49,7 +49,7 @@ class FoldSystem:
         self.values = blocks.gram, blocks.value_projection
         if gradients:
             self.gradients = (
-                basis.gradient_gram(blocks.lower_gram),
+                gradient_gram(basis, blocks),
                 basis.differentiate_adjoint(blocks.gradient_projection),
             )
         self.penalty = objective.penalty(basis)
