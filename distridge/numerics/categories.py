@@ -42,10 +42,24 @@ def encoded(name: str, values: Any, labels: Sequence[Label]) -> Array:
     return np.array([places[key] for key in keys], dtype=float).reshape(cells.shape)
 
 
+def encoded_rows(rows: Any, names: Sequence[str], labels: Sequence[Sequence[Label] | None]) -> Any:
+    """Rows written by hand, in which a string or a boolean is a label. Numbers stay positions."""
+    cells = _cells(rows)
+    if cells.shape[-1:] != (len(names),):
+        return rows
+    for column, own in enumerate(labels):
+        if own:
+            values = cells[..., column]
+            are_labels = np.reshape([isinstance(cell, str | bool | np.bool_) for cell in values.flat], values.shape)
+            values[are_labels] = encoded(names[column], values[are_labels], own)
+    return cells
+
+
 def found_categories(name: str, values: Any, weights: Callable[[], Array | None]) -> Categorical | Fixed | None:
     """The distribution that a column of text or booleans shows, or None for a column of numbers."""
-    is_pandas_category = str(getattr(values, "dtype", "")) == "category"
-    if np.asarray(values).dtype.kind not in "OUTb" and not is_pandas_category:
+    dtype: Any = getattr(values, "dtype", None)
+    is_pandas_category = str(dtype) == "category"
+    if (dtype if hasattr(dtype, "kind") else np.asarray(values).dtype).kind not in "OUTb":
         return None
     cells = _cells(values).tolist()
     # Spellings of one label, such as "TRUE" and "true", or with a space after it, are one category.

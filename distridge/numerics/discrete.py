@@ -13,7 +13,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError, check_number
 from distridge.numerics.arrays import Array, real_array
-from distridge.numerics.distributions import Distribution, General, Uniform
+from distridge.numerics.distributions import Distribution, ScipyFamily, Uniform
 
 Label = str | bool | int | float
 # Floats hold every whole number up to this.
@@ -194,45 +194,19 @@ class Fixed(Discrete):
 
 
 @dataclass(frozen=True)
-class ScipyDiscrete(Discrete, General):
+class ScipyDiscrete(ScipyFamily, Discrete):
     """A discrete family of scipy.stats, by name."""
 
-    family: str
-    shapes: tuple[float, ...] = ()
-    loc: int = 0
     kind = "scipy_discrete"
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "shapes", tuple(map(float, self.shapes)))
-        if not self.support[0] < self.support[1]:
-            raise DistridgeError(f"{self} has parameters that scipy.stats.{self.family} does not allow.")
-
-    @cached_property
-    def frozen(self) -> Any:
-        from scipy import stats
-
-        family = getattr(stats, self.family, None)
-        if not isinstance(family, stats.rv_discrete):
-            raise DistridgeError(f"scipy.stats has no discrete distribution called {self.family!r}.")
-        return family(*self.shapes, loc=self.loc)
 
     @property
     def scaling(self) -> tuple[float, float]:
-        centre, spread = super(Discrete, self).scaling
+        centre, spread = super().scaling
         # Most of the probability may be on one value.
         return centre, max(spread, 0.5)
 
-    @property
-    def support(self) -> tuple[float, float]:
-        low, high = self.frozen.support()
-        return float(low), float(high)
-
     def levels(self) -> tuple[Array, Array] | None:
         return self._levels
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Without what is cached, as it goes to the simulator's process with every run.
-        return {"family": self.family, "shapes": self.shapes, "loc": self.loc}
 
     def cdf(self, x: Array) -> Array:
         return self.frozen.cdf(x)

@@ -173,33 +173,44 @@ class General(Distribution):
 
 
 @dataclass(frozen=True)
-class Scipy(General):
-    """A continuous family of scipy.stats, by name."""
+class ScipyFamily(General):
+    """A family of scipy.stats, by name."""
 
     family: str
     shapes: tuple[float, ...] = ()
     loc: float = 0.0
-    scale: float = 1.0
-    kind = "scipy"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shapes", tuple(map(float, self.shapes)))
         if not self.support[0] < self.support[1]:
             raise DistridgeError(f"{self} has parameters that scipy.stats.{self.family} does not allow.")
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Without what is cached, as it may go to the simulator's process with every run.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     @cached_property
     def frozen(self) -> Any:
         from scipy import stats
 
-        family = getattr(stats, self.family, None)
-        if not isinstance(family, stats.rv_continuous):
-            raise DistridgeError(f"scipy.stats has no continuous distribution called {self.family!r}.")
-        return family(*self.shapes, loc=self.loc, scale=self.scale)
+        family, kind = getattr(stats, self.family, None), "continuous" if self.continuous else "discrete"
+        if not isinstance(family, stats.rv_continuous if self.continuous else stats.rv_discrete):
+            raise DistridgeError(f"scipy.stats has no {kind} distribution called {self.family!r}.")
+        # The fields after the shapes are loc and, where there is one, scale.
+        return family(*self.shapes, **{field.name: getattr(self, field.name) for field in fields(self)[2:]})
 
     @property
     def support(self) -> tuple[float, float]:
         low, high = self.frozen.support()
         return float(low), float(high)
+
+
+@dataclass(frozen=True)
+class Scipy(ScipyFamily):
+    """A continuous one."""
+
+    scale: float = 1.0
+    kind = "scipy"
 
     def _quantile(self, probability: Array) -> Array:
         # Some families overflow in the last digits of their tails.

@@ -10,7 +10,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, real_array
-from distridge.numerics.categories import encoded, found_categories
+from distridge.numerics.categories import encoded, encoded_rows, found_categories
 from distridge.numerics.discrete import Label
 from distridge.numerics.names import pairings
 from distridge.numerics.space import InputSpace, default_names
@@ -30,6 +30,8 @@ def in_input_order(x: Any, inputs: InputSpace | Sequence[str]) -> Any:
         return _from_data_array(x, names)
     labels = column_labels(x) or (list(x.keys()) if has(x, "keys") else [])
     if not are_names(labels):
+        if space and any(space.labels) and (isinstance(x, list | tuple) or str(getattr(x, "dtype", "")) == "object"):
+            x = encoded_rows(x, names, space.labels)
         return x if hasattr(x, "chunks") else real_array("x", x)
     if space is None or not space.discrete:
         return stacked(x, [labels[place] for place in _input_positions(labels, names)])

@@ -20,10 +20,8 @@ from distridge.numerics.kinds import as_distribution, distribution_from_dict
 from distridge.numerics.names import by_name
 from distridge.numerics.shares import Simplex, share_bounds
 
-# A discrete input may miss its level by this share of its size, as single precision makes it.
-LEVEL_TOLERANCE = 1e-6
-# Shares may miss a sum of 1 by this much, as printed ones do.
-SUM_TOLERANCE = 1e-6
+# A discrete input may miss its level by this share of its size, as six printed digits make it.
+LEVEL_TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -284,11 +282,11 @@ class InputSpace:
                     )
                 )
 
-    def check_shares(self, x: Array, what: str = "x") -> None:
-        """Raise if shares do not sum to 1."""
+    def check_shares(self, x: Array, what: str = "x", tolerance: float = 1e-6) -> None:
+        """Raise if shares do not sum to 1. NaN passes."""
         for group in map(list, self.shares):
             sums = np.ravel(x[..., group].sum(axis=-1))
-            if (off := np.abs(sums - 1) > SUM_TOLERANCE).any():
+            if (off := np.abs(sums - 1) > tolerance).any():
                 raise DistridgeError(
                     f"In row {np.argmax(off)} of {what}, the shares {[self.names[column] for column in group]} sum to "
                     f"{sums[np.argmax(off)]:.8g}. Divide them by their sum."
