@@ -115,10 +115,11 @@ def _target(features: Features, data: TrainingData) -> Target:
         return Target()
     low, high = inputs.normalize(np.array([inputs.low, inputs.high])) - origin
     bounds = np.where(inputs.declared, low, -np.inf), np.where(inputs.declared, high, np.inf)
+    target = Target(None, discrete, bounds, _categories(scaling))
     if not (inputs.declared.all() and (data.is_clustered or _is_lopsided(data, scaling))):
-        return Target(None, discrete, bounds)
+        return target
     points = inputs.normalize(inputs.quantile(np.random.default_rng(0).random((TARGET_POINTS, len(inputs)))))
-    return Target((points - origin) * (data.deviation > 0), discrete, bounds)
+    return replace(target, points=(points - origin) * (data.deviation > 0))
 
 
 def _is_lopsided(data: TrainingData, scaling: Scaling) -> bool:

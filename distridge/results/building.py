@@ -98,9 +98,10 @@ def _error_notes(model: RidgeModel, held_out: HeldOut) -> list[str]:
     notes = verdict(on_levels, model.report.candidates, len(inputs), deviation)
     if between > held_out.rmse**2 / 4 and between > (1e-4 * deviation) ** 2:
         worst = max(gaps, key=lambda gap: gap.size)
+        kind, where = ("labels", "at the others") if inputs.categorical[worst.column] else ("levels", "between them")
         notes.append(
-            f"{inputs.names[worst.column]} takes only {len(worst.levels)} levels in the runs. On the levels the "
-            f"error is {on_levels:.3g}; the rest of the held-out error is an estimate of that between them. "
+            f"{inputs.names[worst.column]} takes only {len(worst.levels)} {kind} in the runs. On the {kind} the "
+            f"error is {on_levels:.3g}; the rest of the held-out error is an estimate of that {where}. "
             "Runs there would tell."
         )
     if unlike := [gap for gap in model.gaps if inputs.declared[list(gap.columns)].any()]:

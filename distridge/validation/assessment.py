@@ -14,9 +14,10 @@ from distridge.reductions.extremes import Misses, Residuals
 from distridge.reductions.rows import Rows
 from distridge.training.data import TrainingData
 from distridge.training.groups import condensed, draws_like
+from distridge.training.levels import Levels
 from distridge.training.outliers import MIN_ROWS, unsupported, usual_size
 from distridge.training.sampling import subsample
-from distridge.validation.between_levels import level_gaps
+from distridge.validation.between_levels import label_gaps, level_gaps
 from distridge.validation.held_out import HeldOut, Remoteness
 
 WORST_ROWS = 200
@@ -35,11 +36,13 @@ MAX_REMOTE_ERROR = 2.0
 class Target:
     """Where the error is to hold: for clustered runs, which are a sample of nothing, `points` drawn from the
     inputs' distribution; and the columns that are `discrete`, between whose levels no run will fall.
+    Every label of the `categories` is to be predicted, with a run or without.
     """
 
     points: Array | None = None
     discrete: Sequence[int] = ()
     bounds: tuple[Array | float, Array | float] = -np.inf, np.inf
+    categories: Sequence[Levels] = ()
 
     def new_points(self, rows: Rows) -> Array:
         """Drawn like the rows, and beyond them only within the `bounds`."""
@@ -101,7 +104,7 @@ def assess(
         points = target.new_points(data.sample)
         at_points = _uncertainty(fitted.predictor, points)
         error *= np.clip(_growth(at_points, rows, uncertainty), MAX_GAIN**-2, MAX_LOSS**2)
-    gaps = level_gaps(learner, data, fitted, validation.error)
+    gaps = level_gaps(learner, data, fitted, validation.error) + label_gaps(target.categories, data, fitted)
     error += sum(gap.size**2 for gap in gaps if gap.column not in target.discrete)
     run_weight = float(rows.weights.sum()) / data.groups
     # A wild held-out row has a large uncertainty, and so hardly counts in the intervals of ordinary points.

@@ -4,6 +4,9 @@ So a level is held out in turn, and predicted from the others: by a spline throu
 where that error matters, also by the learner, which may do better from gradients or from a ridge's structure.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from distridge.errors import TooFewRowsError
@@ -13,6 +16,7 @@ from distridge.numerics.arrays import Array
 from distridge.numerics.predictor import predicted
 from distridge.training.data import TrainingData
 from distridge.training.levels import PROBED_ROWS, Levels, interpolation
+from distridge.training.sampling import distinct_points
 from distridge.validation.held_out import LevelGap
 
 # Holding out a level doubles the gap, and tests its middle. With the level, about this share of that error is left.
@@ -42,13 +46,28 @@ def level_gaps(learner: Learner, data: TrainingData, fitted: Fitted, error: floa
     )
 
 
+def label_gaps(categories: Sequence[Levels], data: TrainingData, fitted: Fitted) -> tuple[LevelGap, ...]:
+    """For the categories that have a label with no run. It is taken to differ as much as the others do."""
+    gaps = []
+    for category in categories:
+        seen = category.values[np.unique(category.index(data.pilot.x))]
+        if 1 < len(seen) < len(category.values):
+            lines = _lines(fitted, replace(category, values=seen), distinct_points(data.sample.x)[:PROBED_ROWS])
+            gaps.append(LevelGap(category.column, seen, float(lines.var(axis=0, ddof=1).mean()) ** 0.5))
+    return tuple(gaps)
+
+
+def _lines(fitted: Fitted, levels: Levels, x: Array) -> Array:
+    """(levels, N): the predictions at x with this input set to each level."""
+    return predicted(fitted.predictor, levels.moved(x, levels.values).reshape(-1, x.shape[1])).reshape(-1, len(x))
+
+
 def _spline_misses(fitted: Fitted, levels: Levels, x: Array) -> Array:
     """By level, the mean squared error of the spline through the others, or NaN at the two ends.
 
     Of two levels, nothing tells how the output curves between them. It is taken to curve about as much as it rises.
     """
-    values = levels.values
-    lines = predicted(fitted.predictor, levels.moved(x, values).reshape(-1, x.shape[1])).reshape(len(values), -1)
+    values, lines = levels.values, _lines(fitted, levels, x)
     if len(values) == 2:
         return np.full(2, np.mean(np.diff(lines, axis=0) ** 2) / 2)
     misses = np.full(len(values), np.nan)

@@ -67,7 +67,7 @@ def mixed(rows, seed=0, order=range(5), gradients=False):
     x, count, label = (
         generator.uniform(-1, 1, (rows, 3)),
         generator.integers(2, 7, rows),
-        generator.integers(5, size=rows),
+        np.arange(rows) % 5,
     )
     y = x @ DIRECTION[:3] + EFFECTS[label] + 0.2 * count
     inputs = {name: dr.Uniform(-1, 1) for name in "abc"}
@@ -104,6 +104,16 @@ def test_a_blend_on_categories_reports_its_error_truly():
     assert 0.6 < model.report.validation_rmse / error < 1.7
     assert np.mean((low <= new.f) & (new.f <= high)) > 0.88
     assert model.ridge.report.validation_rmse > model.report.validation_rmse
+
+
+def test_a_label_with_no_run_counts_in_the_error_and_widens_its_intervals():
+    samples, new = mixed(100), mixed(500, 1)
+    seen, is_unseen = samples.x[:, 4] != 2, new.x[:, 4] == 2
+    model = dr.fit(dr.Samples(samples.x[seen], samples.f[seen], inputs=samples.inputs))
+    assert model.report.validation_rmse > 0.5 * rms(model.predict(new.x) - new.f) > 0.1
+    low, high = model.predict_interval(new.x)
+    assert np.mean(((low <= new.f) & (new.f <= high))[is_unseen]) > 0.9
+    assert (high - low)[~is_unseen].max() < 0.01
 
 
 def test_a_gradients_part_across_the_sum_of_shares_changes_nothing():
