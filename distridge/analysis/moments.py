@@ -1,5 +1,6 @@
 """The distribution of a model's output."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -58,33 +59,35 @@ class OutputDistribution:
         return float(np.sqrt(self.bulk.weight @ (self.bulk.values - self.mean()) ** 2))
 
     def quantile(self, probability: Any) -> Any:
-        levels = real_array("probability", probability).astype(float)
-        if not ((levels >= 0) & (levels <= 1)).all():
-            raise DistridgeError(f"probability must lie between 0 and 1, such as 0.95, got {probability!r}.")
-        found = np.array(np.quantile(self.bulk.values, levels, weights=self.bulk.weight, method="inverted_cdf"))
-        tails = np.minimum(levels, 1 - levels)
-        for place in map(tuple, np.argwhere((tails > 0) & self._is_unresolved(tails, 0.1))):
-            side = 1 if levels[place] > 0.5 else -1
-            found[place] = side * self._tail(side, probability=tails[place]).exceeded_with(tails[place])
-        return found[()]
+        return each(lambda level: self.at_probability(level)[0], probabilities(probability))
 
     def exceedance(self, threshold: Any) -> Any:
-        thresholds = real_array("threshold", threshold).astype(float)
-        if np.isnan(thresholds).any():
-            raise DistridgeError(f"threshold must be a number in the output's units, got {threshold!r}.")
-        found = np.array(np.minimum(self.bulk.above(thresholds), 1))
-        # A probability near 1 is wanted for its complement.
-        tails = np.minimum(found, 1 - found) if self.sampler else found
-        for place in map(tuple, np.argwhere(np.isfinite(thresholds) & self._is_unresolved(tails, 1))):
-            side = 1 if found[place] < 0.5 else -1
-            beyond = self._tail(side, threshold=side * thresholds[place]).above(side * thresholds[place])
-            found[place] = beyond if side > 0 else 1 - beyond
-        return found[()]
+        return each(lambda value: self.above(value)[0], thresholds(threshold))
 
-    def _is_unresolved(self, tails: Array, care: float) -> Array:
+    def at_probability(self, level: float) -> tuple[float, Weighted]:
+        """A quantile, and the sample that gave it."""
+        if (tail := min(level, 1 - level)) > 0 and self._is_unresolved(tail, 0.1):
+            side = 1 if level > 0.5 else -1
+            sample = self._tail(side, probability=tail)
+            return side * sample.exceeded_with(tail), sample
+        return self.bulk.quantile(level), self.bulk
+
+    def above(self, threshold: float) -> tuple[float, Weighted]:
+        """The probability of exceeding it, and the sample that gave that."""
+        found = min(self.bulk.above(threshold), 1)
+        # A probability near 1 is wanted for its complement.
+        if not (np.isfinite(threshold) and self._is_unresolved(min(found, 1 - found) if self.sampler else found, 1)):
+            return found, self.bulk
+        # The lower tail includes the threshold, which a discrete output may take.
+        side, edge = (1, threshold) if found < 0.5 else (-1, np.nextafter(-threshold, -np.inf))
+        sample = self._tail(side, threshold=edge)
+        beyond = sample.above(edge)
+        return beyond if side > 0 else 1 - beyond, sample
+
+    def _is_unresolved(self, tail: float, care: float) -> bool:
         if self.sampler is None:
-            return self.is_strict & (tails < 0.5 * self.bulk.weight.min())
-        return tails * len(self.bulk.values) < min(care * RESOLVED, 0.05 * len(self.bulk.values))
+            return self.is_strict and (tail < 0.5 * self.bulk.weight.min())
+        return tail * len(self.bulk.values) < min(care * RESOLVED, 0.05 * len(self.bulk.values))
 
     def _tail(self, side: int, **target: float) -> Weighted:
         model, sampler = self.model, self.sampler
@@ -97,6 +100,25 @@ class OutputDistribution:
         return upper_tail(
             lambda scores: side * predicted(model.profile, sampler.active(scores)), sampler.width, self.seed, **target
         )
+
+
+def probabilities(probability: Any) -> Array:
+    levels = real_array("probability", probability).astype(float)
+    if not ((levels >= 0) & (levels <= 1)).all():
+        raise DistridgeError(f"probability must lie between 0 and 1, such as 0.95, got {probability!r}.")
+    return levels
+
+
+def thresholds(threshold: Any) -> Array:
+    values = real_array("threshold", threshold).astype(float)
+    if np.isnan(values).any():
+        raise DistridgeError(f"threshold must be a number in the output's units, got {threshold!r}.")
+    return values
+
+
+def each(answer: Callable[[float], Any], questions: Array, *shape: int) -> Any:
+    """The answers, each of this shape, in the shape of the questions."""
+    return np.reshape([answer(question) for question in questions.flat], (*questions.shape, *shape))[()]
 
 
 def output_distribution(

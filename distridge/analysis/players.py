@@ -6,7 +6,6 @@ from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
 
 from distridge.analysis.indices import Decomposition, Function, decompose
 from distridge.analysis.moments import OVER, undeclared_inputs
@@ -16,7 +15,7 @@ from distridge.errors import DistridgeError, check_choice
 from distridge.numerics.arrays import Array
 from distridge.numerics.law import Law
 from distridge.training.survey import listed
-from distridge.validation.coverage import mean_ranks
+from distridge.validation.coverage import rank_correlation
 
 METHODS = ("auto", "sobol", "shapley")
 # Second-order indices are given for the pairs among this many players: those that interact most.
@@ -130,5 +129,5 @@ def _copula_of_runs(model: Surrogate) -> tuple[list[int], Array] | None:
     columns = [c for c in sorted(joined.difference(*inputs.shares)) if np.ptp(points[:, c]) > 0]
     if len(columns) < 2:
         return None
-    correlation = np.corrcoef(special.ndtri(mean_ranks(points[:, columns])).T)
+    correlation = rank_correlation(points[:, columns])
     return columns, (correlation + 1e-8 * np.eye(len(columns))) / (1 + 1e-8)

@@ -1,13 +1,14 @@
 """The global minimum of a ridge function over the cube [−1, 1]ᵐ, under constraints on other ridge functions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 
 from distridge.analysis.newton import newton
 from distridge.numerics.arrays import Array
-from distridge.numerics.predictor import Predictor, in_tiles
+from distridge.numerics.predictor import in_tiles
 
 # Sequential quadratic programming costs m³ a step. With more inputs, an augmented Lagrangian costs m.
 MAX_DENSE_INPUTS = 100
@@ -16,6 +17,15 @@ MARGIN = 1e-6
 POOL = 4096
 # Where a profile is a sum of this many terms, every start takes a few steps, and only the best of them go on.
 COSTLY_WIDTH, FEW_STEPS, FINALISTS = 1500, 12, 3
+
+
+class Profile(Protocol):
+    """What a search needs of a predictor."""
+
+    @property
+    def width(self) -> int: ...
+    def predict(self, y: Array, /) -> Array: ...
+    def gradient(self, y: Array, /) -> Array: ...
 
 
 class Ellipsoid:
@@ -48,7 +58,7 @@ class Coordinate:
 class Term:
     """(profile(origin + t @ loadings) − level) / unit, at points t of the cube."""
 
-    profile: Predictor | Ellipsoid | Coordinate
+    profile: Profile
     origin: Array
     loadings: Array
     level: float
@@ -65,28 +75,57 @@ class Term:
     def gradient(self, t: Array) -> Array:
         return self.loadings @ (self.profile.gradient(self.origin + t @ self.loadings) / self.unit)
 
+    def holding(self, columns: Array, values: Array) -> Self:
+        """With these coordinates at these values, whatever a point has there."""
+        loadings = self.loadings.copy()
+        loadings[columns] = 0
+        return replace(self, origin=self.origin + values @ self.loadings[columns], loadings=loadings)
 
-def lowest_point(objective: Term, limits: Sequence[Term], starts: int, seed: int) -> tuple[Array, bool]:
-    """The best point at which no limit is positive, and True; or the point that comes nearest to that, and False."""
-    descend = _quadratic_steps if limits and len(objective.loadings) <= MAX_DENSE_INPUTS else _lagrangian_steps
 
-    def rank(t: Array) -> tuple[float, float]:
+@dataclass(frozen=True, eq=False)
+class Search:
+    """For the least `objective` at which none of the `limits` is positive.
+
+    `settle` moves points (N, m) onto limits that are too thin for chance to hit.
+    """
+
+    objective: Term
+    limits: Sequence[Term]
+    settle: Callable[[Array], Array]
+
+    @property
+    def size(self) -> int:
+        return len(self.objective.loadings)
+
+    def holding(self, columns: Array, values: Array) -> Self:
+        objective, *limits = (term.holding(columns, values) for term in (self.objective, *self.limits))
+        return replace(self, objective=objective, limits=limits)
+
+    def rank(self, t: Array) -> tuple[float, float]:
         # Equally good points keep their order, so rounding does not choose among them.
-        return max([0.0, *(limit.value(t) for limit in limits)]), round(objective.value(t), 7)
+        return max([0.0, *(limit.value(t) for limit in self.limits)]), round(self.objective.value(t), 7)
 
-    loadings = np.hstack([term.loadings for term in (objective, *limits)])
-    points = _starts(objective, limits, loadings, starts, seed)
-    if sum(term.profile.width for term in (objective, *limits)) > COSTLY_WIDTH:
-        nearer = np.array([descend(objective, limits, t, FEW_STEPS).clip(-1, 1) for t in points])
-        points = list(nearer[np.argsort(_merit(objective, limits, nearer))[:FINALISTS]])
-    found = (descend(objective, limits, t).clip(-1, 1) for t in points)
-    best = min(found, key=rank)
-    best = min(_most_central(best, loadings), best, key=rank)
-    return best, rank(best)[0] == 0
+    def excess(self, t: Array) -> Array:
+        return sum((limit.values(t).clip(0) for limit in self.limits), np.zeros(len(t)))
 
+    def merit(self, t: Array) -> Array:
+        return self.objective.values(t) + 10 * self.excess(t)
 
-def _merit(objective: Term, limits: Sequence[Term], t: Array) -> Array:
-    return objective.values(t) + 10 * sum(limit.values(t).clip(0) for limit in limits)
+    def descend(self, start: Array, *steps: int) -> Array:
+        method = _quadratic_steps if self.limits and self.size <= MAX_DENSE_INPUTS else _lagrangian_steps
+        return method(self.objective, self.limits, start, *steps).clip(-1, 1)
+
+    def lowest_point(self, starts: int, seed: int) -> tuple[Array, bool]:
+        """The best point within the limits, and True; or the point that comes nearest to them, and False."""
+        terms = self.objective, *self.limits
+        loadings = np.hstack([term.loadings for term in terms])
+        points = _starts(self, loadings, starts, seed)
+        if sum(term.profile.width for term in terms) > COSTLY_WIDTH:
+            nearer = np.array([self.descend(t, FEW_STEPS) for t in points])
+            points = nearer[np.argsort(self.merit(nearer))[:FINALISTS]]
+        best = min(map(self.descend, points), key=self.rank)
+        best = min(_most_central(best, loadings), best, key=self.rank)
+        return best, self.rank(best)[0] == 0
 
 
 def _most_central(t: Array, loadings: Array) -> Array:
@@ -103,7 +142,7 @@ def _most_central(t: Array, loadings: Array) -> Array:
     return (span @ theta[0]).clip(-1, 1) if solved[0] else t
 
 
-def _starts(objective: Term, limits: Sequence[Term], loadings: Array, count: int, seed: int) -> list[Array]:
+def _starts(search: Search, loadings: Array, count: int, seed: int) -> Array:
     """The centre, the best of a pool that lie well apart, and others of the pool at random.
 
     The pool's points are clip(span @ θ). Each is the most central one that has its active variables, and together they
@@ -116,8 +155,8 @@ def _starts(objective: Term, limits: Sequence[Term], loadings: Array, count: int
     theta *= np.exp(generator.uniform(np.log(0.5), np.log(8 * np.sqrt(inputs)), (size, 1)))
     merits, places = [], []
     for block in np.array_split(theta, min(size, 1 + size * inputs // 2**21)):
-        t = (block @ span.T).clip(-1, 1)
-        merits.append(_merit(objective, limits, t))
+        t = search.settle((block @ span.T).clip(-1, 1))
+        merits.append(search.merit(t))
         places.append(t @ span)
     merit, place = np.concatenate(merits), np.concatenate(places) / np.maximum(np.abs(span).sum(axis=0), 1e-300)
     chosen: list[int] = []
@@ -125,7 +164,7 @@ def _starts(objective: Term, limits: Sequence[Term], loadings: Array, count: int
         chosen.append(int(merit.argmin()))
         merit[np.linalg.norm(place - place[chosen[-1]], axis=1) < 0.05 * span.shape[1]] = np.inf
     chosen += range(count - 1 - len(chosen))
-    return [np.zeros(inputs), *((span @ theta[index]).clip(-1, 1) for index in chosen)]
+    return search.settle(np.array([np.zeros(inputs), *((span @ theta[index]).clip(-1, 1) for index in chosen)]))
 
 
 def _quadratic_steps(objective: Term, limits: Sequence[Term], start: Array, steps: int = 300) -> Array:

@@ -35,6 +35,11 @@ def with_unit(name: str, unit: str | None) -> str:
     return f"{name} [{unit}]" if unit else name
 
 
+def quantity(number: str, unit: str | None) -> str:
+    """Such as "2.5 kg"."""
+    return f"{number} {unit}" if unit else number
+
+
 @dataclass(frozen=True, eq=False)
 class Surrogate:
     """f(x) ≈ predictor(z), with z the normalised inputs.

@@ -7,6 +7,7 @@ suit the shape, a much larger subset simulation does instead.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -28,20 +29,38 @@ GOOD, USABLE = 0.01, 0.035
 
 @dataclass(frozen=True, eq=False)
 class Weighted:
-    """Values, each with the probability that it stands for."""
+    """Values, each with the probability that it stands for. Of a tail, also some `typical` scores in it, and the
+    relative standard `error` of its probability.
+    """
 
     values: Array
     weight: Array
+    typical: Array | None = None
+    error: float = 0.0
 
-    def above(self, threshold: Array | float) -> Array:
-        order = np.argsort(self.values)
-        tail = np.append(np.cumsum(self.weight[order][::-1])[::-1], 0)
-        return tail[np.searchsorted(self.values[order], threshold, side="right")]
-
-    def exceeded_with(self, probability: Array | float) -> Array:
+    @cached_property
+    def _falling(self) -> tuple[Array, Array]:
+        """The values from the greatest down, and the probability of the first 0, 1, … of them."""
         order = np.argsort(-self.values)
-        place = np.searchsorted(np.cumsum(self.weight[order]), probability)
-        return self.values[order][np.minimum(place, len(order) - 1)]
+        return self.values[order], np.append(0, np.cumsum(self.weight[order]))
+
+    def above(self, threshold: float) -> float:
+        values, mass = self._falling
+        return float(mass[len(values) - np.searchsorted(values[::-1], threshold, side="right")])
+
+    def exceeded_with(self, probability: float) -> float:
+        values, mass = self._falling
+        return float(values[min(np.searchsorted(mass[1:], probability), len(values) - 1)])
+
+    @cached_property
+    def _rising(self) -> tuple[Array, Array]:
+        order = np.argsort(self.values)
+        mass = np.cumsum(self.weight[order])
+        return self.values[order], mass / mass[-1]
+
+    def quantile(self, probability: float) -> float:
+        values, mass = self._rising
+        return float(values[np.searchsorted(mass, probability)])
 
 
 def upper_tail(
@@ -49,11 +68,12 @@ def upper_tail(
 ) -> Weighted:
     """A sample that resolves the tail beyond `threshold`, or that with this `probability`."""
     generator = np.random.default_rng(seed)
-    scores, pilot = _subsets(function, width, generator, PILOT_POINTS, threshold, probability)
-    edge = float(pilot.exceeded_with(probability)) if probability else threshold
-    if not (rough := float(pilot.above(edge))):
+    pilot = _subsets(function, width, generator, PILOT_POINTS, threshold, probability)
+    edge = pilot.exceeded_with(probability) if probability else threshold
+    if not (rough := pilot.above(edge)):
         return pilot
-    proposal, values, weights = _Mixture.around(scores, generator), [], []
+    assert pilot.typical is not None
+    proposal, values, weights = _Mixture.around(pilot.typical, generator), [], []
     for batches in range(1, MAX_BATCHES + 1):
         drawn, ratio = proposal.draw(generator)
         values.append(function(drawn))
@@ -65,14 +85,14 @@ def upper_tail(
             break
     # Weights that miss a part of the tail can look even, and then fall short of the pilot's estimate.
     if error < USABLE and beyond.sum() > rough / 2:
-        return sample
-    return _subsets(function, width, generator, MANY_POINTS, threshold, probability)[1]
+        return Weighted(sample.values, sample.weight, pilot.typical, error)
+    return _subsets(function, width, generator, MANY_POINTS, threshold, probability)
 
 
 def _subsets(
     function: Function, width: int, generator: np.random.Generator, count: int, threshold: float, probability: float
-) -> tuple[Array, Weighted]:
-    """Points that are distributed as the scores in the tail, and their values."""
+) -> Weighted:
+    """Of points that are distributed as the scores in the tail."""
     scores = generator.standard_normal((count, width))
     values, mass, step, is_there = function(scores), 1.0, 0.6, False
     while not is_there and mass > SMALLEST:
@@ -91,7 +111,9 @@ def _subsets(
             accepted = (found := function(moved)) > level
             scores[accepted], values[accepted] = moved[accepted], found[accepted]
             step = min(0.95, step * np.exp(accepted.mean() - 0.35))
-    return scores, Weighted(values, np.full(count, mass / count))
+    # Each level's survivors are a binomial count, of points that are worth about half as many independent ones.
+    error = np.sqrt(2 * np.log(mass) / np.log(SURVIVORS) * (1 / SURVIVORS - 1) / count)
+    return Weighted(values, np.full(count, mass / count), scores, error)
 
 
 @dataclass(frozen=True, eq=False)

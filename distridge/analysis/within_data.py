@@ -4,16 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from distridge.analysis.search import MARGIN, Coordinate, Ellipsoid, Term
+from distridge.analysis.search import MARGIN, Coordinate, Ellipsoid, Profile, Term
 from distridge.analysis.surrogate import Surrogate
 from distridge.numerics.arrays import Array
-from distridge.numerics.predictor import Predictor
 from distridge.numerics.space import InputSpace
 
 
-def term(
-    inputs: InputSpace, box: Array, span: Array, profile: Predictor | Ellipsoid | Coordinate, level: float, unit: float
-) -> Term:
+def term(inputs: InputSpace, box: Array, span: Array, profile: Profile, level: float, unit: float) -> Term:
     """A function of the normalised inputs' coordinates along `span`, as one of the cube that stands for the box."""
     low, high = inputs.normalize(box)
     return Term(profile, (low + high) / 2 @ span, (high - low)[:, None] / 2 * span, level, unit)

@@ -1,5 +1,6 @@
 """`distridge analyze`."""
 
+import csv
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,12 @@ class Printout:
               help="A probability such as 0.95. Can be repeated.")  # fmt: skip
 @click.option("--exceed", "thresholds", type=float, multiple=True, metavar="VALUE",
               help="Give the probability that the output is above this. Can be repeated.")  # fmt: skip
+@click.option("--group", "groups", multiple=True, metavar="NAME=A,B",
+              help="Count these inputs as one in the sensitivities. Can be repeated.")  # fmt: skip
+@click.option("--second-order", is_flag=True, help="Also give the share of each pair's interaction.")
+@click.option("--method", type=click.Choice(["auto", "sobol", "shapley"]), default="auto",
+              help="By default Sobol indices for independent inputs, and Shapley effects for others.")  # fmt: skip
+@click.option("--level", type=float, default=0.95, show_default=True, help="Of the intervals.")
 @click.option("--samples", type=int, help="Quasi-random points for the distribution.")
 @click.option("--over", type=click.Choice(["inputs", "runs"]), default="inputs",
               help="The inputs' distributions, or the fitted runs.")  # fmt: skip
@@ -42,6 +49,7 @@ def command(
     outputs: tuple[str, ...],
     levels: tuple[float, ...],
     thresholds: tuple[float, ...],
+    groups: tuple[str, ...],
     samples: int | None,
     as_json: bool,
     **question: Any,
@@ -53,8 +61,11 @@ def command(
     models = load_models(model)
     thresholds = tuple(check_number("--exceed", threshold) for threshold in thresholds)
     chosen = [models[check_choice("--output", output, models)] for output in outputs or models]
+    question |= {"groups": _groups(groups), "samples": SAMPLES if samples is None else samples}
     parts = {
-        one.output: _analysis(one, levels, thresholds, SAMPLES if samples is None else samples, question)
+        one.output: Printout(*one.analysis(levels, thresholds, **question))
+        if hasattr(one, "shape")
+        else _analysis(one, levels, thresholds, **question)
         for one in chosen
     }
     show(Printout("\n\n".join(map(str, parts.values())), {name: part.facts for name, part in parts.items()}), as_json)
@@ -68,36 +79,72 @@ def load_models(path: str) -> Any:
     return loaded if isinstance(loaded, dr.RidgeModels) else dr.RidgeModels([loaded])
 
 
+def _groups(given: tuple[str, ...]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for text in given:
+        name, equals, members = text.partition("=")
+        if not (name and equals):
+            raise click.UsageError(f"--group must be like size=length,width, got {text!r}.")
+        # As in a CSV file, double quotes protect a comma in a name.
+        groups.setdefault(name.strip(), []).extend(map(str.strip, next(csv.reader([members], skipinitialspace=True))))
+    return groups
+
+
 def _analysis(
-    model: Any, levels: tuple[float, ...], thresholds: tuple[float, ...], samples: int, question: dict[str, Any]
+    model: Any,
+    levels: tuple[float, ...],
+    thresholds: tuple[float, ...],
+    *,
+    samples: int,
+    groups: dict[str, list[str]],
+    second_order: bool,
+    method: str,
+    level: float,
+    **question: Any,
 ) -> Printout:
+    from distridge.analysis.moment_intervals import DistributionIntervals
     from distridge.analysis.moments import BeyondTheRunsError, output_distribution
 
-    def answer(ask: Any, argument: float) -> float | None:
-        try:
-            return float(ask(argument))
-        except BeyondTheRunsError:
-            return None
-
-    def shown(value: float | None) -> str:
-        return "beyond the runs" if value is None else f"{value:.5g}"
-
     spread = output_distribution(model, samples, **question)
-    quantiles = {level: answer(spread.quantile, level) for level in levels}
-    chances = {threshold: answer(spread.exceedance, threshold) for threshold in thresholds}
     count, error, from_runs = len(spread.bulk.values), model.report.validation_rmse, spread.sampler is None
-    rows = {"Mean": shown(spread.mean()), "Deviation": shown(spread.std())}
-    rows |= {f"{100 * level:g}% quantile": shown(value) for level, value in quantiles.items()}
-    rows |= {f"P(> {threshold:.12g})": shown(chance) for threshold, chance in chances.items()}
-    rows["Model's error"] = "not validated" if error is None else f"{error:.3g} RMS held out, which the above leave out"
+    question |= {"over": "runs"} if from_runs else {}
+    sensitivities = model.sensitivities(
+        groups=groups, second_order=second_order, method=method, level=level, **question
+    )
+    intervals, rows = model.held_out and DistributionIntervals.of(spread, level), {}
+
+    def answer(label: str, figure: str, *argument: float) -> tuple[float | None, tuple[float, float] | None]:
+        try:
+            value, ends = float(getattr(spread, figure)(*argument)), intervals and getattr(intervals, figure)(*argument)
+        except BeyondTheRunsError:
+            rows[label] = "beyond the runs"
+            return None, None
+        rows[label] = f"{value:.5g}" + (" ({:.5g} to {:.5g})".format(*ends) if ends else "")
+        return value, ends
+
+    mean, std = answer("Mean", "mean"), answer("Deviation", "std")
+    quantiles = {p: answer(f"{100 * p:g}% quantile", "quantile", p) for p in levels}
+    chances = {threshold: answer(f"P(> {threshold:.12g})", "exceedance", threshold) for threshold in thresholds}
+    values, ends = (
+        {
+            "mean": mean[part],
+            "std": std[part],
+            "quantiles": {p: found[part] for p, found in quantiles.items()},
+            "exceedance": {threshold: found[part] for threshold, found in chances.items()},
+        }
+        for part in (0, 1)
+    )
+    rows["Model's error"] = (
+        "not validated, so there are no intervals"
+        if error is None
+        else f"{error:.3g} RMS held out, which the {100 * level:g}% intervals include"
+    )
     source = f"at {count:,} runs" if from_runs else "under the inputs' distributions"
-    lines = [f"Distribution of {model.output}, {source}", *(f"  {label:<15} {text}" for label, text in rows.items())]
-    sensitivities = model.sensitivities(**question | ({"over": "runs"} if from_runs else {}))
-    facts = {
-        "mean": spread.mean(),
-        "std": spread.std(),
-        "quantiles": quantiles,
-        "exceedance": chances,
+    lines = [f"Distribution of {model.title}, {source}", *(f"  {label:<15} {text}" for label, text in rows.items())]
+    facts = values | {
+        "unit": model.unit,
+        "intervals": intervals and ends,
+        "level": level,
         "samples": count,
         "from_runs": from_runs,
         "validation_rmse": error,

@@ -1,5 +1,6 @@
 """`distridge optimize`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -18,6 +19,10 @@ from distridge.errors import DistridgeError
 @click.option("--with", "others", multiple=True, metavar="MODEL", help="Another saved model that a constraint names.")
 @click.option("--bound", "bounds", type=(str, float, float), multiple=True, metavar="NAME LOW HIGH",
               help="An input's range, in place of its own. Can be repeated.")  # fmt: skip
+@click.option("--fix", "fixed", type=(str, str), multiple=True, metavar="NAME VALUE",
+              help="Hold an input at a value or a label. Repeat it to allow several labels.")  # fmt: skip
+@click.option("--region", type=float, default=0.99, show_default=True, metavar="P",
+              help="Keep correlated inputs to where they lie together with this probability.")  # fmt: skip
 @click.option("--within-data", is_flag=True, help="Keep to where the runs lie.")
 @click.option("--extrapolate", is_flag=True, help="Search the whole box even where the runs do not cover it.")
 @click.option("--add-to", metavar="STORE", help="Plan a run at the optimum in this campaign.")
@@ -30,6 +35,7 @@ def command(
     maximize: str | None,
     others: tuple[str, ...],
     bounds: tuple[tuple[str, float, float], ...],
+    fixed: tuple[tuple[str, str], ...],
     add_to: str | None,
     as_json: bool,
     **options: Any,
@@ -44,13 +50,31 @@ def command(
     if (minimize and maximize) or not (minimize or maximize or len(own) == 1):
         raise DistridgeError(f"Give one of --minimize and --maximize, with one of the outputs {', '.join(models)}.")
     search = models.maximize if maximize else models.minimize
-    found = search(maximize or minimize or next(iter(own)), bounds={name: ends for name, *ends in bounds}, **options)
+    found = search(maximize or minimize or next(iter(own)), bounds=_bounds(own.inputs, bounds, fixed), **options)
     text, facts = str(found), found.to_dict()
     if add_to:
         runs = dr.open_zarr(add_to)
         if set(runs.inputs.names) != set(found.names):
             raise DistridgeError(f"{add_to} has other inputs than the model, so the optimum was not added to it.")
-        dr.extend(add_to, x=dict(zip(found.names, found.x, strict=True)))
+        dr.extend(add_to, x=found.inputs)
         text += f"\nPlanned as row {len(runs)} of {add_to}. `distridge run` evaluates it."
         facts["added_row"] = len(runs)
     show(Printout(text, facts), as_json)
+
+
+def _bounds(
+    inputs: Any, ranges: Sequence[tuple[str, float, float]], fixed: Sequence[tuple[str, str]]
+) -> dict[str, Any]:
+    bounds: dict[str, Any] = {name: ends for name, *ends in ranges}
+    labels = dict(zip(inputs.names, inputs.labels, strict=True))
+    if category := next((name for name in bounds if labels.get(name)), None):
+        raise DistridgeError(f"--bound takes a range, and {category!r} has labels. Give each one allowed with --fix.")
+    for name, value in fixed:
+        # The search itself names an unknown input.
+        if labels.get(name, True):
+            bounds.setdefault(name, []).append(value)
+        elif name in bounds:
+            raise DistridgeError(f"{name!r} has more than one --fix or --bound. Give it one.")
+        else:
+            bounds[name] = click.FLOAT(value)
+    return bounds

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distridge.analysis.surrogate import with_unit
 from distridge.errors import DistridgeError, import_extra
 from distridge.numerics.arrays import Array
 
@@ -30,6 +31,15 @@ def short(name: str) -> str:
     name = "".join(character if character.isprintable() else " " for character in name)
     half = LONGEST_NAME // 2
     return name if len(name) <= LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def titled(name: str, unit: str | None) -> str:
+    """An axis's label. The name and the unit are shortened apart."""
+    return with_unit(short(name), unit and short(unit))
+
+
+def output_label(result: Any) -> str:
+    return titled(result.output, getattr(result, "unit", None))
 
 
 def label(ax: "Axes", x: str, y: str) -> None:
@@ -77,9 +87,9 @@ def leading_directions(result: Any) -> Array:
 
 
 def one_model(model: Any) -> Any:
-    if not hasattr(model, "profile"):
+    if not hasattr(model, "profile") or hasattr(model, "shape"):
         raise DistridgeError(
-            f"This plot needs the model of one output, got a {type(model).__name__}. "
+            f"This plot needs the model of one scalar output, got a {type(model).__name__}. "
             "Pass what fit returns, or with several outputs one of them, as in models['drag']."
         )
     model.warn(4)

@@ -81,14 +81,21 @@ def components(result: Any, *, ax: "Axes | None" = None, dim: int | None = None,
 
 
 def sensitivities(model: Any, *, ax: "Axes | None" = None, most: int = 20) -> "Axes":
-    """The first-order and total Sobol indices of the `most` inputs that matter most.
+    """The `most` inputs that matter most, with intervals: by their first-order and total Sobol indices, or if they
+    depend on each other by their Shapley effects.
 
     `model` is a model, or the result of its `sensitivities()`.
     """
     found = model if hasattr(model, "total") else canvas.one_model(model).sensitivities()
-    ax = canvas.axes(ax)
-    series = {"with interactions (total)": found.total, "alone (first order)": found.first_order}
-    _bars(ax, found.names, _largest(found.total, most), series, "Share of the variance")
+    ax, rows = canvas.axes(ax), _largest(found.ranking, most)
+    labels = {"total": "with interactions (total)", "first_order": "alone (first order)"}
+    labels = labels if found.method == "sobol" else {"shapley": "Shapley effect"}
+    series = {label: getattr(found, measure) for measure, label in labels.items()}
+    places = _bars(ax, found.names, rows, series, "Share of the variance")
+    if found.intervals:
+        low, high = np.concatenate([found.intervals[measure][rows] for measure in labels]).T
+        ax.hlines(places.ravel(), low, high, "black", linewidth=1, label=f"{100 * found.level:g}% interval")
+    ax.set_title(f"{found.kind} of {canvas.output_label(found)}", fontsize="small", **canvas.LITERAL)
     ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
     canvas.legend(ax, "lower right")
     return ax

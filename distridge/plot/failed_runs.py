@@ -40,10 +40,10 @@ def locate(source: Any, output: Any, scheduler: Any) -> Failures:
     campaign = status(source) if _is_campaign(source) else None
     failed_rows = None if campaign is None else np.array([failure.row for failure in campaign.failures], int)
     attempts = Attempts(int(np.clip(REGION_VALUES // len(samples.inputs), 200, MAX_POINTS)), failed_rows)
-    tried, failed, sample = Passes(samples, scheduler).of_output(samples.output_index(output), attempts)
+    tried, failed, sample = Passes(samples, scheduler).of_output(samples.layout.find(output).start, attempts)
     if not tried:
         raise DistridgeError("No run has been tried yet. Evaluate the runs first.")
-    regions = campaign.regions if campaign else failure_regions(sample.x, ~np.isfinite(sample.f), samples.inputs.names)
+    regions = campaign.regions if campaign else failure_regions(sample.x, ~np.isfinite(sample.f), samples.inputs)
     return Failures(samples.inputs, tried, failed, sample, regions)
 
 
@@ -75,6 +75,9 @@ def failures(
     for column, set_scale in zip(columns, (ax.set_xscale, ax.set_yscale), strict=False):
         if found.inputs.logarithmic[column]:
             set_scale("log")
+    for column, axis in zip(columns, (ax.xaxis, ax.yaxis), strict=False):
+        if labels := found.inputs.labels[column]:
+            axis.set_ticks(range(len(labels)), [canvas.short(str(label)) for label in labels], **canvas.LITERAL)
     for region in found.regions:
         ranges = {each.input: each for each in (region, *region.narrowed_by)}
         if ranges.keys() & set(chosen):
@@ -82,7 +85,7 @@ def failures(
                 _limits(ranges.get(name), values) for name, values in zip([*chosen, ""], (x, y), strict=False)
             )
             ax.fill_between(across, up[0], up[1], color=canvas.ORANGE, alpha=0.12, linewidth=0, zorder=0)
-    canvas.label(ax, *[*map(canvas.short, chosen), "Row"][:2])
+    canvas.label(ax, *[*(canvas.titled(names[column], found.inputs.units[column]) for column in columns), "Row"][:2])
     canvas.legend_in_headroom(ax)
     return ax
 

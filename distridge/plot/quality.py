@@ -18,7 +18,7 @@ def held_out(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     runs = canvas.one_model(model).held_out
     if runs is None:
         raise DistridgeError(NOT_VALIDATED)
-    ax, name = canvas.axes(ax), canvas.short(model.output)
+    ax, name = canvas.axes(ax), canvas.output_label(model)
     count = len(runs.actual)
     key = f"{count:,} held-out runs, RMS error {runs.rmse:.3g}"
     ax.scatter(runs.actual, runs.predicted, color=canvas.BLUE, label=key, **canvas.dots(count))

@@ -35,6 +35,7 @@ class Shadow:
     result: Any
     points: Points
     cells: Cells | None
+    unit: str | None
 
     @cached_property
     def predicted(self) -> Array:
@@ -56,7 +57,7 @@ def project(result: Any, source: Any, *, scheduler: Any = None) -> Shadow:
     if not points.count:
         raise DistridgeError(f"No run has finite inputs and a value of {result.output}. Evaluate the runs first.")
     cells = passes(Density(projection, points.low, points.high)) if points.count > MAX_POINTS else None
-    return Shadow(result, points, cells)
+    return Shadow(result, points, cells, getattr(result, "unit", None) or samples.layout[result.output].unit)
 
 
 def check_match(result: Any, samples: Samples) -> None:
@@ -100,7 +101,7 @@ def shadow(result: Any, source: Any, *, ax: "Axes | None" = None, scheduler: Any
     ax.set_ylim(_view(points, -1, None))
     if ends is not None and _fits(points, 0, ends):
         ax.vlines(ends, 0, 0.9, transform=ax.get_xaxis_transform(), label="domain", **EDGE)
-    canvas.label(ax, "Active variable 1", canvas.short(result.output))
+    canvas.label(ax, "Active variable 1", canvas.titled(result.output, seen.unit))
     canvas.legend_in_headroom(ax)
     return ax
 
@@ -122,7 +123,7 @@ def shadow2d(result: Any, source: Any, *, ax: "Axes | None" = None, scheduler: A
     else:
         marks = _image(ax, np.ma.divide(seen.cells.top_output, seen.cells.top), points, 1, **colours)
     ax.scatter([], [], color=marks.cmap(0.4), s=16, label=runs)
-    ax.figure.colorbar(marks, ax=ax).set_label(canvas.short(result.output), **canvas.LITERAL)
+    ax.figure.colorbar(marks, ax=ax).set_label(canvas.titled(result.output, seen.unit), **canvas.LITERAL)
     if _is_model(result) and np.linalg.matrix_rank(plane - plane.mean(axis=0), rtol=1e-6) == 2:
         _contours(ax, seen, plane)
     corners = _domain(result)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distridge.analysis.domain import domain
+from distridge.analysis.surrogate import quantity
 from distridge.results.report import LOW_DIMENSION
 from distridge.results.summaries import counted, explained
 
@@ -68,16 +69,18 @@ def directions(model: "RidgeModel") -> str:
 
 
 def main_inputs(sensitivities: Any) -> list[int]:
-    """The fewest inputs that hold most of the total indices, largest first."""
-    order = np.argsort(-sensitivities.total, kind="stable")
-    before = np.cumsum(sensitivities.total[order]) - sensitivities.total[order]
-    return order[before <= MAIN_SHARE * sensitivities.total.sum()][:MAX_NAMED].tolist()
+    """The fewest inputs that hold most of the total indices or Shapley effects, largest first."""
+    ranking = sensitivities.ranking
+    order = np.argsort(-ranking, kind="stable")
+    before = np.cumsum(ranking[order]) - ranking[order]
+    return order[before <= MAIN_SHARE * ranking.sum()][:MAX_NAMED].tolist()
 
 
 def inputs(sensitivities: Any) -> str:
-    names, total, main = sensitivities.names, sensitivities.total, main_inputs(sensitivities)
+    names, total, main = sensitivities.names, sensitivities.ranking, main_inputs(sensitivities)
     shares = listed([f"{names[column]} ({percent(total[column])})" for column in main])
-    text = f"{shares} matter{'s' * (len(main) == 1)} most, by share of the variance, interactions included."
+    rule = "interactions included" if sensitivities.method == "sobol" else "as Shapley effects divide it"
+    text = f"{shares} matter{'s' * (len(main) == 1)} most, by share of the variance, {rule}."
     idle = [names[column] for column in np.flatnonzero(total < NEGLIGIBLE_SHARE) if column not in main]
     if idle:
         which = listed(idle) if len(idle) <= MAX_NAMED else f"{len(idle):,} of the {len(names):,} inputs"
@@ -89,8 +92,8 @@ def accuracy(model: "RidgeModel") -> str:
     report, runs = model.report, model.held_out
     error = report.rmse if runs is None else runs.rmse
     size = (
-        f"by {number(error)} (root mean square), which is {percent(error / report.output_std)} of the "
-        f"standard deviation of {model.output}"
+        f"by {quantity(number(error), model.unit)} (root mean square), which is "
+        f"{percent(error / report.output_std)} of the standard deviation of {model.output}"
     )
     if runs is None:
         return f"The model misses the runs that it was fitted to {size}. Its error on new runs is unknown."

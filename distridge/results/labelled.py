@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distridge.errors import import_extra
+from distridge.errors import DistridgeError, import_extra
 from distridge.subspace.spectrum import Spectrum
 
 SUBSPACE_AXES = {
@@ -20,10 +20,16 @@ SUBSPACE_AXES = {
 
 
 def to_dataset(result: Any) -> Any:
-    """Of a subspace, a model or a mapping of models. Directions count from 1, and those an array lacks are NaN."""
+    """Of a subspace, a model or a mapping of models. Directions count from 1, and those an array lacks are NaN.
+
+    A mapping leaves out curves, fields and constants, which have no directions of their own.
+    """
     xarray = import_extra("xarray", "xarray")
     if isinstance(result, Mapping):
-        parts = [to_dataset(model).expand_dims(output=[output]).drop_attrs() for output, model in result.items()]
+        scalars = {output: model for output, model in result.items() if not hasattr(model, "shape")}
+        if not scalars:
+            raise DistridgeError("None of these outputs is one varying number. Call to_xarray() on each one's model.")
+        parts = [to_dataset(model).expand_dims(output=[output]).drop_attrs() for output, model in scalars.items()]
         return xarray.concat(parts, "output", join="outer")
 
     def labelled(values: Any, axes: tuple[str, ...]) -> Any:
@@ -46,9 +52,9 @@ def to_dataset(result: Any) -> Any:
         numbers = {"dimension": result.dim, "degree": result.degree} | {
             name: getattr(result.report, name) for name in report
         }
-    cautions = getattr(result, "cautions", ())
+    optional = {"notes": " ".join(getattr(result, "cautions", ())), "unit": getattr(result, "unit", None)}
     aligned = dict(zip(arrays, xarray.align(*arrays.values(), join="outer"), strict=True))
-    scalars = {name: np.nan if value is None else value for name, value in numbers.items()}
+    figures = {name: np.nan if value is None else value for name, value in numbers.items()}
     return xarray.Dataset(
-        aligned | scalars, attrs={"output": result.output} | ({"notes": " ".join(cautions)} if cautions else {})
+        aligned | figures, attrs={"output": result.output} | {key: text for key, text in optional.items() if text}
     )

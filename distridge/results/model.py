@@ -1,5 +1,6 @@
 """The result of `fit`: one model, or a mapping of them by output."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,8 +10,9 @@ import numpy as np
 
 from distridge.analysis.domain import Domain, domain
 from distridge.analysis.inverse import inverse
+from distridge.analysis.moment_intervals import DistributionIntervals
 from distridge.analysis.moments import SAMPLES, OutputDistribution, output_distribution
-from distridge.analysis.optimum import Optimum, optimum
+from distridge.analysis.optimum import REGION, Optimum, optimum
 from distridge.analysis.sensitivity import sensitivities
 from distridge.analysis.sensitivity_result import Sensitivities
 from distridge.analysis.surrogate import Surrogate
@@ -95,7 +97,7 @@ class RidgeModel(Surrogate, Saved, Displayed):
         return self._distribution(samples, seed, over, extrapolate).mean()
 
     def std(self, *, samples: int = SAMPLES, seed: int = 0, over: str = "inputs", extrapolate: bool = False) -> float:
-        """The surrogate's standard deviation. It leaves out the model's own error. The arguments are `mean`'s."""
+        """The surrogate's standard deviation. The arguments are `mean`'s."""
         return self._distribution(samples, seed, over, extrapolate).std()
 
     def quantile(
@@ -115,6 +117,34 @@ class RidgeModel(Surrogate, Saved, Displayed):
     ) -> Any:
         """The probability that the output is above the threshold, or each of several, down to 1e-9. See `mean`."""
         return self._distribution(samples, seed, over, extrapolate).exceedance(threshold)
+
+    def _intervals(self, level: float, question: Mapping[str, Any]) -> DistributionIntervals:
+        self.warn(4)
+        return DistributionIntervals.of(output_distribution(self, **question), level)
+
+    def mean_interval(self, level: float = 0.95, **question: Any) -> tuple[float, float]:
+        """Bounds (low, high) on the simulator's own mean, which allow for the model's error and for sampling.
+
+        Args:
+            level: how often such bounds hold the truth.
+            question: the arguments of `mean`.
+
+        Example:
+            >>> low, high = model.mean_interval()  # doctest: +SKIP
+        """
+        return self._intervals(level, question).mean()
+
+    def std_interval(self, level: float = 0.95, **question: Any) -> tuple[float, float]:
+        """Bounds (low, high) on the simulator's standard deviation. See `mean_interval`."""
+        return self._intervals(level, question).std()
+
+    def quantile_interval(self, probability: Any, level: float = 0.95, **question: Any) -> tuple[Any, Any]:
+        """Bounds (low, high), each shaped like `probability`, on the simulator's quantiles. See `mean_interval`."""
+        return self._intervals(level, question).quantile(probability)
+
+    def exceedance_interval(self, threshold: Any, level: float = 0.95, **question: Any) -> tuple[Any, Any]:
+        """Bounds (low, high), each shaped like `threshold`, on the simulator's `exceedance`. See `mean_interval`."""
+        return self._intervals(level, question).exceedance(threshold)
 
     def sensitivities(
         self,
@@ -162,22 +192,27 @@ class RidgeModel(Surrogate, Saved, Displayed):
         constraints: Any = (),
         bounds: Any = None,
         within_data: bool = False,
+        region: float = REGION,
         starts: int | None = None,
         seed: int = 0,
         extrapolate: bool = False,
     ) -> Optimum:
         """The least predicted value `.fun` over the inputs' box, and the inputs `.x` that give it.
 
+        Discrete inputs keep to their levels, and shares sum to 1. `.inputs` has `.x` by name, with labels.
+
         Args:
             constraints: triples such as `(lift_model, ">=", 0.3)`, with ">=", "<=" or "==".
             bounds: a mapping of names to (low, high), a pair for each input, or one pair for all. None keeps an end.
                 By default an input has its declared range, or that of the runs. Unbounded inputs need bounds.
+                In a mapping, one value fixes an input, and a category takes a label or a list of them.
             within_data: keep to where the runs lie. In many inputs, most of the box is far from every run.
+            region: correlated inputs keep to where they lie together with this probability. 1 allows any corner.
             starts: how many local searches to make. By default 32, and down to 4 with thousands of inputs.
             extrapolate: search the box even where the runs do not cover it, which is otherwise an error.
         """
         return optimum(
-            self, "minimum", {self.output: self}, constraints, bounds, within_data, starts, seed, extrapolate
+            self, "minimum", {self.output: self}, constraints, bounds, within_data, starts, seed, extrapolate, region
         )
 
     def maximize(
@@ -186,13 +221,14 @@ class RidgeModel(Surrogate, Saved, Displayed):
         constraints: Any = (),
         bounds: Any = None,
         within_data: bool = False,
+        region: float = REGION,
         starts: int | None = None,
         seed: int = 0,
         extrapolate: bool = False,
     ) -> Optimum:
         """The greatest predicted value. See `minimize`."""
         return optimum(
-            self, "maximum", {self.output: self}, constraints, bounds, within_data, starts, seed, extrapolate
+            self, "maximum", {self.output: self}, constraints, bounds, within_data, starts, seed, extrapolate, region
         )
 
     def __repr__(self) -> str:
@@ -225,12 +261,20 @@ class RidgeModels(Mapping[str, RidgeModel], Saved, Displayed):
         return next(iter(self.values())).inputs
 
     def predict(self, x: Any) -> Any:
-        """(N, k), or (k,) for one row."""
-        return np.stack([model.predict(x) for model in self.values()], axis=-1)
+        """(N, k), or (k,) for one row. A curve or a field takes as many columns as it has values."""
+        return self._joined("predict", x, 0)
 
     def gradient(self, x: Any) -> Any:
         """(N, k, m), or (k, m) for one row."""
-        return np.stack([model.gradient(x) for model in self.values()], axis=-2)
+        return self._joined("gradient", x, 1)
+
+    def _joined(self, method: str, x: Any, trailing: int) -> Any:
+        parts = []
+        for model in self.values():
+            values, shape = getattr(model, method)(x), getattr(model, "shape", ())
+            end = values.ndim - trailing
+            parts.append(values.reshape(*values.shape[: end - len(shape)], math.prod(shape), *values.shape[end:]))
+        return np.concatenate(parts, axis=-1 - trailing)
 
     def minimize(self, output: str, **options: Any) -> Optimum:
         """As `RidgeModel.minimize`, and constraints may name the other outputs: `constraints=["Lift>=0.3"]`."""

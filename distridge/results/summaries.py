@@ -4,7 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distridge.analysis.surrogate import quantity, with_unit
 from distridge.numerics.arrays import Array
+from distridge.numerics.space import InputSpace
+from distridge.training.survey import listed
 from distridge.validation.coverage import described
 
 if TYPE_CHECKING:
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
 SHOWN_DIRECTIONS = 4
 SHOWN_EIGENVALUES = 8
 SHOWN_INPUTS = 5
+SHOWN_UNITS = 12
 
 
 def counted(count: int, noun: str) -> str:
@@ -45,14 +49,30 @@ def error_region(model: "RidgeModel") -> str:
     return "the declared inputs" if model.inputs.declared.all() else "new runs drawn like these"
 
 
+def _declarations(inputs: InputSpace) -> str:
+    """What sets the inputs apart from independent numbers without units."""
+    names = np.array(inputs.names)
+    kinds = {
+        "discrete": names[~inputs.continuous & ~inputs.categorical & ~inputs.fixed],
+        "categorical": names[inputs.categorical],
+        "fixed": names[inputs.fixed],
+        "correlated": names[inputs.copula[0]],
+    }
+    units = [with_unit(name, unit) for name, unit in zip(inputs.names, inputs.units, strict=True) if unit]
+    parts = [f"{kind}: {listed(own.tolist(), SHOWN_UNITS)}" for kind, own in kinds.items() if len(own)]
+    parts += [f"summing to 1: {listed(names[list(group)].tolist(), SHOWN_UNITS)}" for group in inputs.shares]
+    return "; ".join([listed(units, SHOWN_UNITS)] * bool(units) + parts)
+
+
 def model_text(model: "RidgeModel") -> str:
     report, ridge = model.report, model.ridge
 
     def error_text(error: float) -> str:
-        return f"{error:.3g} RMS, {100 * error / report.output_std:.3g}% of the output's deviation"
+        size = quantity(f"{error:.3g}", model.unit)
+        return f"{size} RMS, {100 * error / report.output_std:.3g}% of the output's deviation"
 
     directions = f"{counted(ridge.dim, 'direction')} in {counted(len(model.inputs), 'input')}, {ridge.kind}"
-    title = f"Ridge model of {model.output}: {directions}"
+    title = f"Ridge model of {model.title}: {directions}"
     passes = f"{report.passes} pass{'es' * (report.passes != 1)} over the data"
     rows = {"Runs": f"{report.rows_used:,} used, {report.rows_skipped:,} skipped"}
     if ridge is model:
@@ -63,9 +83,11 @@ def model_text(model: "RidgeModel") -> str:
             f"{name.replace('_', ' ')} {v:.3g}" for name, v in weights.items() if v is not None
         )
     else:
-        title = f"Model of {model.output} in {counted(len(model.inputs), 'input')}: {model.kind}"
+        title = f"Model of {model.title} in {counted(len(model.inputs), 'input')}: {model.kind}"
         members = sorted((each for each in report.members if each.weight), key=lambda each: -each.weight)
         rows["Fit"] = "; ".join([*(f"{each.weight:.0%} {each.name}" for each in members), passes])
+    if declared := _declarations(model.inputs):
+        rows["Inputs"] = declared
     if report.validation_rmse is not None:
         rows |= {"Held-out error": error_text(report.validation_rmse), "It holds for": error_region(model)}
     rows["Training error"] = error_text(report.rmse)
@@ -82,7 +104,9 @@ def model_text(model: "RidgeModel") -> str:
 def model_dict(model: "RidgeModel") -> dict[str, Any]:
     return {
         "output": model.output,
+        "unit": model.unit,
         "inputs": list(model.inputs.names),
+        "input_units": list(model.inputs.units),
         "kind": model.kind,
         "dim": model.dim,
         "degree": model.degree,

@@ -32,3 +32,16 @@ def wide():
     grad = np.stack([np.outer(1 + y, direction), np.tile(np.eye(1, 5000), (60, 1))], axis=1)
     runs = dr.Samples(x, np.c_[y + y**2 / 2, x[:, 0]], grad, inputs=dr.Uniform(-1, 1), outputs=["f", "first"])
     return dr.fit(runs, dim=1, degree=2, gradient_weight=0, smoothing=0), direction
+
+
+@pytest.fixture(scope="session")
+def exact():
+    """A model of a quadratic `function`, or of other settings, on random runs from `inputs` or from `drawn`."""
+
+    def fit(function, inputs, *, drawn=None, rows=300, output="f", **settings):
+        space = InputSpace.of(drawn or inputs)
+        x = space.quantile(np.random.default_rng(0).random((rows, len(space))))
+        settings = {"dim": int(np.count_nonzero(~space.fixed)), "degree": 2, "smoothing": 0} | settings
+        return dr.fit(dr.Samples(x, function(x), inputs=inputs, outputs=output), gradient_weight=0, **settings)
+
+    return fit

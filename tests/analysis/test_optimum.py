@@ -90,7 +90,7 @@ def test_undeclared_inputs_stay_in_the_range_of_the_runs():
     assert model.minimize().x == pytest.approx([x[:, 0].min(), x[:, 1].max(), 0.3])
     within = model.minimize(within_data=True)
     assert not within.beyond_data
-    assert 0 <= within.fun - model.predict(x).min() < 0.5 * model.std()
+    assert -1e-12 <= within.fun - model.predict(x).min() < 0.5 * model.std()
 
 
 def test_thousands_of_inputs(wide):

@@ -37,7 +37,7 @@ def test_analyze(shell):
     assert found["Drag"]["sensitivities"]["total"] == pytest.approx([1 / 11, 9 / 11, 1 / 11], abs=1e-3)
     text = shell("analyze both.zarr --output Drag --exceed 9").stdout
     assert "Lift" not in text
-    assert "P(> 9)          0\n" in text
+    assert "P(> 9)          0 (0 to 0)\n" in text
     assert "'Lift', 'Drag'" in shell("analyze both.zarr --output lift").output
 
 
