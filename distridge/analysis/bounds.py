@@ -15,6 +15,8 @@ from distridge.numerics.arrays import Array
 from distridge.numerics.categories import encoded
 from distridge.numerics.discrete import Integer
 from distridge.numerics.space import InputSpace
+from distridge.training.survey import listed
+from distridge.validation.coverage import labels_seen
 
 # A bound that misses a level by this share of the input's spread includes it.
 ROUNDING = 1e-9
@@ -36,7 +38,7 @@ class Box:
     def of(cls, model: Surrogate, bounds: Any, within_data: bool, extrapolate: bool) -> Self:
         inputs, names = model.inputs, np.array(model.inputs.names)
         given, labels = _given(inputs, bounds)
-        own, bounded = np.array(input_box(inputs, model.extent)), ~np.isnan(given).any(axis=0)
+        own, bounded = np.array(input_box(inputs, model.extent)), ~np.isnan(given.sum(axis=0))
         ends = np.where(np.isnan(given), own, given)
         # Only a continuous input that is free of the others has values beyond its declared range.
         kept = [*(c for c, d in inputs.discrete.items() if not isinstance(d, Integer)), *sum(inputs.shares, ())]
@@ -121,24 +123,25 @@ class Box:
 
 def _levels(model: Surrogate, bounded: Array, only_seen: bool) -> dict[int, Array | None]:
     """Of a label that no run has, a model knows nothing."""
-    inputs, found = model.inputs, {}
+    inputs = model.inputs
+    found: dict[int, Array | None] = {}
     for levels in model.extent.discrete(inputs):
         if not inputs.declared[column := levels.column]:
             values = (inputs.centre[column] + inputs.spread[column] * levels.values).round()
             # Bounds may lie beyond the levels of the runs.
             found[column] = None if bounded[column] and (np.diff(values) == 1).all() else values
     for column, distribution in inputs.discrete.items():
-        listed = (
-            None if isinstance(distribution, Integer) or np.isinf(distribution.support).any() else distribution.levels()
-        )
-        found[column] = listed[0][listed[1] > 0] if listed else None
-        if inputs.categorical[column] and only_seen and len(model.extent.points):
-            seen = distribution.nearest(inputs.centre[column] + inputs.spread[column] * model.extent.points[:, column])
-            found[column] = np.intersect1d(found[column], seen)
+        is_range = isinstance(distribution, Integer) or np.isinf(distribution.support).any()
+        if is_range or not (own := distribution.levels()):
+            found[column] = None
+        elif inputs.categorical[column] and only_seen and len(model.extent.points):
+            found[column] = np.intersect1d(own[0][own[1] > 0], labels_seen(inputs, model.extent, column))
+        else:
+            found[column] = own[0][own[1] > 0]
     return found
 
 
-def _given(inputs: InputSpace, bounds: Any) -> tuple[Array, dict[int, Array | None]]:
+def _given(inputs: InputSpace, bounds: Any) -> tuple[Array, dict[int, Array]]:
     """The user's ends (2, m), NaN where there is none, and by column the positions of the labels that they allow."""
     given, labels = np.full((2, len(inputs)), np.nan), {}
     if isinstance(bounds, Mapping):
@@ -174,5 +177,4 @@ def _pairs(value: Any, shapes: list[tuple[int, ...]]) -> Array:
 
 
 def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    return ", ".join(listed[:20]) + (f" and {len(listed) - 20:,} more" if len(listed) > 20 else "")
+    return listed(list(names), 20)

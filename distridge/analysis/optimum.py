@@ -168,7 +168,7 @@ class _Problem:
         limits += [*self.dependence, *(limit for each in among for limit in data_terms(each, box.ends, size))]
         search = Search(_output_term(self.model, box.ends, self.side), limits, partial(with_whole_shares, box))
         if choices:
-            is_free = np.count_nonzero(np.ptp(box.ends, axis=0)) > len(choices)
+            is_free = int(np.count_nonzero(np.ptp(box.ends, axis=0))) > len(choices)
             t, feasible = MixedSearch(search, choices, is_free, self.seed).lowest_point(self.starts)
         else:
             t, feasible = search.lowest_point(self.starts, self.seed)

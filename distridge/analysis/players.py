@@ -111,7 +111,7 @@ def _members(names: tuple[str, ...], groups: Any) -> dict[str, Array]:
             raise DistridgeError(f"The group {group!r} is empty. Give it an input, or leave it out.")
         for name in inputs:
             if name not in names:
-                raise DistridgeError(f"The group {group!r} names {name!r}, but the inputs are {listed(names, 20)}.")
+                raise DistridgeError(f"The group {group!r} names {name!r}, but the inputs are {listed(list(names), 20)}.")
             if name not in alone or inputs.count(name) > 1:
                 raise DistridgeError(f"groups has {name!r} more than once. Put each input in one group at most.")
         members[str(group)] = np.array([alone.pop(name) for name in inputs])

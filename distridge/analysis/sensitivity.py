@@ -40,7 +40,7 @@ def sensitivities(
     scores = np.array([activity_scores(values, vectors, dim), activity_scores(values, vectors, len(values))])
     activity, derivative = np.transpose([scores[:, columns].sum(axis=1) for columns in players.columns])
     shares, pairs = _shares(model, players, samples, seed)
-    bars = model.held_out and ErrorBars.of(model, level, players.from_runs)
+    bars = ErrorBars.of(model, level, players.from_runs) if model.held_out else None
     return Sensitivities.of(model, players, shares, pairs, bars, activity=activity, derivative=derivative, dim=dim)
 
 

@@ -50,7 +50,7 @@ class Weighted:
 
     def exceeded_with(self, probability: float) -> float:
         values, mass = self._falling
-        return float(values[min(np.searchsorted(mass[1:], probability), len(values) - 1)])
+        return float(values[np.searchsorted(mass[1:-1], probability)])
 
     @cached_property
     def _rising(self) -> tuple[Array, Array]:

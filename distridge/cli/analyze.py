@@ -113,7 +113,7 @@ def _analysis(
     )
     intervals, rows = model.held_out and DistributionIntervals.of(spread, level), {}
 
-    def answer(label: str, figure: str, *argument: float) -> tuple[float | None, tuple[float, float] | None]:
+    def answer(label: str, figure: str, *argument: float) -> tuple[float | None, Any]:
         try:
             value, ends = float(getattr(spread, figure)(*argument)), intervals and getattr(intervals, figure)(*argument)
         except BeyondTheRunsError:

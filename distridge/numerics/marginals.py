@@ -65,7 +65,7 @@ class Steps:
         if not (levels := self.distribution.levels()):
             return None
         z, mass = self._normalized(levels[0]), levels[1]
-        return mass @ z, np.sqrt(mass @ (z - mass @ z) ** 2)
+        return float(mass @ z), float(np.sqrt(mass @ (z - mass @ z) ** 2))
 
 
 @dataclass(frozen=True, eq=False)

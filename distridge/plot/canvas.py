@@ -89,7 +89,7 @@ def leading_directions(result: Any) -> Array:
 def one_model(model: Any) -> Any:
     if not hasattr(model, "profile") or hasattr(model, "shape"):
         raise DistridgeError(
-            f"This plot needs the model of one scalar output, got a {type(model).__name__}. "
+            f"This plot needs the model of one output that is a number, got a {type(model).__name__}. "
             "Pass what fit returns, or with several outputs one of them, as in models['drag']."
         )
     model.warn(4)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from distridge.numerics.arrays import Array
+from distridge.numerics.discrete import Categorical
 from distridge.numerics.law import Law
 from distridge.numerics.marginals import MAX_LEADING, Marginals
 from distridge.numerics.space import InputSpace
@@ -102,13 +103,18 @@ def _range_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:
 
 def _label_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:
     """Nothing can be interpolated between labels, so chance is no excuse."""
-    for column in np.flatnonzero(inputs.categorical).tolist() if len(extent.points) else ():
-        (positions, mass), labels = inputs.discrete[column].levels() or (), inputs.labels[column] or ()
-        seen = (inputs.centre[column] + inputs.spread[column] * extent.points[:, column]).round()
-        unseen = np.flatnonzero(~np.isin(positions, seen) & (mass > 0))
-        if mass[unseen].sum() > UNSEEN:
-            missing = listed([repr(labels[place]) for place in unseen], NAMED)
-            yield Gap("end", (column,), f"no run has {missing} for {inputs.names[column]}")
+    for column, distribution in inputs.discrete.items():
+        if isinstance(distribution, Categorical) and len(extent.points):
+            mass = distribution.levels()[1]
+            unseen = np.setdiff1d(np.flatnonzero(mass), labels_seen(inputs, extent, column))
+            if mass[unseen].sum() > UNSEEN:
+                missing = listed([repr(distribution.labels[place]) for place in unseen], NAMED)
+                yield Gap("end", (column,), f"no run has {missing} for {inputs.names[column]}")
+
+
+def labels_seen(inputs: InputSpace, extent: TrainingExtent, column: int) -> Array:
+    """The positions of those of a category's labels that the runs have."""
+    return np.unique((inputs.centre[column] + inputs.spread[column] * extent.points[:, column]).round())
 
 
 def _joint_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:
