@@ -21,6 +21,7 @@ from distridge.cli.options import json_option, show
 @click.option("--interval", is_flag=True, help="Add the prediction interval.")
 @click.option("--gradient", is_flag=True, help="Add the gradient, in physical units.")
 @click.option("--active", is_flag=True, help="Add the active variables.")
+@click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several.")
 @text_options
 @click.option("--overwrite", is_flag=True, help="Replace OUT.")
 @json_option
@@ -33,18 +34,21 @@ def command(
     interval: bool,
     gradient: bool,
     active: bool,
+    sheet: str | None,
     overwrite: bool,
     as_json: bool,
     **text: Any,
 ) -> None:
     """Predict for each row of SOURCE, a table or a store.
 
-    Inputs are found by name. OUT gets them, and then a column for each output of MODEL.
+    Inputs are found by name. OUT gets them, and then a column for each output of MODEL,
+    or for each point of a curve. Categories are given and written as their labels.
     """
     import distridge
     from distridge.tables.layout import TextOptions
     from distridge.tables.predict import Predictor, predict_rows
 
     predictor = Predictor(distridge.load(model), interval=interval, gradient=gradient, active=active)
-    report = predict_rows(predictor, source, out, columns_of(inputs), columns_of(keep), TextOptions(**text), overwrite)
+    options = TextOptions(**text)
+    report = predict_rows(predictor, source, out, columns_of(inputs), columns_of(keep), options, overwrite, sheet)
     show(report, as_json)

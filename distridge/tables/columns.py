@@ -57,13 +57,16 @@ class Chooser:
     """The columns of one table, for each role."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.names = table, Names(table.names)
+        self.table, self.names, self.groups = table, Names(table.names), Names(list(table.groups))
 
-    def choose(self, role: str, choices: Any, taken: Collection[int] = ()) -> list[Column]:
-        """The columns in the order asked for. Patterns pass over those that are `taken`, and over an index."""
+    def choose(self, role: str, choices: Any, taken: Collection[int] = (), bare_names: bool = True) -> list[Column]:
+        """The columns in the order asked for. Patterns pass over those that are `taken`, and over an index.
+
+        With `bare_names`, as many names as there are columns name those of a file that has no header.
+        """
         choices = as_list(choices)
         plain = all(isinstance(c, str) and not (is_pattern(c) or "=" in c or POSITIONS.fullmatch(c)) for c in choices)
-        if plain and self.table.is_bare and len(choices) == len(self.table.names):
+        if plain and bare_names and self.table.is_bare and len(choices) == len(self.table.names):
             return [Column(place, name) for place, name in enumerate(choices)]
         columns = [column for choice in choices for column in self._one(role, choice, taken)]
         if not columns:
@@ -81,6 +84,13 @@ class Chooser:
                 f"{self.table.path}. Rename one, or choose by position."
             )
         return found[0] if found else None
+
+    def group(self, choice: Any) -> str | None:
+        """The group of columns that it names, if it names one."""
+        if not isinstance(choice, str) or (choice not in self.table.groups and self.names.exact.get(choice)):
+            return None
+        found = self.groups.find(choice.lstrip("/"))
+        return self.groups.names[found[0]] if len(found) == 1 else None
 
     def missing(self, role: str, choice: Any) -> DistridgeError:
         if unreadable := [name for name in self.table.names if "\ufffd" in name and not str(choice).isascii()]:
@@ -100,20 +110,21 @@ class Chooser:
             places = [int(choice) % len(names)] if -len(names) <= int(choice) < len(names) else []
         elif not isinstance(choice, str):
             raise DistridgeError(f"{role} takes column names, patterns or positions, got {choice!r}.")
-        elif choice and choice in self.table.groups:
-            places = self.table.groups[choice]
+        elif (group := self.group(choice)) is not None:
+            places = self.table.groups[group]
         elif (place := self.named(role, choice)) is not None:
             return [Column(place, choice.strip())]
         elif span := POSITIONS.fullmatch(choice):
             first, last = int(span[1]), int(span[2] or span[1])
             places = range(first - 1, last) if first >= 1 and last <= len(names) else []
-        elif "=" in choice and not is_pattern(choice):
+        elif "=" in choice and not (is_pattern(choice) and self.names.match(choice)):
             name, _, source = choice.partition("=")
             columns = self._one(role, source.strip(), taken)
             numbered = len(columns) > 1
             return [Column(c.place, name.strip() + str(n) * numbered) for n, c in enumerate(columns, 1)]
         elif is_pattern(choice):
             places = [place for place in self.names.match(choice) if place not in taken]
+            places = [place for place in places if place not in self.table.aside]
             if self.table.has_header:
                 places = [place for place in places if not INDEX.fullmatch(names[place])]
                 places = [places[order] for order in by_number([names[place] for place in places])]
@@ -153,7 +164,7 @@ def pair_gradients(
             return [column.place for _, column in sorted(zip(ranks, found, strict=True))]
     raise DistridgeError(
         f"The {len(found)} gradient columns of {output!r} ({listing(names)}) cannot be paired with the {len(inputs)} "
-        f"inputs ({listing(input_names)}). List one column for each input, in the order of the inputs."
+        f"inputs ({listing(input_names)}). List one column for each continuous input, in the order of the inputs."
     )
 
 

@@ -1,6 +1,9 @@
 """Opening a table of any kind."""
 
 import os
+import re
+import tempfile
+import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,12 +14,17 @@ from typing import Any
 from distridge.data.location import describe, without_credentials
 from distridge.data.streams import Block
 from distridge.errors import DistridgeError, import_extra
+from distridge.tables import variables
 from distridge.tables.arrays import ArrayTable
 from distridge.tables.layout import TextOptions
 from distridge.tables.table import Table
 
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
 
-def open_table(path: Any, options: TextOptions) -> Table:
+
+def open_table(path: Any, options: TextOptions, sheet: str | None = None, wanted: Sequence[str] = ()) -> Table:
+    """`wanted` are the names that will be asked for, which show how a file of arrays is laid out."""
     if not isinstance(path, str | os.PathLike):
         raise DistridgeError(f"Expected a table's path, got a {type(path).__name__}. Wrap arrays as Samples(x, f).")
     if "://" in str(path):
@@ -31,8 +39,32 @@ def open_table(path: Any, options: TextOptions) -> Table:
         raise DistridgeError(f"{path} {cause}.")
     suffix = path.suffix.lower()
     with _reading(path):
-        if suffix in (".npy", ".npz"):
-            return ArrayTable.from_npy(path) if suffix == ".npy" else ArrayTable.from_npz(path)
+        # Programs give plain text the suffixes .xls and .mat too, so the first bytes decide.
+        with path.open("rb") as file:
+            start = file.read(32)
+        if suffix in WORKBOOKS and start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+            import_extra("python_calamine", "excel")
+            import_extra("pyarrow", "excel")
+            from distridge.tables.workbooks import SheetTable
+
+            return SheetTable(path, sheet, options)
+        if sheet is not None:
+            raise DistridgeError(f"The sheet {sheet!r} is asked of {path}, which is no workbook. Leave sheet= out.")
+        if suffix == ".npy":
+            return ArrayTable(path, variables.npy_variables(path), wanted)
+        if suffix == ".npz":
+            folder = tempfile.TemporaryDirectory(prefix="distridge-")
+            table = ArrayTable(path, variables.npz_variables(path, folder.name), wanted)
+            weakref.finalize(table, folder.cleanup)
+            return table
+        if re.match(rb"MATLAB \d\.\d MAT-file", start):
+            return ArrayTable(path, variables.matlab_variables(path), wanted)
+        if re.match(rb"CDF[\1\2\5]|\x89HDF", start):
+            is_netcdf = suffix in NETCDF or start.startswith(b"CDF")
+            found, opened = variables.netcdf_variables(path) if is_netcdf else variables.hdf5_variables(path)
+            table = ArrayTable(path, found, wanted)
+            weakref.finalize(table, opened.close)
+            return table
         import_extra("pyarrow", "tables")
         from distridge.tables.parquet import SUFFIXES, ParquetTable
         from distridge.tables.text import TextTable
@@ -50,5 +82,5 @@ def read_rows(table: Table, numbers: Sequence[int], texts: Sequence[int] = ()) -
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise DistridgeError(f"{path} cannot be read ({describe(error)}). Check it, or save it again.") from error

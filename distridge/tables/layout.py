@@ -1,4 +1,4 @@
-"""How a text table is laid out, judged from its first lines: the delimiter, the header and the decimal mark."""
+"""How a text table is laid out, judged from its first lines: the delimiter, the header and the units."""
 
 import csv
 import re
@@ -7,32 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distridge.errors import DistridgeError, check_choice, check_count
+from distridge.tables.cells import is_number, is_plain_number, is_text
 
 # A space stands for any run of spaces and tabs. Of two that explain a file equally well, the earlier is taken.
 DELIMITERS = ("\t", ";", "|", ",", " ")
-# What spreadsheets, R, databases and C libraries write for no value.
-MISSING = frozenset(
-    {
-        "",
-        "na",
-        "n/a",
-        "#n/a",
-        "<na>",
-        "null",
-        "none",
-        "nan",
-        "+nan",
-        "-nan",
-        "nan(ind)",
-        "-nan(ind)",
-        "-1.#ind",
-        "1.#qnan",
-    }
-)
-NUMBER = re.compile(
-    r"[-+−]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[ed][-+−]?\d+)?|inf|infinity|nan)", re.IGNORECASE | re.ASCII
-)
-THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 UNIT = re.compile(r"\[.*\]|\(.*\)|-?")
 LAST_HEADER_LINE = 10_000
 COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")
@@ -72,14 +50,7 @@ class Layout:
     skip: int
     sample: list[list[str]]
     starts_with_text: bool
-
-
-def is_number(cell: str) -> bool:
-    return NUMBER.fullmatch(cell) is not None
-
-
-def is_text(cell: str) -> bool:
-    return not is_number(cell) and cell.lower() not in MISSING
+    units: list[str]
 
 
 def split(line: str, delimiter: str, aligned: bool = True) -> list[str]:
@@ -118,22 +89,6 @@ def find_layout(name: str, lines: Sequence[str], options: TextOptions) -> Layout
     return layout
 
 
-def find_decimal(name: str, layout: Layout, columns: Sequence[int]) -> str:
-    """The decimal mark of these columns. Others may hold dates or versions, and have no say."""
-    customary = "," if layout.delimiter == ";" else "."
-    cells = [row[column] for row in layout.sample for column in columns if column < len(row)]
-    marked = [cell for cell in cells if ("," in cell or "." in cell) and is_number(cell)]
-    votes = Counter("," if "," in cell else "." for cell in marked if not THOUSANDS.fullmatch(cell))
-    if votes:
-        return votes.most_common(1)[0][0]
-    if marked and not any(customary in cell for cell in marked):
-        raise DistridgeError(
-            f"In {name}, {marked[0]!r} may have a decimal mark or a thousands separator. For the first, give the "
-            "mark with decimal= (--decimal). For the second, save the file without thousands separators."
-        )
-    return customary
-
-
 def _has_comments(lines: Sequence[str]) -> bool:
     return any(re.search(r"\d", line) and not COMMENT.match(line) for line in lines[1:])
 
@@ -142,8 +97,9 @@ def _best(lines: Sequence[str], delimiters: Sequence[str]) -> str:
     """The delimiter under which most of the text reads as numbers. The first lines may be a title, and have no say."""
     lines = [line for line in lines if any(map(is_number, re.split(r'[\s,;|"]+', line)))]
     lines = lines[len(lines) // 2 :]
-    cells = {mark: [cell for line in lines for cell in split(line, mark)] for mark in delimiters}
-    explained = {mark: sum(len(cell) + 1 for cell in cells[mark] if is_number(cell)) for mark in delimiters}
+    rows = {mark: [split(line, mark) for line in lines] for mark in delimiters}
+    cells = {mark: [cell for row in rows[mark] for cell in row] for mark in delimiters}
+    explained = {mark: sum(map(_explained, rows[mark])) for mark in delimiters}
     best = max(delimiters, key=explained.__getitem__)
     # Spaces also bring out the numbers in labels such as "run 7". They separate cells only if nothing else does.
     for mark in delimiters if best == " " else ():
@@ -151,6 +107,12 @@ def _best(lines: Sequence[str], delimiters: Sequence[str]) -> str:
         if explained[mark] and all(mark in line for line in lines) and not joins_numbers:
             return mark
     return best
+
+
+def _explained(cells: Sequence[str]) -> int:
+    """The length of a row's numbers. A whole line such as 1,250,300 is three numbers, and not one with separators."""
+    reads = is_number if sum(map(bool, cells)) > 1 else is_plain_number
+    return sum(len(cell) + 1 for cell in cells if reads(cell))
 
 
 def _with_delimiter(
@@ -211,14 +173,16 @@ def _with_delimiter(
             _refuse_numbered_header(name, rows[first_run : first_run + 2], first_run + 1)
     else:
         header = 0
+    units: list[str] = []
     if header:
         names, skip = as_names(lines[header - 1]), header
-        skip += skip < len(rows) and any(rows[skip]) and all(map(UNIT.fullmatch, rows[skip]))
+        if skip < len(rows) and any(rows[skip]) and all(map(UNIT.fullmatch, rows[skip])):
+            units, skip = [cell[1:-1].strip() for cell in rows[skip]], skip + 1
     else:
         names, skip = [""] * used, _title_lines(rows[:first_run], width)
     sample = [cells for cells in rows[skip:] if len(cells) >= used and any(cells)]
     labelled = 2 * sum(is_text(cells[0]) for cells in full) > len(full)
-    return Layout(delimiter, aligned, names, width, skip, sample, labelled)
+    return Layout(delimiter, aligned, names, width, skip, sample, labelled, units if len(units) >= len(names) else [])
 
 
 def _choose_header(candidates: dict[int, list[str]], delimiter: str, lines: Sequence[str]) -> int:

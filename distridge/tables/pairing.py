@@ -1,7 +1,10 @@
 """Reading several files side by side, so that no row is ever paired with another run's."""
 
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +13,8 @@ from distridge.data.streams import Block, regroup
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.names import folded
+from distridge.tables.cells import is_counter, label_key
+from distridge.tables.columns import INDEX, Chooser
 from distridge.tables.files import read_rows
 from distridge.tables.table import Table, without_blanks
 
@@ -21,6 +26,14 @@ class _Census:
     rows: int
     blanks: Array
 
+    @classmethod
+    def of(cls, table: Table, column: int) -> "_Census":
+        rows, blanks = 0, [np.empty(0, int)]
+        for block in read_rows(table, [], [column]):
+            blanks.append(rows + np.flatnonzero(block["blank"]))
+            rows += len(block["blank"])
+        return cls(rows, np.concatenate(blanks))
+
     @property
     def filled(self) -> int:
         return self.rows - len(self.blanks)
@@ -31,39 +44,114 @@ class _Census:
         return self.blanks[self.blanks - np.arange(len(self.blanks)) < self.filled]
 
 
-def share_labels(first: Table, other: Table) -> bool:
-    """Whether both start with the same column, which then labels the runs."""
+class Pairing:
+    """How the rows of `other` go with the runs of `first`: by a column of labels if they share one, or else in order.
+
+    `labels` has that column's place in each. `unmatched` counts the rows of `other` whose run `first` lacks.
+    """
+
+    def __init__(self, first: Table, other: Table, label: str | None) -> None:
+        self.first, self.other, self.is_asked = first, other, label is not None
+        self.labels = _shared_labels(first, other) if label is None else (_named(first, label), _named(other, label))
+        self.unmatched = 0
+
+    def rows(self, first_column: int, columns: Sequence[int]) -> Iterator[Block]:
+        """The numbers in the `columns` of `other`, with one row for each run. `first_column` is any that is read."""
+        blocks = read_rows(self.other, columns)
+        if self.labels is None:
+            runs, census = _Census.of(self.first, first_column), _Census.of(self.other, columns[0])
+            return blocks if _blanks_are_runs(self.first, runs, self.other, census) else without_blanks(blocks)
+        if self._agree(_keys(self.other, self.labels[1])):
+            return without_blanks(blocks)
+        if self._agree(_keys(self.other, self.labels[1], with_blanks=True)):
+            return blocks
+        return _gathered(without_blanks(blocks), self._join(), len(columns))
+
+    def _agree(self, theirs: Iterable[Any]) -> bool:
+        assert self.labels
+        pairs = zip_longest(_keys(self.first, self.labels[0]), theirs, fillvalue=...)
+        return all(ours == their or (their is None and ours is not ...) for ours, their in pairs)
+
+    def _join(self) -> Array:
+        """For each run, its row in `other`, or −1."""
+        assert self.labels
+        ours, theirs = self._index(self.first, self.labels[0]), self._index(self.other, self.labels[1])
+        lacking, extra = [key for key in ours if key not in theirs], [key for key in theirs if key not in ours]
+        where = f"{self.first.label(self.labels[0])} of {self.first.path}"
+        if lacking and extra and (not self.is_asked or len(lacking) == len(ours)):
+            raise DistridgeError(
+                f"{where} has {str(lacking[0])!r}, which {self.other.path} lacks, and lacks its {str(extra[0])!r}. "
+                "Spell the labels alike. If both files really lack runs, name the column with label= (--label)."
+            )
+        shorter = min(ours, theirs, key=len)
+        is_index = INDEX.fullmatch(name := self.first.names[self.labels[0]]) or folded(name) == "index"
+        start = 1 if 1 in shorter and 0 not in shorter else 0
+        is_count = list(shorter) == list(range(start, start + len(shorter)))
+        if is_index and is_count and len(ours) != len(theirs) and not self.is_asked:
+            raise DistridgeError(
+                f"{self.first.path} has {len(ours):,} rows and {self.other.path} has {len(theirs):,}, and the index of "
+                "the shorter has no gap, so it may have been numbered anew. If only the last runs are missing, "
+                "confirm that the index labels them with label='1' (--label 1)."
+            )
+        self.unmatched = len(extra)
+        return np.array([theirs.get(key, -1) for key in ours], dtype=int)
+
+    def _index(self, table: Table, column: int) -> dict[Any, int]:
+        rows: dict[Any, int] = {}
+        for row, key in enumerate(_keys(table, column)):
+            if key == "" or rows.setdefault(key, row) != row:
+                raise DistridgeError(
+                    f"{self.first.path} and {self.other.path} differ in {table.label(column)}, and cannot be joined by "
+                    f"it, as run {row + 1} of {table.path} has {f'{str(key)!r} again' if key != '' else 'none'}. Give "
+                    "each run a label of its own, or rename one of these columns if they label no runs."
+                )
+        return rows
+
+
+def side_by_side(streams: Sequence[Iterable[Block]], width: int) -> Iterator[list[Array]]:
+    """The numbers of the same runs from each stream."""
+    if len(streams) > 1:
+        streams = [regroup(stream, max(1, BLOCK_BYTES // (8 * width))) for stream in streams]
+    return ([part["numbers"] for part in parts] for parts in zip(*streams, strict=True))
+
+
+def _shared_labels(first: Table, other: Table) -> tuple[int, int] | None:
+    """A column that both have, which has a counter's name or comes first."""
+    ours, theirs = ({folded(name): place for place, name in enumerate(each.names)} for each in (first, other))
+    counters = [(ours[name], theirs[name]) for name in ours if name in theirs and is_counter(name)]
     named = first.has_header and other.has_header and not (first.groups or other.groups)
-    return named and min(len(first.names), len(other.names)) > 1 and folded(first.names[0]) == folded(other.names[0])
+    if named and min(len(first.names), len(other.names)) > 1 and folded(first.names[0]) == folded(other.names[0]):
+        # A row index in front of a column of labels counts rows, and not runs.
+        return counters[0] if counters and INDEX.fullmatch(first.names[0]) else (0, 0)
+    texts = [(ours[name], theirs[name]) for name in ours if name and name in theirs and first.holds_text(ours[name])]
+    return next(iter(counters or texts), None)
 
 
-def side_by_side(tables: Sequence[Table], columns: Sequence[Sequence[int]]) -> Iterator[list[Array]]:
-    """The same runs from each table, as numbers. The first table holds the inputs, and its blank rows are no runs."""
-    if len(tables) == 1:
-        yield from ([block["numbers"]] for block in without_blanks(read_rows(tables[0], columns[0])))
-        return
-    censuses = [_census(table, chosen) for table, chosen in zip(tables, columns, strict=True)]
-    keeps = [_blanks_are_runs(tables[0], censuses[0], *other) for other in zip(tables, censuses, strict=True)]
-    labelled = [share_labels(tables[0], table) for table in tables]
-    height = max(1, BLOCK_BYTES // (8 * sum(map(len, columns))))
-    streams = []
-    for table, chosen, keep, labels in zip(tables, columns, keeps, labelled, strict=True):
-        blocks = read_rows(table, chosen, [0] if labels and any(labelled[1:]) and 0 not in chosen else [])
-        streams.append(regroup(blocks if keep else without_blanks(blocks), height))
-    for number, parts in enumerate(zip(*streams, strict=True)):
-        for other in range(1, len(tables)):
-            if labelled[other]:
-                ours, theirs = _labels(parts[0], columns[0]), _labels(parts[other], columns[other])
-                _check_labels(tables[0], tables[other], ours, theirs, parts[other]["blank"], number * height)
-        yield [part["numbers"] for part in parts]
+def _named(table: Table, label: str) -> int:
+    found = Chooser(table).choose("label", label, bare_names=False)
+    if len(found) > 1:
+        raise DistridgeError(f"label must be one column of {table.path}, but {label!r} fits {len(found)}.")
+    return found[0].place
 
 
-def _census(table: Table, columns: Sequence[int]) -> _Census:
-    rows, blanks = 0, [np.empty(0, int)]
-    for block in read_rows(table, columns):
-        blanks.append(rows + np.flatnonzero(block["blank"]))
-        rows += len(block["blank"])
-    return _Census(rows, np.concatenate(blanks))
+def _keys(table: Table, column: int, with_blanks: bool = False) -> Iterator[Any]:
+    """Each row's label, and None for a blank row."""
+    for block in read_rows(table, [], [column]):
+        for cell, is_blank in zip(block["texts"][:, 0], block["blank"], strict=True):
+            if with_blanks or not is_blank:
+                yield None if is_blank else label_key(cell)
+
+
+def _gathered(blocks: Iterable[Block], order: Array, width: int) -> Iterator[Block]:
+    """The rows in `order`, through a scratch file. The last row in it, which −1 picks, is that of a failed run."""
+    with tempfile.TemporaryFile(prefix="distridge-") as file:
+        for block in blocks:
+            file.write(block["numbers"].tobytes())
+        file.write(np.full(width, np.nan).tobytes())
+        file.flush()
+        height = max(1, BLOCK_BYTES // (8 * width))
+        for start in range(0, len(order), height):
+            yield {"numbers": np.array(np.memmap(file, float, "r").reshape(-1, width)[order[start : start + height]])}
 
 
 def _blanks_are_runs(inputs: Table, runs: _Census, table: Table, census: _Census) -> bool:
@@ -83,20 +171,3 @@ def _blanks_are_runs(inputs: Table, runs: _Census, table: Table, census: _Census
         f"{inputs.path} has {runs.filled:,} rows and {table.path} has {census.filled:,}. "
         "Each needs one row for each run, in the same order, with NaN for a failed run."
     )
-
-
-def _labels(block: Block, columns: Sequence[int]) -> Array:
-    return block["numbers"][:, columns.index(0)].astype(str).astype(object) if 0 in columns else block["texts"][:, 0]
-
-
-def _check_labels(first: Table, other: Table, ours: Array, theirs: Array, blank: Array, done: int) -> None:
-    for row in np.flatnonzero((ours != theirs) & ~blank):
-        try:
-            same = float(ours[row]) == float(theirs[row])
-        except ValueError:
-            same = False
-        if not same:
-            raise DistridgeError(
-                f"Run {done + row + 1} has {ours[row]!r} in {first.label(0)} of {first.path}, but {theirs[row]!r} in "
-                f"{other.path}. Sort both files the same way, or rename one of these columns if they label no runs."
-            )

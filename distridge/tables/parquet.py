@@ -11,7 +11,7 @@ from distridge.data.blocks import BLOCK_BYTES
 from distridge.data.streams import Block
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
-from distridge.tables.layout import MISSING, is_number
+from distridge.tables.cells import is_plain_number
 from distridge.tables.table import Table, text_matrix
 
 SUFFIXES = (".parquet", ".pq")
@@ -19,7 +19,12 @@ SUFFIXES = (".parquet", ".pq")
 
 class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
-        super().__init__(path, parquet.read_schema(path).names)
+        self.schema = parquet.read_schema(path)
+        super().__init__(path, self.schema.names)
+
+    def holds_text(self, column: int) -> bool:
+        kind = self.schema.types[column]
+        return pa.types.is_dictionary(kind) or kind in (pa.string(), pa.large_string(), pa.bool_())
 
     def blocks(self, numbers: Sequence[int], texts: Sequence[int] = ()) -> Iterator[Block]:
         names = [self.names[column] for column in (*numbers, *texts)]
@@ -31,8 +36,9 @@ class ParquetTable(Table):
                     raise DistridgeError(f"{self.path} has several columns of one name. Give each its own.")
                 values = [self._numbers(batch[self.names[column]], column, done) for column in numbers]
                 cells = [batch[self.names[column]].cast(pa.string()).fill_null("") for column in texts]
+                cells = list(map(compute.utf8_trim_whitespace, cells))
                 yield {
-                    "numbers": np.array(values, dtype=float).T,
+                    "numbers": np.array(values, dtype=float).reshape(len(numbers), len(batch)).T,
                     "texts": text_matrix([column.to_numpy(zero_copy_only=False) for column in cells], len(batch)),
                     "blank": np.zeros(len(batch), bool),
                 }
@@ -46,13 +52,15 @@ class ParquetTable(Table):
             cells = cells.cast(pa.string())
         if cells.type in (pa.string(), pa.large_string()):
             cells = compute.utf8_trim_whitespace(cells)
-            cells = compute.if_else(compute.is_in(compute.utf8_lower(cells), pa.array(MISSING)), None, cells)
+            cells = compute.if_else(compute.is_in(compute.utf8_lower(cells), pa.array(self.missing)), None, cells)
         try:
             return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             listed = enumerate(cells.to_pylist(), done + 1)
             odd = ((row, str(cell)) for row, cell in listed if cell is not None)
-            row, cell = next(((r, c) for r, c in odd if "," in c or not is_number(c)), (done + 1, str(cells.type)))
+            row, cell = next(
+                ((r, c) for r, c in odd if "," in c or not is_plain_number(c)), (done + 1, str(cells.type))
+            )
             raise DistridgeError(
                 f"Row {row}, {self.label(column)} of {self.path}: {cell[:60]!r} is not a number. "
                 "Store the column as floats, with NaN for a failed run."

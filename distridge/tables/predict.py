@@ -3,22 +3,26 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from distridge.data.blocks import block_edges, read_blocks
+from distridge.data.blocks import BLOCK_BYTES, block_edges, read_blocks
 from distridge.data.location import Location
 from distridge.data.run_store import write_runs
 from distridge.data.sources import open_zarr
-from distridge.data.streams import Block
+from distridge.data.streams import Block, regroup
 from distridge.errors import DistridgeError, import_extra
 from distridge.numerics.arrays import Array
+from distridge.numerics.outputs import SCALAR, Output, OutputSpace
 from distridge.numerics.space import InputSpace, check_names, default_names
+from distridge.tables.categories import read_inputs
 from distridge.tables.columns import Chooser, Column, Names
-from distridge.tables.files import open_table, read_rows
+from distridge.tables.files import open_table
 from distridge.tables.layout import TextOptions
+from distridge.tables.outputs import column_names
 from distridge.tables.read import with_progress
 from distridge.tables.table import Table, listing, text_matrix, without_blanks
 
@@ -30,27 +34,44 @@ class Predictor:
         self.models: dict[str, Any] = dict(model) if isinstance(model, Mapping) else {model.output: model}
         self.inputs: InputSpace = model.inputs
         self.interval, self.gradient, self.active = interval, gradient, active
-        self.outputs = list(self.models)
+        own = {output: _description(each) for output, each in self.models.items()}
+        parts = list(own.items())
         if interval:
-            self.outputs += [f"{output}_{end}" for output in self.models for end in ("low", "high")]
+            parts += [(f"{output}_{end}", own[output]) for output in own for end in ("low", "high")]
         if active:
-            self.outputs += [n for output, m in self.models.items() for n in default_names(f"{output}_active", m.dim)]
-        self.slopes = [f"d{output}_d{name}" for output in self.models for name in self.inputs.names if gradient]
+            parts += [
+                (n, SCALAR) for output, m in self.models.items() for n in default_names(f"{output}_active", m.dim)
+            ]
+        check_names("The result", [name for name, _ in parts])
+        self.layout = OutputSpace.of(dict(parts))
+        self.width = OutputSpace.of(own).width
+
+    @property
+    def header(self) -> list[str]:
+        """The names of the columns that a table gets after the inputs."""
+        names = [name for output in self.layout.values() for name in column_names(output, output.name)]
+        varied = list(compress(self.inputs.names, self.inputs.continuous)) if self.gradient else []
+        return names + [f"d{column}_d{name}" for column in names[: self.width] for name in varied]
 
     def __call__(self, x: Array) -> Block:
         """Rows that the model has no answer for, such as those with an empty cell, get NaN."""
-        usable = np.isfinite(self.inputs.warp(x)).all(axis=1)
-        f = np.full((len(x), len(self.outputs)), np.nan)
-        grad = np.full((len(x), len(self.models) * self.gradient, x.shape[1]), np.nan)
+        usable: Any = np.isfinite(self.inputs.warp(x)).all(axis=1)
+        f = np.full((len(x), self.layout.width), np.nan)
+        grad = np.full((len(x), self.width * self.gradient, x.shape[1]), np.nan)
         if usable.any():
             rows, models = x[usable], self.models.values()
             parts = [model.predict(rows) for model in models]
             parts += [end for model in models if self.interval for end in model.predict_interval(rows)]
-            parts += [model.transform(rows) for model in models if self.active]
-            f[usable] = np.column_stack(parts)
+            parts += [model.transform(rows) for model in models if self.active and model.dim]
+            f[usable] = np.hstack([part.reshape(len(rows), -1) for part in parts])
             if self.gradient:
-                grad[usable] = np.stack([model.gradient(rows) for model in models], axis=1)
-        return {"x": x, "f": f, "grad": grad}
+                grad[usable] = np.hstack([model.gradient(rows).reshape(len(rows), -1, x.shape[1]) for model in models])
+                grad[..., ~self.inputs.continuous] = np.nan
+        return {"x": x, "f": f, "grad": grad, "usable": usable}
+
+
+def _description(model: Any) -> Output:
+    return model.layout.description if hasattr(model, "layout") else Output(model.unit, shape=())
 
 
 @dataclass
@@ -81,13 +102,20 @@ class StoreTable(Table):
     def __init__(self, location: Location) -> None:
         has_outputs = "f" in location.open_group()
         runs = open_zarr(location, f="f" if has_outputs else "x", grad=None, weight=None)
-        self.x = runs.x
+        self.x, self.labels = runs.x, runs.inputs.labels
         super().__init__(Path(str(location)), runs.inputs.names if runs.has_input_names else [""] * len(runs.inputs))
 
     def blocks(self, numbers: Sequence[int], texts: Sequence[int] = ()) -> Iterator[Block]:
         for x in read_blocks(self.x, block_edges([self.x])):
-            cells = text_matrix([x[:, column].astype(str) for column in texts], len(x))
+            cells = text_matrix([_spelt(x[:, column], self.labels[column]) for column in texts], len(x))
             yield {"numbers": x[:, numbers], "texts": cells, "blank": np.zeros(len(x), bool)}
+
+
+def _spelt(values: Array, labels: Sequence[Any] | None) -> Array:
+    """A column of x as text."""
+    if labels is None:
+        return values.astype(str)
+    return np.array([*map(str, labels), ""], dtype=object)[np.nan_to_num(values, nan=-1).round().astype(int)]
 
 
 def predict_rows(
@@ -98,6 +126,7 @@ def predict_rows(
     keep: Sequence[str],
     options: TextOptions,
     overwrite: bool,
+    sheet: str | None = None,
 ) -> PredictReport:
     """Write the inputs and the predictions for each row of `source`. `inputs` and `keep` choose its columns."""
     origin, target = Location.of(source), Location.of(out)
@@ -106,30 +135,38 @@ def predict_rows(
     if not overwrite and not target.is_vacant():
         raise DistridgeError(f"{target} already exists. Choose another path, or pass --overwrite.")
     is_store = not origin.is_local or os.path.isdir(origin.address) or origin.address.endswith(".zip")
-    table = StoreTable(origin) if is_store else open_table(source, options)
+    table = StoreTable(origin) if is_store else open_table(source, options, sheet, [*inputs, *predictor.inputs.names])
     chooser = Chooser(table)
-    places = _input_places(chooser, predictor.inputs.names, inputs)
+    space = predictor.inputs
+    # A fixed input needs no column.
+    is_left_out = [
+        is_fixed and chooser.named("inputs", name) is None
+        for name, is_fixed in zip(space.names, space.fixed, strict=True)
+    ]
+    if len(chooser.choose("--inputs", inputs) if inputs else _unnamed(table)) == len(space):
+        is_left_out = [False] * len(space)
+    read = ~np.array(is_left_out)
+    places = _input_places(chooser, list(compress(space.names, read)), inputs)
     kept = [c for c in chooser.choose("--keep", keep, places) if c.place not in places] if keep else []
     report = PredictReport(str(target), list(predictor.models))
-    blocks = with_progress("Predicting", _predicted(predictor, table, places, kept, report))
+    blocks = with_progress("Predicting", _predicted(predictor, table, read, places, kept, report))
     if target.address.rstrip("/").endswith(".zarr"):
-        if kept or (predictor.gradient and len(predictor.outputs) > len(predictor.models)):
+        if kept or (predictor.gradient and len(predictor.layout) > len(predictor.models)):
             raise DistridgeError(
                 "A store has no place for --keep, or for --gradient along with --interval or --active. Write a table."
             )
-        write_runs(target, map(_stored, blocks), predictor.inputs, predictor.outputs, overwrite=overwrite)
+        write_runs(target, map(_stored, blocks), space, predictor.layout, overwrite=overwrite)
         return report
     import_extra("pyarrow", "tables")
     from distridge.tables.write import write_table
 
     labels = [name or f"column{place + 1}" for place, name in kept]
-    names = [*labels, *predictor.inputs.names, *predictor.outputs, *predictor.slopes]
+    names = [*labels, *space.names, *predictor.header]
     try:
         check_names("The result", names)
     except DistridgeError as error:
         raise DistridgeError(f"{error} To rename a kept column, use --keep NEW=OLD.") from error
-    columns = ([*b["texts"].T, *b["x"].T, *b["f"].T, *b["grad"].reshape(len(b["x"]), -1).T] for b in blocks)
-    write_table(target, names, columns, overwrite=overwrite)
+    write_table(target, names, (_columns(space, block) for block in blocks), overwrite=overwrite)
     return report
 
 
@@ -148,8 +185,7 @@ def _input_places(chooser: Chooser, names: Sequence[str], choices: Sequence[str]
     places = [place for place in found if place is not None]
     if len(set(places)) == len(names):
         return places
-    unnamed = table.groups.get("x", range(len(table.names) if table.is_bare else 0))
-    if len(unnamed) == len(names):
+    if len(unnamed := _unnamed(table)) == len(names):
         return list(unnamed)
     absent = [name for name, place in zip(names, found, strict=True) if place is None or found.count(place) > 1]
     raise DistridgeError(
@@ -158,18 +194,42 @@ def _input_places(chooser: Chooser, names: Sequence[str], choices: Sequence[str]
     )
 
 
+def _unnamed(table: Table) -> range:
+    """The columns that may be taken in order."""
+    if "x" in table.groups:
+        return table.groups["x"] if table.names[table.groups["x"][0]] in ("x", "x1") else range(0)
+    return range(len(table.names) if table.is_bare else 0)
+
+
 def _predicted(
-    predictor: Predictor, table: Table, places: list[int], kept: list[Column], report: PredictReport
+    predictor: Predictor, table: Table, read: Array, places: list[int], kept: list[Column], report: PredictReport
 ) -> Iterator[Block]:
-    for block in without_blanks(read_rows(table, places, [column.place for column in kept])):
-        x = block["numbers"]
+    """`read` marks the inputs that the table has, in the columns `places`."""
+    space = predictor.inputs
+    present = InputSpace.of(dict(compress(zip(space.names, space.distributions, strict=True), read)))
+    blocks = without_blanks(read_inputs(table, present, places, texts=[column.place for column in kept]))
+    # A short table of inputs may stand for a great many values of a field.
+    width = predictor.layout.width + predictor.gradient * predictor.width * len(space)
+    height = max(1, 8 * BLOCK_BYTES // (8 * width))
+    for block in (part for whole in blocks for part in regroup([whole], height)):
+        x = np.tile(space.low, (len(block["numbers"]), 1))
+        x[:, read] = block["numbers"]
+        space.check_levels(x, f"{table.path}, counted from 0 at its row {report.rows + 1:,},")
         result = predictor(x)
         report.rows += len(x)
-        report.unusable += int(np.isnan(result["f"][:, 0]).sum())
-        report.outside += int(((x < predictor.inputs.low) | (x > predictor.inputs.high)).any(axis=1).sum())
+        report.unusable += int((~result["usable"]).sum())
+        report.outside += int(((x < space.low) | (x > space.high)).any(axis=1).sum())
         yield result | {"texts": block["texts"]}
     if not report.rows:
         raise DistridgeError(f"{table.path} has no rows. Check the file.")
+
+
+def _columns(space: InputSpace, block: Block) -> list[Array]:
+    x = [
+        _spelt(values, labels) if labels else values for values, labels in zip(block["x"].T, space.labels, strict=True)
+    ]
+    slopes = block["grad"][..., space.continuous].reshape(len(block["x"]), -1)
+    return [*block["texts"].T, *x, *block["f"].T, *slopes.T]
 
 
 def _stored(block: Block) -> Block:

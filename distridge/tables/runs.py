@@ -1,6 +1,5 @@
 """Which columns of which files make up a set of runs, and those runs as a stream."""
 
-from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,16 +8,23 @@ import numpy as np
 from distridge.data.samples import Samples
 from distridge.data.streams import Block
 from distridge.errors import DistridgeError
-from distridge.numerics.space import InputSpace, check_names
-from distridge.tables.columns import Chooser, Column, Names, as_list, is_pattern, pair_gradients
+from distridge.numerics.joint import Inputs
+from distridge.numerics.outputs import Output, PlacedOutput
+from distridge.numerics.space import InputSpace
+from distridge.tables.categories import read_inputs
+from distridge.tables.claims import Claims, by_choice
+from distridge.tables.columns import Column, Names, as_list, is_pattern, pair_gradients
+from distridge.tables.failures import Markers, MarkerWatch
 from distridge.tables.files import open_table
+from distridge.tables.inputs import choose_inputs
 from distridge.tables.layout import TextOptions
-from distridge.tables.pairing import share_labels, side_by_side
-from distridge.tables.table import listing
+from distridge.tables.outputs import choose_outputs
+from distridge.tables.pairing import Pairing, side_by_side
+from distridge.tables.table import Table, listing, without_blanks
 
 
 class TableRuns:
-    """The runs in one to three files. The arguments are those of `read_table`, and are checked before any row."""
+    """The runs in one to three files. The arguments are those of `read_table` and of `Inputs`."""
 
     def __init__(
         self,
@@ -30,50 +36,58 @@ class TableRuns:
         weight: str | int | None,
         distributions: Any,
         options: TextOptions,
+        *,
+        sheet: Any = None,
+        label: str | None = None,
+        failed: Any = None,
+        units: Mapping[str, str] | None = None,
+        correlation: Mapping[tuple[str, ...], float] | None = None,
+        shares: Sequence[Sequence[str]] | None = None,
     ) -> None:
-        paths = list(path) if isinstance(path, list | tuple) else [path]
-        if not 1 <= len(paths) <= 3:
-            raise DistridgeError(f"Give one table, or those of the inputs, outputs and gradients. Got {len(paths)}.")
-        self.tables = [open_table(one, options) for one in paths]
-        self._choosers = [Chooser(table) for table in self.tables]
-        # For each file, the role of each column that is chosen.
-        self._roles: list[dict[int, str]] = [{} for _ in paths]
-        self._labelled = any(share_labels(self.tables[0], other) for other in self.tables[1:])
-        output_file, gradient_file = min(1, len(paths) - 1), len(paths) - 1
+        self.markers, self.grad_units = Markers(failed), grad_units
+        self.tables = _opened(path, sheet, options, _names_in([inputs, outputs]))
+        if label is not None and len(self.tables) == 1:
+            raise DistridgeError(f"label={label!r} joins several files, but there is one. Leave it out.")
+        for table in self.tables:
+            table.missing |= self.markers.words
+        self.pairings = [Pairing(self.tables[0], other, label) for other in self.tables[1:]]
+        labels = [[each.labels[0] for each in self.pairings if each.labels]]
+        labels += [list(each.labels[1:]) if each.labels else [] for each in self.pairings]
+        self.claims = list(map(Claims, self.tables, labels))
+        first, output_file, gradient_file = self.claims[0], min(1, len(self.tables) - 1), len(self.tables) - 1
 
         # The most particular choices go first, so that a pattern such as "*" means the rest.
-        weights = [] if weight is None else self._claim(0, "weight", [weight])
+        weights = [] if weight is None else [place for place, _ in first.claim("weight", [weight])]
         if len(weights) > 1:
             raise DistridgeError(f"weight must be one column, but {weight!r} fits {len(weights)}.")
-        found = self._claim(output_file, "outputs", outputs)
-        self.outputs = _named("outputs", found, "f", alone="f")
+        first.weight = next(iter(weights), None)
+        with first.reserving("inputs", as_list(inputs)):
+            results, self.layout = choose_outputs(self.claims[output_file], outputs)
         slopes = {
-            output: (self._claim(gradient_file, f"gradients of {output}", choices), choices)
+            output: (self.claims[gradient_file].claim(f"gradients of {output}", choices), as_list(choices))
             for output, choices in self._by_output(gradients).items()
         }
-        if len(paths) == 3 and not slopes:
-            raise DistridgeError(f"Nothing is read from {paths[2]}. Choose its columns with gradients= (--gradients).")
-        given = inputs if isinstance(inputs, Mapping) else dict.fromkeys(self._listed(inputs))
-        columns, declared = self._inputs(given)
-        names = _named("inputs", columns, "x")
-        self.inputs = InputSpace.of(dict(zip(names, _declare(names, declared, distributions), strict=True)))
-        self.grad_units = grad_units
+        if len(self.tables) == 3 and not slopes:
+            raise DistridgeError(
+                f"Nothing is read from {self.tables[2].path}. Choose its columns with gradients= (--gradients)."
+            )
+        places, joint = choose_inputs(first, inputs, distributions)
+        joint = Inputs(joint, correlation or None, shares or None)
+        self.inputs = InputSpace.of(self._with_units(joint, {} if units is None else units))
 
-        self._arrays = {"x": (0, [c.place for c in columns]), "f": (output_file, [c.place for c in found])}
+        self._arrays = {"x": (0, places), "f": (output_file, results)}
+        self._with_gradients = np.zeros(self.layout.width, bool)
         if slopes:
-            paired = []
-            for output in filter(slopes.__contains__, self.outputs):
-                candidates, choices = slopes[output]
-                listed = not any(map(is_pattern, as_list(choices)))
-                paired += pair_gradients(output, self.tables[0].names, self._arrays["x"][1], candidates, listed)
+            with_slopes = [self.layout[name] for name in self.layout if name in slopes]
+            paired = [place for output in with_slopes for place in self._paired(output, *slopes[output.name])]
             self._arrays["grad"] = (gradient_file, paired)
         if weights:
-            self._arrays["weight"] = (0, [weights[0].place])
-        self._with_gradients = [output in slopes for output in self.outputs]
-        self.samples({"x": np.empty((0, len(names))), "f": np.empty((0, len(self.outputs)))})
+            self._arrays["weight"] = (0, weights)
+        self.samples({"x": np.empty((0, len(places))), "f": np.empty((0, self.layout.width))})
 
     def samples(self, arrays: Mapping[str, Any]) -> Samples:
-        return Samples(**arrays, inputs=self.inputs, outputs=self.outputs, grad_units=self.grad_units)
+        described = {name: each.description for name, each in self.layout.items()}
+        return Samples(**arrays, inputs=self.inputs, outputs=described, grad_units=self.grad_units)
 
     def blocks(self) -> Iterator[Block]:
         """The arrays of a store, a block at a time."""
@@ -82,102 +96,114 @@ class TableRuns:
         for name, (file, places) in self._arrays.items():
             spans[name] = file, slice(len(columns[file]), len(columns[file]) + len(places))
             columns[file] += places
-        rows = 0
-        for parts in side_by_side(self.tables, columns):
-            block = self._shaped({name: parts[file][:, span] for name, (file, span) in spans.items()})
-            if "weight" in block and (negative := np.flatnonzero(block["weight"] < 0)).size:
-                raise DistridgeError(
-                    f"Run {rows + negative[0] + 1} of {self.tables[0].path} has the weight "
-                    f"{block['weight'][negative[0]]:g}. Weights cannot be negative: check the column."
-                )
+        first, count = self.tables[0], len(self.inputs)
+        streams = [without_blanks(read_inputs(first, self.inputs, columns[0][:count], columns[0][count:]))]
+        streams += [each.rows(columns[0][0], chosen) for each, chosen in zip(self.pairings, columns[1:], strict=True)]
+        watch, rows = MarkerWatch([name for name, each in self.layout.items() for _ in range(each.size)]), 0
+        for parts in side_by_side(streams, sum(map(len, columns))):
+            block = {name: parts[file][:, span] for name, (file, span) in spans.items()}
+            self._check(block, rows)
+            if not self.markers.is_declared:
+                watch.add(block["x"], block["f"])
             rows += len(parts[0])
-            yield block
+            yield self._shaped(block)
         if not rows:
-            raise DistridgeError(f"{self.tables[0].path} has no rows. Check the file.")
+            raise DistridgeError(f"{first.path} has no rows. Check the file.")
+        if not self.markers.is_declared:
+            watch.check(self.tables[self._arrays["f"][0]].path)
+
+    def _check(self, block: Block, done: int) -> None:
+        path = self.tables[0].path
+        self.inputs.check_levels(block["x"], f"the runs in {path}, counted from 0 at run {done + 1:,},")
+        if "weight" in block and (negative := np.flatnonzero(block["weight"] < 0)).size:
+            raise DistridgeError(
+                f"Run {done + negative[0] + 1} of {path} has the weight {block['weight'][negative[0], 0]:g}. "
+                "Weights cannot be negative: check the column."
+            )
 
     def _shaped(self, block: Block) -> Block:
-        if "weight" in block:
-            block["weight"] = block["weight"][:, 0]
-        if len(self.outputs) == 1:
-            block["f"] = block["f"][:, 0]
-        elif "grad" in block:
-            given = block["grad"].reshape(len(block["x"]), -1, len(self.inputs))
-            block["grad"] = given
-            if not all(self._with_gradients):
-                block["grad"] = np.full((len(given), len(self.outputs), len(self.inputs)), np.nan)
-                block["grad"][:, self._with_gradients] = given
-        return block
+        given, continuous = block["f"], self.inputs.continuous
+        block["f"] = self.markers.removed(given)
+        if "grad" in block:
+            grad = block["grad"].reshape(len(given), -1, continuous.sum())
+            if not (self._with_gradients.all() and continuous.all()):
+                grad, known = np.full((*given.shape, len(continuous)), np.nan), grad
+                grad[np.ix_(np.arange(len(given)), self._with_gradients, continuous)] = known
+            if self.markers.numbers:
+                grad[np.isnan(block["f"]) & ~np.isnan(given)] = np.nan
+            block["grad"] = grad
+        return {name: array[:, 0] if name != "x" and array.shape[1] == 1 else array for name, array in block.items()}
 
-    def _claim(self, file: int, role: str, choices: Any) -> list[Column]:
-        roles, table = self._roles[file], self.tables[file]
-        labels = {0: "labels"} if self._labelled and share_labels(self.tables[0], table) else {}
-        columns = self._choosers[file].choose(role, choices, ChainMap(roles, labels))
-        for place, _ in columns:
-            if place in roles:
+    def _paired(self, output: PlacedOutput, found: Sequence[Column], choices: Sequence[Any]) -> list[int]:
+        """The columns of an output's derivatives, point by point, by the continuous inputs."""
+        claims, places, continuous = self.claims[-1], np.array(self._arrays["x"][1]), self.inputs.continuous
+        if not continuous.any():
+            raise DistridgeError("gradients are chosen, but no input is continuous. Leave them out.")
+        count = len(found) // output.size
+        if output.shape:
+            array = claims.chooser.group(choices[0])
+            grid = claims.table.grid(array) if array is not None else None
+            shape = tuple(map(len, grid.coords.values())) if grid else ()
+            if shape != (*output.shape, count)[: len(output.shape) + (count > 1)] or len(found) != count * output.size:
                 raise DistridgeError(
-                    f"In {table.path}, {table.label(place)} is chosen for {roles[place]}, and again for {role}. "
-                    "Choose each column once."
+                    f"The gradients of {output} must be one array, with the inputs along its last axis. "
+                    f"Got {listing([column.name for column in found], 5)}."
                 )
-            roles[place] = role
-        return columns
+        # A file may have a column for every input, or only for those that have a derivative.
+        paired = np.ones_like(continuous) if count == len(places) else continuous
+        listed = not any(map(is_pattern, choices))
+        first = pair_gradients(output.name, self.tables[0].names, places[paired].tolist(), found[:count], listed)
+        self._with_gradients[output.columns] = True
+        return np.add.outer(count * np.arange(output.size), np.array(first)[continuous[paired]]).ravel().tolist()
 
-    def _listed(self, inputs: Any) -> list[Any]:
-        choices = as_list(inputs)
-        if not all(isinstance(choice, str | int | np.integer) for choice in choices):
-            raise DistridgeError(
-                f"inputs takes columns, or a mapping of columns to distributions such as {{'x*': Uniform(0, 1)}}, "
-                f"got {inputs!r}."
-            )
-        check_names("inputs", map(repr, choices))
-        return choices
-
-    def _inputs(self, given: Mapping[Any, Any]) -> tuple[list[Column], list[Any]]:
-        """The columns and their distributions. A column that is named has its own, even if a pattern fits it."""
-        singles = [choice for choice in given if not is_pattern(choice)]
-        table = self.tables[0]
-        if table.is_bare and len(singles) == len(given) == len(table.names):
-            return self._claim(0, "inputs", singles), list(given.values())
-        found = {choice: self._claim(0, "inputs", [choice]) for choice in sorted(given, key=is_pattern)}
-        pairs = [(column, given[choice]) for choice in given for column in found[choice]]
-        return [column for column, _ in pairs], [distribution for _, distribution in pairs]
+    def _with_units(self, joint: Inputs, units: Any) -> Inputs:
+        if not isinstance(units, Mapping) or not all(isinstance(unit, str) for unit in units.values()):
+            raise DistridgeError(f"units must map inputs and outputs to text, like {{'drag': 'N'}}, got {units!r}.")
+        names = [*joint, *self.layout]
+        given = {names[n]: units[key] for n, key in by_choice("A unit", units, "inputs and outputs", names).items()}
+        self.layout = self.layout.described({name: Output(given[name]) for name in given if name in self.layout})
+        return Inputs(joint, units=joint.units | {name: given[name] for name in given if name in joint})
 
     def _by_output(self, gradients: Any) -> dict[str, Any]:
+        outputs = self.layout.names
         if gradients is None:
             return {}
         if not isinstance(gradients, Mapping):
-            if len(self.outputs) > 1:
+            if len(outputs) > 1:
                 raise DistridgeError(
-                    f"With several outputs, say whose gradients these are: gradients={{{self.outputs[0]!r}: "
+                    f"With several outputs, say whose gradients these are: gradients={{{outputs[0]!r}: "
                     f"{gradients!r}}} (--gradients OUTPUT=COLUMNS)."
                 )
-            return {self.outputs[0]: gradients}
-        names, by_output = Names(self.outputs), {}
+            return {outputs[0]: gradients}
+        names, by_output = Names(outputs), {}
         for output, choices in gradients.items():
             found = names.find(str(output))
-            if len(found) != 1 or self.outputs[found[0]] in by_output:
+            if len(found) != 1 or outputs[found[0]] in by_output:
                 raise DistridgeError(
-                    f"gradients names {output!r}. Name each output at most once, out of {listing(self.outputs)}."
+                    f"gradients names {output!r}. Name each output at most once, out of {listing(outputs)}."
                 )
-            by_output[self.outputs[found[0]]] = choices
+            by_output[outputs[found[0]]] = choices
         return by_output
 
 
-def _named(role: str, columns: Sequence[Column], stem: str, alone: str = "") -> tuple[str, ...]:
-    default = alone if len(columns) == 1 else ""
-    return check_names(role, [name or default or f"{stem}{number}" for number, (_, name) in enumerate(columns, 1)])
+def _opened(path: Any, sheet: Any, options: TextOptions, wanted: Sequence[str]) -> list[Table]:
+    """Several sheets of one workbook count as several files."""
+    paths, sheets = (list(each) if isinstance(each, list | tuple) else [each] for each in (path, sheet))
+    paths, sheets = (
+        paths * len(sheets) if len(paths) == 1 else paths,
+        sheets * len(paths) if len(sheets) == 1 else sheets,
+    )
+    if not 1 <= len(paths) <= 3:
+        raise DistridgeError(f"Give one table, or those of the inputs, outputs and gradients. Got {len(paths)}.")
+    if len(sheets) != len(paths) or not all(isinstance(each, str | None) for each in sheets):
+        raise DistridgeError(f"sheet takes a sheet's name, or one for each of the {len(paths)} files. Got {sheet!r}.")
+    return [open_table(one, options, name or None, wanted) for one, name in zip(paths, sheets, strict=True)]
 
 
-def _declare(names: Sequence[str], declared: list[Any], distributions: Any) -> list[Any]:
-    """Fill in the inputs that have no distribution yet: from a name first, then a pattern, and "*" last."""
-    if distributions is None:
-        return declared
-    given = distributions if isinstance(distributions, Mapping) else {"*": distributions}
-    finder, declared = Names(names), list(declared)
-    for choice in sorted(given, key=lambda choice: (is_pattern(choice), choice == "*")):
-        places = finder.find(str(choice)) or (finder.match(choice) if is_pattern(choice) else [])
-        if not places:
-            raise DistridgeError(f"A distribution is given for {choice!r}, but the inputs are {listing(names)}.")
-        for place in places:
-            if declared[place] is None:
-                declared[place] = given[choice]
-    return declared
+def _names_in(choices: Any) -> list[str]:
+    """Every text in nested arguments that may name an array."""
+    if isinstance(choices, str):
+        return [choices.rpartition("=")[2]]
+    if isinstance(choices, Mapping):
+        choices = [value if isinstance(value, list | tuple) else key for key, value in choices.items()]
+    return [name for each in choices for name in _names_in(each)] if isinstance(choices, list | tuple) else []

@@ -3,18 +3,36 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from distridge.data.streams import Block, take
 from distridge.numerics.arrays import Array
+from distridge.tables.cells import MISSING
+
+
+class Grid(NamedTuple):
+    """The axes along which an array's columns lie. `is_field` says that they look like one output, and not several."""
+
+    coords: dict[str, Array]
+    units: dict[str, str]
+    is_field: bool
 
 
 class Table(ABC):
-    """A file's columns. `names` has "" for a column with no name, and `groups` names several columns at once."""
+    """A file's columns. `names` has "" for a column with no name, and `groups` names several columns at once.
+
+    `units` are those that the file gives, by column. `missing` holds the words, in lower case, that mean no value.
+    """
 
     def __init__(self, path: Path, names: Sequence[str], groups: dict[str, range] | None = None) -> None:
         self.path, self.names, self.groups = path, list(names), groups or {}
+        self.units: dict[int, str] = {}
+        self.missing = MISSING
+        # Columns that a program adds to count its runs, and those that hold no value for each run.
+        self.bookkeeping: set[int] = set()
+        self.aside: set[int] = set()
 
     @property
     def has_header(self) -> bool:
@@ -33,6 +51,14 @@ class Table(ABC):
         if self.has_header:
             return f"Its columns are {listing(self.names)}."
         return f"It has {len(self.names)} columns and no header: choose them by position, as in '1-3' or 'drag=4'."
+
+    def grid(self, name: str) -> Grid | None:
+        """For the name of an array in a file of arrays."""
+        return None
+
+    def holds_text(self, column: int) -> bool:
+        """Whether it may hold words, or True and False."""
+        return False
 
     @abstractmethod
     def blocks(self, numbers: Sequence[int], texts: Sequence[int] = ()) -> Iterator[Block]:

@@ -19,7 +19,8 @@ from pyarrow import csv as arrow_csv
 
 from distridge.data.streams import Block
 from distridge.errors import DistridgeError
-from distridge.tables.layout import COMMENT, MISSING, TextOptions, find_decimal, find_layout, is_number, split
+from distridge.tables.cells import MISSING, Notation, is_number, is_text
+from distridge.tables.layout import COMMENT, TextOptions, find_layout, split
 from distridge.tables.table import Table, text_matrix
 
 BLOCK_CHARACTERS = 2**23
@@ -27,13 +28,15 @@ LONGEST_LINE = 2**24
 # The layout is judged from this many lines, or from fewer where they are long.
 HEAD_LINES, MIN_HEAD_LINES, HEAD_CHARACTERS = 500, 8, 2**17
 ARROW_MISSING = sorted({spelling for word in MISSING for spelling in (word, word.upper())} | {"NaN", "None"})
-PLAIN_NUMBER = str.maketrans(",−dD", ".-ee")
 SUMMARY = r'(?im)^[ "]*((?:grand )?totals?|sum|mean|average):?[ "]*'
 
 
 class TextTable(Table):
-    def __init__(self, path: Path, options: TextOptions) -> None:
-        self.path, self.options = path, options
+    line_word = "Line"
+
+    def __init__(self, path: Path, options: TextOptions, copy: Path | None = None) -> None:
+        """`copy` holds the text, where `path` is a file of another kind."""
+        self.path, self.options, self.source = path, options, copy or path
         head: list[str] = []
         size, above = 0, options.header or 0
         with self._open() as stream:
@@ -43,9 +46,28 @@ class TextTable(Table):
                 head.append(line)
                 size += len(line)
         if any("\0" in line for line in head):
-            raise DistridgeError(f"{path} is not text. Save the table as CSV, Parquet, .npy or .npz.")
+            raise DistridgeError(
+                f"{path} is not text, nor a whole Excel, Parquet, NumPy, MATLAB, HDF5 or NetCDF file. Save it as one."
+            )
         self.layout = find_layout(str(path), head, options)
         super().__init__(path, self.layout.names)
+        self.units = {column: unit for column, unit in enumerate(self.layout.units) if unit not in ("", "-")}
+        self.bookkeeping = self._dakota_columns(any(line.startswith("%") for line in head[: self.layout.skip]))
+
+    def _dakota_columns(self, has_percent: bool) -> set[int]:
+        """Dakota may write a counter, and then the name of an interface, in front of the variables."""
+        first, second = [*map(str.lower, self.names), ""][:2]
+        if first in ("eval_id", "mcmc_id"):
+            return {0, 1} if second == "interface" else {0}
+        if not self.has_header and second == "" and len(self.names) > 2 and set(self._sample(1)) == {"NO_ID"}:
+            return {0, 1}
+        return {0} if has_percent and first == "interface" else set()
+
+    def _sample(self, column: int) -> list[str]:
+        return [row[column] for row in self.layout.sample if column < len(row)]
+
+    def holds_text(self, column: int) -> bool:
+        return any(is_text(cell) or cell.lower() == "none" for cell in self._sample(column))
 
     @property
     def is_bare(self) -> bool:
@@ -53,6 +75,11 @@ class TextTable(Table):
         return not self.layout.skip
 
     def describe(self) -> str:
+        if not self.has_header and self.layout.sample and any(map(is_text, self.layout.sample[0])):
+            return (
+                f"{super().describe()} A header needs one name for each column. If some of its names are numbers, "
+                "give its line with header= (--header)."
+            )
         if not self.layout.skip or (self.has_header and self.layout.skip == 1):
             return super().describe()
         return (
@@ -61,7 +88,11 @@ class TextTable(Table):
         )
 
     def blocks(self, numbers: Sequence[int], texts: Sequence[int] = ()) -> Iterator[Block]:
-        decimal = self.options.decimal or find_decimal(str(self.path), self.layout, numbers)
+        if self.options.decimal:
+            notation = Notation(self.options.decimal, frozenset(numbers))
+        else:
+            sample = {column: self._sample(column) for column in numbers}
+            notation = Notation.of(str(self.path), sample, "," if self.layout.delimiter == ";" else ".")
         with self._open() as stream:
             for _ in range(done := self.layout.skip):
                 stream.readline()
@@ -69,18 +100,18 @@ class TextTable(Table):
                 if not text.endswith("\n"):
                     text += self._line(stream).removesuffix("\n") + "\n"
                 self._refuse_summary(text, done)
-                if block := self._read_at_once(text, numbers, texts, decimal):
+                if block := self._read_at_once(text, numbers, texts, notation.decimal):
                     lines = len(block["blank"])
                 else:
-                    block, lines = self._read_by_cell(text, stream, done, numbers, texts, decimal)
+                    block, lines = self._read_by_cell(text, stream, done, numbers, texts, notation)
                 done += lines
                 yield block
 
     @contextmanager
     def _open(self) -> Iterator[TextIO]:
-        with pa.input_stream(self.path) as start:
+        with pa.input_stream(self.source) as start:
             encoding = self.options.encoding or json.detect_encoding(start.read(4))
-        with pa.input_stream(self.path) as raw:
+        with pa.input_stream(self.source) as raw:
             try:
                 stream = io.TextIOWrapper(raw, encoding, errors="replace")
             except LookupError as error:
@@ -104,8 +135,8 @@ class TextTable(Table):
             if not (is_label and (labels[each[1]] > 1 or (done, each.start()) == (self.layout.skip, 0))):
                 line = done + text.count("\n", 0, each.start()) + 1
                 raise DistridgeError(
-                    f"Line {line} of {self.path} starts with {each[1]!r}, as a summary of the runs does. "
-                    "Delete it, or give it another label if it is a run."
+                    f"{self.line_word} {line} of {self.path} starts with {each[1]!r}, as a summary of the runs "
+                    "does. Delete it, or give it another label if it is a run."
                 )
 
     def _read_at_once(self, text: str, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Block | None:
@@ -138,18 +169,25 @@ class TextTable(Table):
             return None
         if quotes and len(table) != text.count("\n"):
             return None
-        batches = table.select([str(column) for column in numbers]).to_batches()
-        values = np.concatenate([batch.to_tensor(null_to_nan=True).to_numpy() for batch in batches if len(batch)])
-        blank = np.isnan(values[:, 0])
-        blank[blank] = np.isnan(values[blank]).all(axis=1)
+        cells = [compute.utf8_trim_whitespace(table[str(column)]).to_numpy() for column in texts]
+        if numbers:
+            batches = table.select([str(column) for column in numbers]).to_batches()
+            values = np.concatenate([batch.to_tensor(null_to_nan=True).to_numpy() for batch in batches if len(batch)])
+            blank = np.isnan(values[:, 0])
+            blank[blank] = np.isnan(values[blank]).all(axis=1)
+        else:
+            # With no number to fail on, a repeated header would pass for a run.
+            name = self.names[texts[0]]
+            if self.has_header and any((cells[0] == mark + name).any() for mark in ("", "%")):
+                return None
+            values, blank = np.empty((len(table), 0)), cells[0] == ""
         if blank.any():
             lines, filler = text.split("\n"), ' \t"' + layout.delimiter
             blank[blank] = [not lines[row].strip(filler) for row in np.flatnonzero(blank)]
-        cells = [compute.utf8_trim_whitespace(table[str(column)]).to_numpy() for column in texts]
         return {"numbers": values, "texts": text_matrix(cells, len(values)), "blank": blank}
 
     def _read_by_cell(
-        self, text: str, rest: TextIO, done: int, numbers: Sequence[int], texts: Sequence[int], decimal: str
+        self, text: str, rest: TextIO, done: int, numbers: Sequence[int], texts: Sequence[int], notation: Notation
     ) -> tuple[Block, int]:
         """The block, and how many lines it took: a quoted cell may run on into the `rest` of the file."""
         values, words, blank = [], [], []
@@ -159,7 +197,7 @@ class TextTable(Table):
                 continue
             blank.append(not any(cells))
             cells = [""] * len(self.names) if blank[-1] else self._fitted(cells, first)
-            values.append([self._number(cells[column], decimal, first, column) for column in numbers])
+            values.append([self._number(cells[column], notation, first, column) for column in numbers])
             words.append([cells[column] for column in texts])
         block = {
             "numbers": np.array(values, dtype=float).reshape(len(blank), len(numbers)),
@@ -186,10 +224,12 @@ class TextTable(Table):
                 cells = [cell.strip() for cell in next(reader)]
             except csv.Error as error:
                 raise DistridgeError(
-                    f"Line {first} of {self.path} cannot be split into cells ({error}). Check its quotation marks."
+                    f"{self.line_word} {first} of {self.path} cannot be split into cells ({error}). "
+                    "Check its quotation marks."
                 ) from error
             done += reader.line_num
-            yield first, done, None if self.has_header and cells == self.names else cells
+            is_header = cells[1:] == self.names[1:] and cells[:1] in ([self.names[0]], ["%" + self.names[0]])
+            yield first, done, None if self.has_header and is_header else cells
 
     def _has_width(self, line: str) -> bool:
         return len(split(line, self.layout.delimiter, self.layout.aligned)) == self.layout.width
@@ -200,20 +240,27 @@ class TextTable(Table):
             cells = [cell for cell in cells if cell]
         if len(cells) < count or any(cells[count:]):
             raise DistridgeError(
-                f"Line {line} of {self.path} has {len(cells)} cells, and the table has {count} columns. Give every "
-                "row a cell for each column, with NaN where there is no value, or delete the line if it is no run."
+                f"{self.line_word} {line} of {self.path} has {len(cells)} cells, and the table has {count} "
+                "columns. Give every row a cell for each column, with NaN where there is no value, or delete the line "
+                "if it is no run."
             )
         return cells
 
-    def _number(self, cell: str, decimal: str, line: int, column: int) -> float:
-        if cell.lower() in MISSING:
+    def _number(self, cell: str, notation: Notation, line: int, column: int) -> float:
+        if cell.lower() in self.missing:
             return math.nan
-        if not is_number(cell):
-            remedy = "Write a plain number, with no unit or thousands separator, or NaN for a failed run."
-        elif ("." if decimal == "," else ",") in cell:
-            remedy = f"The decimal mark here is {decimal!r}. Use one mark, and name it with decimal= (--decimal)."
+        if (value := notation.read(cell, column)) is not None:
+            return value
+        if is_number(cell):
+            remedy = (
+                f"The decimal mark here is {notation.decimal!r}. Use one mark, and name it with decimal= (--decimal); "
+                "the other may then separate thousands."
+            )
         else:
-            return float(cell.translate(PLAIN_NUMBER))
+            remedy = (
+                "Write a plain number, with no unit. If it marks a failed run, name it with failed= (--failed). "
+                "If it is a label, declare the input Categorical."
+            )
         raise DistridgeError(
-            f"Line {line}, {self.label(column)} of {self.path}: {cell[:60]!r} is not a number. {remedy}"
+            f"{self.line_word} {line}, {self.label(column)} of {self.path}: {cell[:60]!r} is not a number. {remedy}"
         )

@@ -13,7 +13,7 @@ from distridge.data.drafts import draft_of, remove_drafts
 from distridge.data.location import Location, describe
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
-from distridge.tables.layout import is_number
+from distridge.tables.cells import is_plain_number
 from distridge.tables.parquet import SUFFIXES
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
@@ -23,7 +23,7 @@ FORMULA = re.compile(r"(^|[,;\t\r\n])(?=[\s\"]*[=+\-@])")
 
 def as_text(cell: str) -> str:
     """`cell` with an apostrophe before whatever a spreadsheet would run as a formula."""
-    return cell if is_number(cell) else FORMULA.sub(r"\1'", cell)
+    return cell if is_plain_number(cell) else FORMULA.sub(r"\1'", cell)
 
 
 def write_table(target: Location, names: Sequence[str], blocks: Iterable[Sequence[Array]], *, overwrite: bool) -> None:

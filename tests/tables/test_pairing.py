@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import distridge as dr
@@ -55,13 +57,45 @@ def test_empty_rows_never_shift_the_outputs(read, inputs, outputs, expected):
         (X, "f\n10\n\n30\n\n", "cannot be paired safely"),
         (X.replace("\n2", "\n\n2"), "f\n10\n\n30\n", "cannot be paired safely"),
         (X.replace("\n2", "\n,\n2"), "f\n10\n15\n\n30\n", "cannot be paired safely"),
-        ("run,a\nA,1\nB,2\nC,3\n", "Run,f\nA,10\nC,30\nB,20\n", "Run 2 has 'B' .* but 'C'"),
-        (",a\n0,1.5\n1,2.5\n", ",f\n1,10\n0,30\n", "Run 1 has '0' .* but '1'"),
+        ("run,a\nA,1\nB,2\nC,3\n", "run,f\nA,10\nb,20\nC,30\n", "has 'B', which .* lacks, and lacks its 'b'"),
+        ("run,a\nA,1\nB,2\nC,3\n", "run,f\nA,10\nC,20\nC,30\n", "run 3 of .* has 'C' again"),
+        ("run,a\nA,1\nB,2\nC,3\n", "run,f\nA,10\n,20\n", "run 2 of .* has none"),
+        (",a\n0,1.5\n1,2.5\n2,3.5\n", ",f\n0,10\n1,30\n", "may have been numbered anew"),
     ],
 )
 def test_rows_that_may_not_correspond_are_refused(read, inputs, outputs, message):
     with pytest.raises(dr.DistridgeError, match=message):
         read(inputs, outputs)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "label", "expected"),
+    [
+        ("run,a\nA,1\nB,2\nC,3\n", "Run,f\nC,30\nA,10\n", None, [10, NAN, 30]),
+        ("real_name,a\n0,1\n1,2\nbase,3\n", "real_name,f\n0,10\nbase,30\n", None, [10, NAN, 30]),
+        ("a,id\n1,007\n2,008\n3,009\n", "f,ID\n20,8.0\n\n10,7.0\n", None, [10, 20, NAN]),
+        ("a,tag\n1,p\n2,q\n3,r\n", "f,tag\n30,r\n5,s\n10,p\n20,q\n", None, [10, 20, 30]),
+        (",run,a\n0,4,1\n1,5,2\n2,6,3\n", ",run,f\n0,4,10\n1,6,30\n", None, [10, NAN, 30]),
+        (",a\n0,1\n1,2\n2,3\n", ",f\n0,10\n2,30\n", None, [10, NAN, 30]),
+        (",a\n0,1\n1,2\n2,3\n", ",f\n0,10\n1,20\n", "1", [10, 20, NAN]),
+        ("a,seed\n1,5\n2,6\n3,7\n", "f,seed\n30,7\n10,5\n40,8\n", "seed", [10, NAN, 30]),
+        ("batch,a\nA,1\nA,2\nB,3\n", "batch,f\nA,10\n,\nB,30\n", None, [10, NAN, 30]),
+    ],
+)
+def test_files_are_joined_by_their_labels(read, inputs, outputs, label, expected):
+    runs = read(inputs, outputs, label=label)
+    assert runs.inputs.names == ("a",)
+    assert_array_equal(np.column_stack([runs.x, runs.f]), np.column_stack([[1, 2, 3], expected]))
+
+
+@given(st.lists(st.integers(0, 29), min_size=1, unique=True), st.lists(st.integers(0, 29), min_size=1, unique=True))
+def test_any_rows_in_any_order_find_their_runs(tmp_path_factory, results, slopes):
+    folder, files = tmp_path_factory.mktemp("join"), {"a": range(30), "f": results, "da": slopes}
+    for name, rows in files.items():
+        (folder / name).write_text(f"case,{name}\n" + "".join(f"c{row},{row}.5\n" for row in rows))
+    runs = dr.read_table([folder / name for name in files], "*", "*", "*")
+    for values, rows in [(runs.f, results), (runs.grad[:, 0], slopes)]:
+        assert_array_equal(values, [row + 0.5 if row in rows else NAN for row in range(30)])
 
 
 def test_shared_labels_are_neither_inputs_nor_outputs(read):

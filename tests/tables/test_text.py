@@ -102,10 +102,12 @@ REFUSED = [
     (CLEAN.replace("4.125", "4,125"), "Line 4 .* has 4 cells"),
     (per_line("{},", header="{}").replace("4.125,", "4,125"), "Line 4 .* has 4 cells"),
     ("x1  x2  f\n1.5  2.5  3\n1.5       3\n2.5  1.5  4\n", "Line 3 .* has 2 cells"),
-    (CLEAN.replace("4.125", '"4,125.5"'), "thousands separator"),
+    (CLEAN.replace("4.125", '"4,125"'), "Line 4, column 3.*decimal mark here is '.'"),
+    (CLEAN.replace("4.125", '"4.125,5"'), "Line 4, column 3.*decimal mark here is '.'"),
+    (CLEAN.replace("4.125", '"41,25.5"'), "Line 4, column 3.*is not a number"),
     ("x1\tx2\tf\n1\t2\t1,250\n2\t3\t950\n", "'1,250' may have a decimal mark or a thousands separator"),
     ("x1;x2;f\n1;2;1.250\n2;3;950\n", "'1.250' may have"),
-    ("x1;x2;f\n1,5;2,5;1.250\n2,5;3;950\n", "Line 2, column 3.*decimal mark here is ','"),
+    ("x1;x2;f\n1,5;2,5;1.25\n2,5;3;950\n", "Line 2, column 3.*decimal mark here is ','"),
     (per_line('{},"open', header="{},note"), "Line 2 .*quotation marks"),
     (per_line("{1},{0}", header="run,{}") + "\nTotal,1,2,3\n", "Line 5 .* starts with 'Total'"),
     ("run,x1,x2,f\na,1,2,3\nb,3,4,5\nAverage,2,3,4\n", "Line 4 .* starts with 'Average'"),
@@ -135,6 +137,35 @@ def test_options_settle_what_is_ambiguous(read):
     assert_array_equal(read("0,1,2\n" + ROWS, ["0", "1"], "2", header=1), VALUES)
     assert_array_equal(read("0,1,2\n" + ROWS, [0, 1], 2, header=0), [[0, 1, 2], *VALUES])
     assert_array_equal(read("α,f\n1,2.5\n".encode("cp1253"), "α", encoding="cp1253"), [[1, 2.5]])
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "expected"),
+    [
+        (",", ['"1,250.5"', "950.25", '"-12,000"'], [1250.5, 950.25, -12000]),
+        (",", ['"1,250"', "950", '"12,34,567"'], [1250, 950, 1234567]),
+        ("\t", ["1,250", "950", "2,500,000"], [1250, 950, 2500000]),
+        (" ", ["1,250.5", "950", "2,500"], [1250.5, 950, 2500]),
+        (";", ["1.250,5", "950", "2.500"], [1250.5, 950, 2500]),
+        (";", ["1.250.000", "950", "2.500"], [1250000, 950, 2500]),
+        (";", ["1 250,5", "950", "2\u202f500"], [1250.5, 950, 2500]),
+        ("\t", ["1 250", "1\u00a0950", "2 500"], [1250, 1950, 2500]),
+        (";", ["1'250.5", "950", "2’500"], [1250.5, 950, 2500]),
+    ],
+)
+def test_thousands_separators(read, delimiter, cells, expected):
+    content = "".join(f"{first}{delimiter}{cell}\n" for first, cell in zip(["x1", 1, 2, 3], ["f", *cells], strict=True))
+    assert_array_equal(read(content)[:, 1], expected)
+
+
+def test_other_columns_or_an_option_show_what_separates_thousands(read):
+    assert_array_equal(read("x1;f\n0,5;1.250\n1;950\n"), [[0.5, 1250], [1, 950]])
+    assert_array_equal(read("x1\tf\n1\t1,250\n", decimal="."), [[1, 1250]])
+
+
+@pytest.mark.parametrize("delimiter", [",", " "])
+def test_cells_of_three_digits_are_not_joined(read, delimiter):
+    assert_array_equal(read("x1,x2,f\n1,250,300\n2,500,100\n".replace(",", delimiter)), [[1, 250, 300], [2, 500, 100]])
 
 
 def test_a_damaged_first_run_is_not_taken_for_a_title(read):
