@@ -1,34 +1,50 @@
 """The main call, `fit`."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
+from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
 from distridge.engine.lockstep import OutputPasses, in_lockstep
 from distridge.engine.parallel import TaskMap
 from distridge.engine.tuning import all_cores, tuned_numerics
-from distridge.errors import DistridgeError, check_choice, check_count, check_number
+from distridge.errors import (
+    ConstantOutputError,
+    DistridgeError,
+    TooFewRowsError,
+    check_choice,
+    check_count,
+    check_number,
+)
+from distridge.field_learning import FieldLearning
 from distridge.learners import PROFILES, learner_for
 from distridge.learning import Learning
 from distridge.models.ridge.learner import RidgeLearner
 from distridge.numerics.arrays import Array
 from distridge.numerics.grassmann import orthonormal
 from distridge.numerics.labels import directions_in_input_order
-from distridge.preparation import checked_survey, chosen_outputs, passes_for, store_notes, survey_plan
+from distridge.numerics.outputs import PlacedOutput
+from distridge.preparation import checked_survey, chosen_outputs, passes_for, reader_of, store_notes, survey_plan
 from distridge.results.building import Learnt, build_model
+from distridge.results.field import ConstantModel, FieldModel
 from distridge.results.model import RidgeModels
+from distridge.results.report import DO_NOT_RELY
 from distridge.subspace.leading_span import DEFAULT_RANK
-from distridge.training.survey import MAX_DENSE_INPUTS, PILOT_VALUES, SurveyPlan
+from distridge.training.survey import MAX_DENSE_INPUTS, SurveyPlan
+
+logger = logging.getLogger("distridge")
 
 METHODS = ("varpro", "alternating")
 STARTS = ("auto", "active", "identity", "random")
 SEARCHES = ("full", "quick")
-# Outputs share their passes as long as their pilots together hold no more values than this.
-SHARING_VALUES = 2**27
+# Outputs share their passes as long as their pilots fit in this share of the memory, or in this many bytes.
+SHARING_MEMORY, SHARING_BYTES = 0.25, 2**30
 
 
 def fit(
@@ -49,6 +65,7 @@ def fit(
     keep_outliers: bool | None = None,
     log_output: bool = False,
     search: str = "full",
+    terms: int | None = None,
     max_iterations: int = 200,
     seed: int = 0,
     scheduler: Any = None,
@@ -81,15 +98,18 @@ def fit(
             setting is given.
         log_output: fit the logarithm of a positive output, in place of a learnt warp. Results keep the user's units.
         search: "quick" tries fewer kinds on fewer folds.
+        terms: for a curve or a field, the size of its basis. The other settings apply to each coefficient.
         max_iterations: after which the report's status says that the fit did not converge.
         seed: for the folds, the pilot and random starts.
         scheduler: a Dask Client or scheduler name. By default the current Client, else local threads.
 
     Returns:
-        A `RidgeModel`, or for several outputs a `RidgeModels` mapping.
+        A `RidgeModel`, for a curve or a field a `FieldModel`, or for several outputs a `RidgeModels` mapping. In that,
+        an output that is constant predicts its value, and one that too few runs have predicts NaN.
 
-    Cost: one pass over up to 30,000 rows, which then stay in memory; typically four to six passes over more,
-    which several outputs share. The search works on at most 4,000 rows, or 60 for each input.
+    Cost: one pass over up to 30,000 rows, which then stay in memory; typically four to six passes over more;
+    three or four for a curve or a field. Several outputs share them.
+    The search works on at most 4,000 rows, or 60 for each input.
 
     Example:
         >>> import numpy as np, distridge as dr
@@ -131,45 +151,109 @@ def fit(
         "pilot_gradients": check or validate or ridge.gradient_weight != 0 or chooses,
         "screen": chooses if keep_outliers is None else not keep_outliers,
     }
-    plans = {index: survey_plan(samples, index, **wanted) for index in chosen_outputs(samples, output)}
-    first = next(iter(plans.values()))
-    together = len(plans) if shared else max(1, SHARING_VALUES // (3 * min(len(samples) * inputs + 1, PILOT_VALUES)))
-    passes = passes_for(samples, first, scheduler, rank, min(together, len(plans)))
-    if len(plans) > together or first.pilot(inputs, len(samples)).share < 1:
+    outputs = chosen_outputs(samples, output)
+    _check_outputs(samples, outputs, log_output, shared, terms)
+    plans = [survey_plan(samples, each.name, **wanted) for each in outputs]
+    together = len(plans) if shared else _sharing(plans[0])
+    passes = passes_for(samples, plans[0], scheduler, rank, min(together, len(plans)))
+    if len(plans) > together or plans[0].pilot(inputs, len(samples)).share < 1 or any(each.shape for each in outputs):
         passes.expect_more()
-    learning, jobs = (
-        Learning(learner, each, rank, chooses, validate),
-        [(OutputPasses(passes, k), p) for k, p in plans.items()],
-    )
-    models = []
+    learning = FieldLearning(Learning(learner, each, rank, chooses, validate), terms, check)
+    jobs = [_Job(one, reader_of(passes, one), plan) for one, plan in zip(outputs, plans, strict=True)]
+    found: list[Any] = []
     with tuned_numerics():
         for top in range(0, len(jobs), together):
-            learnt = (_shared if shared else _separate)(learning, jobs[top : top + together], check)
-            models += [build_model(one, store_notes(samples)) for one in learnt]
+            learnt = (_shared if shared else _separate)(learning, jobs[top : top + together])
+            found += [
+                _built(one, job.output, store_notes(samples)) for one, job in zip(learnt, jobs[top:], strict=False)
+            ]
+    if all(isinstance(one, DistridgeError) for one in found):
+        raise found[0]
+    models: list[Any] = [
+        _stand_in(one, job) if isinstance(one, DistridgeError) else one for one, job in zip(found, jobs, strict=True)
+    ]
     models = [model.after_passes(passes.count) for model in models]
     return RidgeModels(models) if len(models) > 1 or isinstance(output, list | tuple) else models[0]
 
 
-def _separate(learning: Learning, jobs: Sequence[tuple[OutputPasses, SurveyPlan]], check: bool) -> list[Learnt]:
-    def learn(reader: OutputPasses, plan: SurveyPlan) -> Learnt:
-        return learning.alone(*checked_survey(reader, plan, check))
+class _Job(NamedTuple):
+    output: PlacedOutput
+    reader: OutputPasses
+    plan: SurveyPlan
 
-    return in_lockstep({reader: partial(learn, reader, plan) for reader, plan in jobs})
+
+def _check_outputs(
+    samples: Samples, outputs: Sequence[PlacedOutput], log_output: bool, shared: bool, terms: Any
+) -> None:
+    if samples.f is None:
+        raise DistridgeError("fit needs values, and these runs have gradients alone. Give f, or use active_subspace.")
+    fields = [output for output in outputs if output.shape]
+    if fields and (log_output or shared):
+        raise DistridgeError(
+            f"{'log_output' if log_output else 'shared'}=True is for outputs that are one number a run, got "
+            f"{fields[0]}. Name the others with output=, and fit this one without it."
+        )
+    if terms is not None and check_count("terms", terms) and not fields:
+        raise DistridgeError(f"terms={terms} sizes the basis of a curve or a field, and there is none. Leave it out.")
 
 
-def _shared(learning: Learning, jobs: Sequence[tuple[OutputPasses, SurveyPlan]], check: bool) -> list[Learnt]:
+def _sharing(plan: SurveyPlan) -> int:
+    """How many outputs share their passes: as many as have room for their pilots."""
+    values = plan.pilot(len(plan.inputs), plan.rows).share * plan.rows * len(plan.inputs) + 1
+    room = max(SHARING_BYTES, SHARING_MEMORY * psutil.virtual_memory().total)
+    return max(1, int(room // (8 * values * (2 + plan.has_gradients))))
+
+
+def _or_why_not(learn: Callable[..., Any], *arguments: Any) -> Any:
+    """An output that is constant, or that too few runs have, gives its error, and so stops no other."""
+    try:
+        return learn(*arguments)
+    except (ConstantOutputError, TooFewRowsError) as error:
+        return error
+
+
+def _separate(fields: FieldLearning, jobs: Sequence[_Job]) -> list[Any]:
+    def learn(output: PlacedOutput, reader: OutputPasses, plan: SurveyPlan) -> Learnt | FieldModel:
+        if output.shape:
+            return fields.model(reader, plan, output)
+        return fields.learning.alone(*checked_survey(reader, plan, fields.check))
+
+    return in_lockstep({job.reader: partial(_or_why_not, learn, *job) for job in jobs})
+
+
+def _shared(fields: FieldLearning, jobs: Sequence[_Job]) -> list[Any]:
     """Every output along the same directions, as many as the most demanding output needs."""
-    surveys, notes = zip(*in_lockstep({r: partial(checked_survey, r, plan, check) for r, plan in jobs}), strict=True)
-    alike = [each.scaled_like(surveys[0]) for each in surveys]
+    found = in_lockstep({j.reader: partial(_or_why_not, checked_survey, j.reader, j.plan, fields.check) for j in jobs})
+    usable: list[Any] = [(place, *one) for place, one in enumerate(found) if not isinstance(one, DistridgeError)]
+    alike = [surveyed.scaled_like(usable[0][1]) for _, surveyed, _ in usable]
 
-    def learn(learning: Learning, places: Sequence[int]) -> dict[int, Learnt]:
-        found = in_lockstep({jobs[k][0]: partial(learning.among, alike, k, notes[k]) for k in places})
-        return dict(zip(places, found, strict=True))
+    def learn(learning: Learning, chosen: Callable[[Any], bool]) -> None:
+        work = {
+            place: partial(_or_why_not, learning.among, alike, index, notes)
+            for index, (place, _, notes) in enumerate(usable)
+            if chosen(found[place])
+        }
+        for place, one in zip(work, in_lockstep({jobs[place].reader: job for place, job in work.items()}), strict=True):
+            found[place] = one
 
-    learnt = learn(learning, range(len(jobs)))
-    dim = max(each.dim for each in learnt.values())
-    learnt |= learn(learning.with_dim(dim), [place for place, each in learnt.items() if each.dim < dim])
-    return list(learnt.values())
+    learn(fields.learning, lambda _: True)
+    if dim := max((one.dim for one in found if isinstance(one, Learnt)), default=0):
+        learn(fields.learning.with_dim(dim), lambda one: isinstance(one, Learnt) and one.dim < dim)
+    return found
+
+
+def _built(found: Any, output: PlacedOutput, notes: tuple[str, ...]) -> Any:
+    if isinstance(found, FieldModel):
+        return replace(found, report=replace(found.report, notes=(*found.report.notes, *notes)))
+    return build_model(found, notes).with_unit(output.unit) if isinstance(found, Learnt) else found
+
+
+def _stand_in(error: DistridgeError, job: _Job) -> ConstantModel:
+    """It keeps the other outputs in their places."""
+    if isinstance(error, ConstantOutputError):
+        return ConstantModel.of(job.output, job.plan.inputs, error.value, "It is the same in every run that has it.")
+    logger.warning("There is no model of %s. %s", job.output.name, error)
+    return ConstantModel.of(job.output, job.plan.inputs, np.nan, f"It gives NaN. {DO_NOT_RELY} {error}")
 
 
 def _auto_or_number(name: str, value: Any) -> float | None:

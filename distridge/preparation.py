@@ -8,22 +8,24 @@ from distridge.data.stored_array import StoredArray
 from distridge.engine.lockstep import OutputPasses
 from distridge.engine.tree import Passes
 from distridge.errors import DistridgeError
+from distridge.numerics.outputs import PlacedOutput
+from distridge.reductions.rows import Reduce
 from distridge.subspace.gradient_check import check_gradients
 from distridge.training.survey import MAX_DENSE_INPUTS, Surveyed, SurveyPlan, survey
 
 
-def chosen_outputs(samples: Samples, output: str | int | Sequence[str | int] | None) -> list[int]:
-    """The columns of `f` that `output` names. None names them all."""
+def chosen_outputs(samples: Samples, output: str | int | Sequence[str | int] | None) -> list[PlacedOutput]:
+    """None names them all."""
     if output is None:
-        return list(range(len(samples.outputs)))
+        return list(samples.layout.values())
     names = output if isinstance(output, list | tuple) and output else [output]
-    return list(dict.fromkeys(samples.output_index(name) for name in names))  # type: ignore[arg-type]
+    return list(dict.fromkeys(samples.layout.find(name) for name in names))  # type: ignore[arg-type]
 
 
-def survey_plan(samples: Samples, output: int, **wanted: Any) -> SurveyPlan:
+def survey_plan(samples: Samples, output: str | int, **wanted: Any) -> SurveyPlan:
     """`wanted` holds the fields that the samples do not decide."""
     known = len(samples), samples.inputs, samples.grad_units == "physical", samples.grad is not None
-    plan = SurveyPlan(samples.outputs[output], *known, **wanted)
+    plan = SurveyPlan(samples.layout.find(output).name, *known, **wanted)
     if not (plan.has_dense_matrix or plan.has_gradients):
         raise DistridgeError(
             f"Without gradients the limit is {MAX_DENSE_INPUTS:,} inputs, and x has {len(samples.inputs):,}. "
@@ -43,7 +45,11 @@ def passes_for(samples: Samples, plan: SurveyPlan, scheduler: Any, rank: int, ou
     return passes
 
 
-def checked_survey(reader: OutputPasses, plan: SurveyPlan, check: bool) -> tuple[Surveyed, tuple[str, ...]]:
+def reader_of(passes: Passes, output: PlacedOutput) -> OutputPasses:
+    return OutputPasses(passes, range(output.start, output.start + output.size) if output.shape else output.start)
+
+
+def checked_survey(reader: Reduce, plan: SurveyPlan, check: bool) -> tuple[Surveyed, tuple[str, ...]]:
     """And the notes of the gradients' check."""
     surveyed = survey(reader, plan)
     return surveyed, tuple(check_gradients(surveyed)) if check else ()

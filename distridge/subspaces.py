@@ -5,19 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
-from distridge.engine.lockstep import OutputPasses
 from distridge.engine.parallel import TaskMap, thread_map
 from distridge.engine.tuning import tuned_numerics
 from distridge.errors import DistridgeError, check_choice, check_count
+from distridge.field_learning import FieldLearning
+from distridge.learning import Learning
 from distridge.models.gp.learner import ProcessLearner
 from distridge.models.ridge.learner import RidgeLearner
 from distridge.models.ridge.objective import Iterate
 from distridge.models.ridge.optimum import TRIAL, objective_on
 from distridge.models.ridge.solvers import variable_projection
 from distridge.models.search import SearchLearner
+from distridge.numerics.outputs import PlacedOutput
 from distridge.numerics.predictor import in_tiles
-from distridge.preparation import checked_survey, passes_for, store_notes, survey_plan
+from distridge.preparation import checked_survey, passes_for, reader_of, store_notes, survey_plan
 from distridge.reductions.outer_products import OuterProducts
 from distridge.reductions.rows import Rows
 from distridge.results.subspace import ActiveSubspace
@@ -28,6 +31,7 @@ from distridge.subspace.from_values import Estimate, gradient_moments
 from distridge.subspace.gradient_check import CHECK_ROWS
 from distridge.subspace.leading_span import DEFAULT_RANK
 from distridge.training.data import TrainingData
+from distridge.training.gradients_alone import survey_of_gradients
 from distridge.training.survey import MAX_DENSE_INPUTS
 
 METHODS = ("auto", "gradients", "linear", "quadratic", "local", "ridge", "model")
@@ -49,6 +53,8 @@ def active_subspace(
     scheduler: Any = None,
 ) -> ActiveSubspace:
     """The eigenpairs of C = E[∇f ∇fᵀ] in normalised inputs, with bootstrap intervals.
+
+    It needs no values if the runs have gradients. For a curve or a field, C is the mean of those of its points.
 
     Args:
         source: a path or URL of a store, a `Samples`, a Zarr group or an xarray Dataset.
@@ -91,11 +97,18 @@ def active_subspace(
         "pilot_gradients": by_gradients,
         "screen": not keep_outliers,
     }
-    index = samples.output_index(output)
-    plan = survey_plan(samples, index, **wanted)
-    reader = OutputPasses(passes_for(samples, plan, scheduler, rank), index)
+    placed = samples.layout.find(output)
+    _check_method(method, samples, placed)
+    plan, each = survey_plan(samples, placed.name, **wanted), TaskMap.for_fits(scheduler, samples)
+    reader = reader_of(passes_for(samples, plan, scheduler, rank), placed)
     with tuned_numerics():
-        surveyed, notes = checked_survey(reader, plan, check_gradients and by_gradients)
+        if placed.shape and not (by_gradients and plan.has_dense_matrix):
+            learning = FieldLearning(Learning(_default_learner(each), each, rank), None, check_gradients, bootstrap)
+            return learning.model(reader, replace(plan, pilot_rows=PILOT_ROWS, groups=1), placed).subspace
+        if placed.shape or samples.f is None:
+            surveyed, notes = survey_of_gradients(reader, plan, bool(placed.shape)), tuple[str, ...]()
+        else:
+            surveyed, notes = checked_survey(reader, plan, check_gradients and by_gradients)
         if (
             by_gradients
             and not surveyed.findings.with_gradients
@@ -111,10 +124,24 @@ def active_subspace(
                 "Leave method out to estimate them from the values."
             )
         estimate, all_notes = (
-            _estimate(features.data, method, TaskMap.for_fits(scheduler, samples)),
+            _estimate(features.data, method, each),
             [*notes, *surveyed.notes(), *store_notes(samples)],
         )
         return ActiveSubspace(**spectrum.spectrum(features, estimate, all_notes, bootstrap, thread_map))
+
+
+def _check_method(method: str, samples: Samples, output: PlacedOutput) -> None:
+    if samples.f is None and method not in ("auto", "gradients"):
+        raise DistridgeError(f"method={method!r} needs values, and these runs have gradients alone. Leave it out.")
+    allowed = ("auto", "model") + ("gradients",) * (samples.grad is not None)
+    if output.shape and method not in allowed:
+        raise DistridgeError(f"For {output}, method must be one of {', '.join(map(repr, allowed))}, got {method!r}.")
+    if output.shape and samples.f is None and len(samples.inputs) > MAX_DENSE_INPUTS:
+        raise DistridgeError(f"With over {MAX_DENSE_INPUTS:,} inputs, {output} needs its values too. Give f.")
+
+
+def _default_learner(each: TaskMap) -> SearchLearner:
+    return SearchLearner(ProcessLearner(), RidgeLearner(reuses_search=True), each=each)
 
 
 def _estimate(data: TrainingData, method: str, each: TaskMap) -> spectrum.SubspaceEstimate:
@@ -129,8 +156,7 @@ def _estimate(data: TrainingData, method: str, each: TaskMap) -> spectrum.Subspa
 
 def _from_model(data: TrainingData, each: TaskMap) -> spectrum.SubspaceEstimate:
     """The outer products of the default model's gradients at the runs."""
-    learner = SearchLearner(ProcessLearner(), RidgeLearner(reuses_search=True), each=each)
-    learner, data = learner.prepared(data, np.asarray, 0.0)
+    learner, data = _default_learner(each).prepared(data, np.asarray, 0.0)
     predictor, rows = learner.fit(data).predictor, data.sample
     rows = replace(rows, grad=in_tiles(predictor.gradient, rows.x, predictor.width))
     estimate = spectrum.from_gradients(

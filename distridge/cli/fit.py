@@ -27,6 +27,7 @@ from distridge.cli.options import cluster_options, json_option, reading_options,
 @click.option("--keep-outliers/--no-keep-outliers", default=None, help="Keep rows that the others contradict.")
 @click.option("--log-output", is_flag=True, help="Fit the logarithm of a positive output.")
 @click.option("--search", type=click.Choice(["full", "quick"]), help="quick tries fewer kinds of model.")
+@click.option("--terms", type=int, help="The size of the basis of a curve or a field.")
 @click.option("--max-iterations", type=int)
 @click.option("--seed", type=int)
 @reading_options

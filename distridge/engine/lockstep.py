@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from distridge.engine.tree import Passes
 from distridge.engine.tuning import tuned_numerics
+from distridge.reductions.outputs import Columns
 from distridge.reductions.rows import Reduction, Summary
 
 Result = TypeVar("Result")
@@ -26,7 +27,7 @@ class OutputPasses:
     """A `Reduce` over one output's rows. Outside `in_lockstep`, each call is a pass of its own."""
 
     passes: Passes
-    output: int
+    output: Columns
     _turn: "_Turn | None" = field(default=None, repr=False)
 
     def __call__(self, reduction: Reduction[Summary], /) -> Summary:

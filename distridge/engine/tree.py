@@ -18,7 +18,7 @@ from distridge.engine.preflight import REACH_SECONDS, check_workers, checked_tas
 from distridge.engine.progress import progress_bar
 from distridge.engine.scheduler import Scheduler
 from distridge.engine.tuning import tuned_numerics
-from distridge.reductions.outputs import ByOutput, Runs
+from distridge.reductions.outputs import ByOutput, Columns, Runs
 from distridge.reductions.rows import Reduction, Summary
 
 FAN_IN = 8
@@ -34,7 +34,7 @@ EMBEDDED_BYTES = 2**16
 CLUSTER_CACHE_SHARE = 0.25
 LOCAL_CACHE = "256MiB"
 
-Summaries = dict[int, Any]
+Summaries = dict[Columns, Any]
 
 
 class Passes:
@@ -55,11 +55,11 @@ class Passes:
     def expect_more(self) -> None:
         self._keep = True
 
-    def of_output(self, output: int, reduction: Reduction[Summary]) -> Summary:
+    def of_output(self, output: Columns, reduction: Reduction[Summary]) -> Summary:
         return self({output: reduction})[output]
 
-    def __call__(self, reductions: Mapping[int, Reduction[Any]]) -> Summaries:
-        """One pass, with a reduction for each of some columns of f."""
+    def __call__(self, reductions: Mapping[Columns, Reduction[Any]]) -> Summaries:
+        """One pass, with a reduction for each of some outputs."""
         reduction = ByOutput(reductions)
         if (client := self.scheduler.client) is None:
             return self._pass(reduction)
@@ -72,7 +72,7 @@ class Passes:
     def _pass(self, reduction: ByOutput) -> Summaries:
         self.count += 1
         arrays = self.samples.arrays
-        if not reduction.needs_gradients:
+        if not reduction.needs_gradients and "f" in arrays:
             arrays.pop("grad", None)
         if not reduction.needs_inputs:
             del arrays["x"]

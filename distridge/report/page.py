@@ -104,7 +104,7 @@ def write_report(
 
 def _models(model: Any, output: Any, samples: Samples) -> dict[str, RidgeModel | None]:
     """The outputs to report on, each with its model if one was given."""
-    names = [samples.outputs[index] for index in chosen_outputs(samples, output)]
+    names = [each.name for each in chosen_outputs(samples, output)]
     given: Mapping[str, RidgeModel] = {}
     if model is not None:
         model = model if isinstance(model, RidgeModel | Mapping) else load(model)

@@ -5,6 +5,7 @@ from typing import Any
 
 # Importing a kind declares its state.
 import distridge.models.search
+import distridge.results.field
 import distridge.results.migrations  # noqa: F401
 from distridge.data.location import Location
 from distridge.errors import DistridgeError

@@ -40,8 +40,8 @@ def test_the_store_is_read_once_for_all_outputs_and_the_report_says_how_often(ro
 
 def test_an_error_in_one_output_ends_the_others():
     samples, before = several(60_000, 3), set(threading.enumerate())
-    samples.f[:, 1] = 4
-    with pytest.raises(dr.DistridgeError, match="f2 is constant"):
+    samples.f[:, 1] *= 1e300
+    with pytest.raises(dr.DistridgeError, match="too large to square"):
         dr.fit(samples, dim=2, degree=3, scheduler="synchronous", **PLAIN)
     for thread in set(threading.enumerate()) - before:
         if "_run" in thread.name:

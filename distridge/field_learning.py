@@ -1,0 +1,193 @@
+"""A curve's or a field's way from its runs to a validated model: a basis, and a fit for each coefficient."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distridge.engine.parallel import thread_map
+from distridge.errors import DistridgeError
+from distridge.learning import Learning
+from distridge.models.gp.continued import ContinuedLearner
+from distridge.models.learner import NEGLIGIBLE, Fitted
+from distridge.models.search import SearchLearner
+from distridge.models.stack import stacked
+from distridge.numerics.arrays import Array
+from distridge.numerics.outputs import PlacedOutput
+from distridge.numerics.predictor import Projected, in_tiles
+from distridge.preparation import checked_survey
+from distridge.reductions.field import by_point
+from distridge.reductions.outer_products import OuterProducts
+from distridge.reductions.rows import Reduce, Rows
+from distridge.results.building import Learnt, build_model
+from distridge.results.field import FieldModel
+from distridge.results.report import FitReport, verdict
+from distridge.results.subspace import ActiveSubspace
+from distridge.subspace import spectrum
+from distridge.subspace.bootstrap import group_count
+from distridge.subspace.features import Features
+from distridge.training.field_basis import Components, principal_components
+from distridge.training.survey import Surveyed, SurveyPlan
+from distridge.validation.bands import assess_field
+from distridge.validation.coverage import described
+from distridge.validation.extent import TrainingExtent
+
+# The basis stops growing once all further terms hold this share of the squared error, or after PATIENCE terms that
+# each gained less than GAIN of it.
+REST, GAIN, PATIENCE = 0.1, 0.01, 3
+# A quick search goes on to the next coefficient if its error was this many times smaller than the process's. Those
+# that find an exact fit end at once, and of the others there are at most SEARCHES.
+SEARCH_GAIN, SEARCHES = 2.0, 2
+# So many processes learn their settings in full. A coefficient with this share of the error gets the whole search.
+THOROUGH, SEARCHED_SHARE = 10, 0.35
+GRADIENT_ROWS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class FieldLearning:
+    """`terms` is the size of the basis, if the user gave it. `check` holds the gradients against the values."""
+
+    learning: Learning
+    terms: int | None = None
+    check: bool = True
+    bootstrap: int = 0
+
+    def model(self, source: Reduce, plan: SurveyPlan, layout: PlacedOutput) -> FieldModel:
+        components = principal_components(source, plan)
+        if (self.terms or 0) > (found := len(components.vectors)):
+            raise DistridgeError(
+                f"terms must be at most {found}, the number of components found in {plan.output}, got {self.terms}. "
+                "Leave it out to have it chosen."
+            )
+        learnt, errors = self._coefficients(components, replace(plan, rows=len(components.rows), screen=False))
+        terms = self.terms or 1 + int(np.argmax(errors <= (1 + GAIN) * errors.min()))
+        return self._built(components, learnt[:terms], np.sqrt(errors / components.points), plan.rows, layout)
+
+    def _coefficients(self, components: Components, plan: SurveyPlan) -> tuple[list[Learnt], Array]:
+        """Their fits, and for each number of them the squared error on a new run, summed over the points."""
+        fitter, learnt, errors, missed = _Fitter(replace(self.learning, validate=True)), [], list[float](), 0.0
+        least = components.truncation(len(components.vectors)) + NEGLIGIBLE**1.5 * np.nansum(components.variance)
+        for term in range(self.terms or len(components.vectors)):
+            # The first coefficient's gradients stand for those of the field.
+            learnt.append(
+                fitter(*checked_survey(components.of_coefficient(term).reduce, plan, self.check and not term))
+            )
+            missed += _error(learnt[-1]) ** 2
+            errors.append(missed + (truncation := components.truncation(term + 1)))
+            has_stalled = term >= PATIENCE and min(errors[-PATIENCE:]) > (1 - GAIN) * min(errors[:-PATIENCE])
+            if not self.terms and (has_stalled or truncation - least <= REST * errors[-1]):
+                break
+        worst = int(np.argmax([_error(one) for one in learnt]))
+        learnt[worst] = fitter.improved(learnt[worst], errors[-1])
+        truncations = [components.truncation(terms + 1) for terms in range(len(learnt))]
+        return learnt, np.cumsum([_error(one) ** 2 for one in learnt]) + truncations
+
+    def _built(
+        self, components: Components, learnt: list[Learnt], errors: Array, rows: int, layout: PlacedOutput
+    ) -> FieldModel:
+        models, surveyed = [build_model(replace(one, ridge=None), ()) for one in learnt], learnt[0].features.surveyed
+        first, terms, points = models[0], len(models), components.points
+        held = [model.held_out for model in models if model.held_out]
+        numbers = [one.held_rows.numbers for one in learnt if one.held_rows]
+        bands, held_out = assess_field(components, first.inputs.normalize(components.rows.x), held, numbers)
+        predictor, basis = stacked([model.predictor for model in models]), components.vectors[:terms].copy()
+        extent = replace(
+            first.extent, active=first.extent.sample @ predictor.directions, weight=first.extent.sample_weight
+        )
+        deviation = float(np.sqrt(np.nanmean(components.variance)))
+        unfitted = np.average((components.rows.f[:, terms:] ** 2).sum(axis=1), weights=components.rows.weight)
+        missed = sum(model.report.rmse**2 for model in models) + unfitted + np.nansum(components.outside)
+        notes = [*verdict(held_out.rmse, (), len(first.inputs), deviation), *components.notes]
+        if unlike := [gap for gap in first.gaps if first.inputs.declared[list(gap.columns)].any()]:
+            notes.append(f"The runs do not cover the declared inputs: {described(unlike)}.")
+        report = FitReport(
+            status=first.report.status,
+            history=(),
+            passes=0,
+            rows_used=len(components.rows),
+            rows_skipped=rows - len(components.rows),
+            rows_outside_bounds=first.report.rows_outside_bounds,
+            rmse=float(np.sqrt(missed / points)),
+            validation_rmse=held_out.rmse,
+            output_std=deviation,
+            settings={"terms": terms},
+            candidates=(),
+            notes=(*notes, *learnt[0].notes, *surveyed.notes()),
+            members=(),
+            rows_set_aside=tuple(components.set_aside.tolist()),
+            gradients_set_aside=tuple(learnt[0].features.surveyed.set_aside.gradients.tolist()),
+        )
+        subspace = self._subspace(surveyed, predictor, extent, basis, points)
+        subspace = replace(subspace, rows_used=report.rows_used, rows_skipped=report.rows_skipped, notes=report.notes)
+        parts = (
+            components.mean.reshape(layout.shape),
+            basis.reshape(terms, *layout.shape),
+            bands,
+            errors,
+            subspace,
+            report,
+        )
+        return FieldModel(first.output, first.inputs, predictor, extent, held_out, layout, *parts, unit=layout.unit)
+
+    def _subspace(
+        self, surveyed: Surveyed, predictor: Projected, extent: TrainingExtent, basis: Array, points: int
+    ) -> ActiveSubspace:
+        """Of the mean of C over the points, from the model's gradients at the runs."""
+        step = -(-len(extent.active) // GRADIENT_ROWS)
+        active, weight, span = extent.active[::step], extent.weight[::step], predictor.directions
+        grad = in_tiles(predictor.inner.gradient, active, predictor.width) / surveyed.scaling.f_std
+        grad = (grad @ span.T * surveyed.scaling.inputs.continuous) @ span
+        rows = Rows(active, weight, grad * np.sqrt(len(basis) / points), weight, np.arange(len(active)))
+        sums = by_point(rows).reduce(
+            OuterProducts(group_count(span.shape[1]) if self.bootstrap else 1, surveyed.plan.seed)
+        )
+        # The field's mean over its points sets the signs.
+        sums = sums._replace(rows=len(rows), total=len(basis) * weight @ (basis.sum(axis=1) / points @ grad))
+        data = replace(surveyed.data, gradients=sums)
+        estimate = replace(spectrum.from_gradients(data), method="model")
+        return ActiveSubspace(
+            **spectrum.spectrum(Features(surveyed, data, span), estimate, [], self.bootstrap, thread_map)
+        )
+
+
+class _Fitter:
+    """Fits one coefficient after another. In place of the search, most get one process that continues the last."""
+
+    def __init__(self, learning: Learning) -> None:
+        self.learning, self.searches, self.earlier, self.processes = learning, SEARCHES, (), 0
+
+    def __call__(self, surveyed: Surveyed, notes: tuple[str, ...]) -> Learnt:
+        learning, search = self.learning, self.learning.learner
+        if not isinstance(search, SearchLearner):
+            return learning.alone(surveyed, notes)
+        searched = (
+            replace(learning, learner=replace(search, quick=True)).alone(surveyed, notes) if self.searches else None
+        )
+        if searched and _is_exact(searched):
+            return searched
+        learner = ContinuedLearner(search, self.earlier, is_brief=self.processes >= THOROUGH)
+        continued = replace(learning, learner=learner).alone(surveyed, notes)
+        # Around categories, the memory is the whole fit to their indicators.
+        memory = continued.fitted.memory
+        self.earlier, self.processes = memory.memory if isinstance(memory, Fitted) else memory, self.processes + 1
+        if searched is None:
+            return continued
+        self.searches = self.searches - 1 if SEARCH_GAIN * _error(searched) < _error(continued) else 0
+        return min(searched, continued, key=_error)
+
+    def improved(self, learnt: Learnt, whole_error: float) -> Learnt:
+        """By the whole search, if this coefficient makes up enough of the field's squared error."""
+        search = self.learning.learner
+        if not isinstance(search, SearchLearner) or search.quick or _is_exact(learnt):
+            return learnt
+        if _error(learnt) ** 2 < SEARCHED_SHARE * whole_error:
+            return learnt
+        return min(learnt, self.learning.alone(learnt.features.surveyed, learnt.notes), key=_error)
+
+
+def _is_exact(learnt: Learnt) -> bool:
+    return bool(learnt.held_out and learnt.held_out.rmse**2 <= NEGLIGIBLE)
+
+
+def _error(learnt: Learnt) -> float:
+    assert learnt.held_out is not None
+    return learnt.held_out.rmse * learnt.features.surveyed.scaling.f_std
