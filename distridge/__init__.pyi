@@ -21,6 +21,7 @@ from .numerics.distributions import Uniform as Uniform
 from .numerics.joint import Inputs as Inputs
 from .numerics.outputs import Output as Output
 from .report.page import write_report as write_report
+from .results.field import FieldModel as FieldModel
 from .results.loading import load as load
 from .results.model import RidgeModel as RidgeModel
 from .results.model import RidgeModels as RidgeModels
