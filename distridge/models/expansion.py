@@ -138,7 +138,7 @@ class _Equations:
             scale = (gradient_scale * self.root[:, None] * np.broadcast_to(rows.known, rows.x.shape))[self.sloped].T
             self.slopes = slopes[self.sloped].T * np.repeat(scale, MAX_DEGREE + 1, axis=0)
             self.target = np.append(self.target, rows.grad[self.sloped].T * scale)
-            self.count += np.count_nonzero(scale)
+            self.count += int(np.count_nonzero(scale))
 
     @cached_property
     def worth(self) -> float:

@@ -171,9 +171,10 @@ class SearchLearner:
                 entries = entries | {names[best]: (entry := _fitted(entries[names[best]].learner, data))}
                 if entry.warm and entry.warm.left_out is not None and data.pilot.group is None:
                     record = record.with_predictions(best, entry.warm.left_out[data.fold_order])
-            if NETWORKS in names and (entry := _fitted_beside_the_sample(entries[NETWORKS].learner, data)):
-                held_out = predicted(entry.warm.predictor, record.rows.x)  # type: ignore[union-attr]
-                entries, record = entries | {NETWORKS: entry}, record.with_predictions(names.index(NETWORKS), held_out)
+            if NETWORKS in names and (rest := _beside_the_sample(data)):
+                fitted = entries[NETWORKS].learner.fit(rest)
+                entries = entries | {NETWORKS: Entry(entries[NETWORKS].learner, fitted)}
+                record = record.with_predictions(names.index(NETWORKS), predicted(fitted.predictor, record.rows.x))
         weights = record.weights()
         used, fits = np.flatnonzero(weights), []
         for learner, warm in (entries[names[place]] for place in used):
@@ -193,10 +194,10 @@ def _fitted(learner: Learner, data: TrainingData) -> Entry:
     return Entry(learner, learner.fit(data))
 
 
-def _fitted_beside_the_sample(learner: Learner, data: TrainingData) -> Entry | None:
-    """To the pilot's other rows, if they are more, so that the sample can judge it."""
+def _beside_the_sample(data: TrainingData) -> TrainingData | None:
+    """The pilot's other rows, if they are more. The sample can judge a fit to those."""
     rest = data.pilot[~np.isin(data.pilot.numbers, data.sample.numbers)]
-    return _fitted(learner, data.of_rows(rest)) if rest.group is None and len(rest) > len(data.sample) else None
+    return data.of_rows(rest) if rest.group is None and len(rest) > len(data.sample) else None
 
 
 def _alone(data: TrainingData, pilot: TrainingData, name: str, entry: Entry) -> Fitted:

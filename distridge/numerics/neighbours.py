@@ -4,7 +4,7 @@ import numpy as np
 
 from distridge.numerics.arrays import Array
 
-BLOCK_VALUES = 2**21
+BLOCK_VALUES = 2**18
 
 
 def squared_distances(left: Array, right: Array) -> Array:
@@ -16,11 +16,18 @@ def squared_distances(left: Array, right: Array) -> Array:
 
 def nearest(points: Array, others: Array, skip: int = 0) -> Array:
     """Each point's distance to the nearest of `others`. With `skip=1` they are among those, and do not count."""
-    height, found = max(1, BLOCK_VALUES // len(others)), []
+    height, found = max(16, BLOCK_VALUES // len(others)), []
+    # One product gives each squared distance, less the point's own squared length.
+    lifted, columns = (
+        np.column_stack([points, np.ones(len(points))]),
+        np.vstack([-2 * others.T, np.vecdot(others, others)]),
+    )
     for top in range(0, max(len(points), 1), height):
-        squares = squared_distances(points[top : top + height], others)
-        found.append(np.partition(squares, skip, axis=1)[:, skip] if skip else squares.min(axis=1))
-    return np.sqrt(np.concatenate(found))
+        squares = lifted[top : top + height] @ columns
+        for _ in range(skip):
+            squares[np.arange(len(squares)), squares.argmin(axis=1)] = np.inf
+        found.append(squares.min(axis=1))
+    return np.sqrt(np.maximum(np.concatenate(found) + np.vecdot(points, points), 0))
 
 
 def cover(points: Array, radius: float) -> Array:

@@ -41,7 +41,7 @@ class Blocks(NamedTuple):
     cross: Any = 0.0  # (n, k, P) Jᵀ·V of the values
     gradient_cross: Any = 0.0  # (pairs, k, L) ∂²g·x·Vᵀ
     residual_cross: Any = 0.0  # (k, L) r·x·Vᵀ
-    # The sums above count whole gradients. These are the parts, in θ and in a step, of the derivatives that are missing.
+    # The sums above count whole gradients. These are the missing derivatives' parts, in θ and in a step.
     missing_gram: Any = 0.0  # (P, P)
     missing_cross: Any = 0.0  # (P, n·k)
     missing_curvature: Any = 0.0  # (n·k, n·k)

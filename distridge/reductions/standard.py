@@ -50,7 +50,7 @@ def usable(rows: Rows, inputs: InputSpace, physical_gradients: bool, all_finite:
 def _known(grad: Array, inputs: InputSpace) -> tuple[Array, Array | None]:
     """With zeros for the derivatives that are absent, and the simplest mask that says which. A fixed input's is 0."""
     known = np.isfinite(grad) & inputs.continuous
-    grad, has_some = np.where(known, grad, 0.0), known.any(axis=1)
+    grad, has_some = np.where(known, grad, 0.0), np.any(known, axis=1)
     known[:, inputs.fixed] = has_some[:, None]
     if (known.all(axis=1) != has_some).any():
         return grad, known

@@ -105,5 +105,5 @@ def _coordinates(scaling: Scaling, for_x: Array, for_grad: Array, rows: Rows) ->
     rows = usable(rows, scaling.inputs, scaling.physical_gradients, scaling.all_finite)
     x, f = rows.x @ for_x - scaling.x_mean @ for_x, (rows.f - scaling.f_mean) / scaling.f_std
     # Among so many derivatives, a few that are missing count as zero.
-    has_grad = None if rows.has_grad is None else rows.known.any(axis=1)
+    has_grad = None if rows.has_grad is None else rows.grad_weights > 0
     return replace(rows, x=x, f=f, grad=None if rows.grad is None else rows.grad @ for_grad, has_grad=has_grad)

@@ -81,7 +81,7 @@ class TrainingData:
 
     @cached_property
     def activity(self) -> Array:
-        """Each input's mean squared derivative. One that has none counts as an average one, or without gradients as 1."""
+        """Each input's mean squared derivative. One that has none counts as an average one, or with no gradients as 1."""
         if self.gradients is None:
             return 1.0 * (self.deviation > 0)
         squares = self.gradients.matrix.diagonal()
@@ -260,6 +260,6 @@ def _values_alone(rows: Rows) -> Rows:
 def _along(directions: Array, rows: Rows) -> Rows:
     if rows.grad is None:
         return replace(rows, x=rows.x @ directions)
-    whole = rows.known.all(axis=1)
+    whole = np.all(rows.known, axis=1)
     grad = rows.grad @ directions * whole[:, None]
     return replace(rows, x=rows.x @ directions, grad=grad, has_grad=None if whole.all() else whole)

@@ -134,7 +134,8 @@ def draws_like(points: Array, draws: int = PROBES) -> Array:
     order = np.argsort(points, axis=0, kind="stable")
     scores = np.empty_like(points)
     np.put_along_axis(scores, order, special.ndtri((np.arange(count)[:, None] + 0.5) / count), axis=0)
-    drawn = np.random.default_rng(0).standard_normal((draws, count)) @ scores / np.linalg.norm(scores[:, 0])
+    root = np.linalg.qr(scores, mode="r") if count > 2 * points.shape[1] else scores
+    drawn = np.random.default_rng(0).standard_normal((draws, len(root))) @ root / np.linalg.norm(scores[:, 0])
     ordered, place = np.take_along_axis(points, order, 0), special.ndtr(drawn) * (count + 1) - 1
     below = place.clip(0, count - 2).astype(np.intp)
     low, high = (np.take_along_axis(ordered, at, 0) for at in (below, below + 1))

@@ -46,7 +46,7 @@ class StandIns:
             precision = np.linalg.inv(matrix + floor * sizes)
             completed, unexplained = _completed(precision, given, known, share)
             matrix = (completed.T * share) @ completed + unexplained
-        whole = np.zeros((len(seen),) * 2)
+        whole = np.zeros((rows.x.shape[1],) * 2)
         whole[np.ix_(columns, columns)] = unexplained
         return cls(columns, precision, whole)
 

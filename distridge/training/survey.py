@@ -153,7 +153,7 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     inputs = plan.inputs.standardised(found.x.mean, found.x.deviation)
     complete = (found.with_gradients if plan.has_gradients else found.rows) == plan.rows
     # Stored gradients may hold anything for a fixed input.
-    complete &= not found.partial_gradients and (inputs.continuous.all() or not plan.has_gradients)
+    complete &= not found.partial_gradients and not (plan.has_gradients and inputs.fixed.any())
     # The output keeps its units until it is known to hold no garbage.
     scaling = Scaling(inputs, plan.physical_gradients, found.x.mean, 0.0, 1.0, complete)
     rows = scaling.of_usable(Rows.join(found.pilot))

@@ -129,7 +129,7 @@ def test_a_store_with_few_finished_rows_is_fitted_on_all_of_them():
 def test_unusable_rows_are_left_out_and_counted():
     samples, _ = planted(noise=0.1)
     x, f, grad = samples.x.copy(), samples.f.copy(), samples.grad.copy()
-    x[0, 3], x[1, 0], f[2], f[3], grad[4:30, 1], x[30, 2] = np.nan, np.inf, np.nan, -np.inf, np.nan, 1.01
+    x[0, 3], x[1, 0], f[2], f[3], grad[4:30], x[30, 2] = np.nan, np.inf, np.nan, -np.inf, np.nan, 1.01
     model = dr.fit(changed(samples, x=x, f=f, grad=grad), dim=2, degree=3, **PLAIN)
     clean = dr.fit(changed(samples, slice(4, None), x=x[4:]), dim=2, degree=3, **PLAIN)
     np.testing.assert_allclose(model.predict(samples.x), clean.predict(samples.x), atol=1e-8)

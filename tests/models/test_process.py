@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -15,10 +17,12 @@ from distridge.reductions.rows import Rows
 seeds = st.integers(0, 10_000)
 
 
-def problem(seed, sloped, projected, noise):
+def problem(seed, sloped, projected, noise, missing=0.0):
     generator = np.random.default_rng(seed)
     x, grad = generator.normal(size=(2, 8, 3))
     rows = Rows(x, generator.normal(size=8), grad, generator.uniform(1, 2, 8))
+    if missing:
+        rows = replace(rows, has_grad=np.random.default_rng(seed).random((8, 3)) > missing)
     turn = np.linalg.qr(generator.normal(size=(3, 3)))[0]
 
     def scales():
@@ -37,9 +41,15 @@ def problem(seed, sloped, projected, noise):
     return prior, Observations(rows, sloped, turn[:, :2] if projected else np.eye(3)), vector
 
 
-@given(seeds, st.sampled_from([0, 3, 8]), st.booleans(), st.sampled_from([Noise(), Noise(None, 2.0), Noise(0.01)]))
-def test_the_likelihoods_derivative_matches_differences(seed, sloped, projected, noise):
-    prior, observations, vector = problem(seed, sloped, projected, noise)
+@given(
+    seeds,
+    st.sampled_from([0, 3, 8]),
+    st.booleans(),
+    st.sampled_from([Noise(), Noise(None, 2.0), Noise(0.01)]),
+    st.sampled_from([0, 0.3]),
+)
+def test_the_likelihoods_derivative_matches_differences(seed, sloped, projected, noise, missing):
+    prior, observations, vector = problem(seed, sloped, projected, noise, missing)
     steps = 1e-5 * np.eye(len(vector))
     expected = [
         (prior.cost(observations, vector + h)[0] - prior.cost(observations, vector - h)[0]) / 2e-5 for h in steps
@@ -50,7 +60,8 @@ def test_the_likelihoods_derivative_matches_differences(seed, sloped, projected,
 @given(seeds, st.booleans())
 def test_a_process_without_noise_interpolates_values_and_gradients(seed, projected):
     prior, observations, vector = problem(seed, 5, projected, Noise(0.0, 1.0))
-    process, (rows, _, directions) = prior.posterior(observations, prior.named(vector)), observations
+    process = prior.posterior(observations, prior.named(vector))
+    rows, directions = observations.rows, observations.directions
     np.testing.assert_allclose(process.predict(rows.x), rows.f, atol=1e-4)
     np.testing.assert_allclose((process.gradient(rows.x) - rows.grad)[:5] @ directions, 0, atol=1e-4)
     assert process.uncertainty(rows.x).max() < 1e-2 * np.median(process.uncertainty(rows.x + 1))

@@ -159,7 +159,7 @@ class Stages:
         return np.eye(self.data.inputs)[:, ~self.data.without_derivative]
 
     def _leading(self, matrix: Array, count: int) -> Array:
-        """Eigenvectors of C among those inputs. They need whole gradients, so where those are few, the most active axes."""
+        """Eigenvectors of C among those inputs. They need whole gradients: if few are, the most active axes."""
         matrix, rows = self._axes.T @ matrix @ self._axes, self.all_rows
         if rows.missing is not None and np.mean((rows.missing @ self._axes).any(axis=1)) > MAX_INCOMPLETE:
             return self._axes[:, np.argsort(-matrix.diagonal())[:count]]

@@ -9,12 +9,13 @@ import numpy as np
 from distridge.models.learner import Convergence, Fitted, Map
 from distridge.models.network.layers import Evaluation
 from distridge.numerics.arrays import Array
-from distridge.numerics.predictor import Predictor, in_tiles, predicted
+from distridge.numerics.neighbours import nearest
+from distridge.numerics.predictor import Predictor, predicted
 from distridge.numerics.state import stored
 from distridge.numerics.symmetric import eigenpairs
 from distridge.reductions.rows import Rows
 from distridge.training.data import TrainingData
-from distridge.training.groups import condensed
+from distridge.training.groups import condensed, draws_like
 
 # Networks are trained in teams, whose arrays stay in cache. A fold makes do with one.
 TEAM, TEAMS, DEPTH = 3, 3, 3
@@ -24,17 +25,23 @@ RATE, WARM_UP, DECAY = 1.2, 0.05, 0.04
 GRADIENT_WEIGHT = 1.5
 # Inputs are stretched by this power of C.
 METRIC_POWER = 0.3
-CHECKED_ROWS = 2000
+CHECKED_ROWS, MAX_ANCHORS = 2000, 500
+REMOTENESS_POWER, MIN_SPACING = 0.8, 0.02
 
 
-@stored("networks", 1, "weights biases floor")
+@stored("networks", 1, "weights biases metric anchors usual spacing")
 @dataclass(frozen=True, eq=False)
 class Networks(Predictor):
-    """Their mean. Their disagreement is the uncertainty, which is never below the `floor`."""
+    """Their mean, of x @ metric. The uncertainty is their disagreement beside the `usual` one. Where runs are lacking
+    they err alike, so it also grows with the distance from some runs, the `anchors`, over the `spacing` of those.
+    """
 
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
-    floor: float
+    metric: Array
+    anchors: Array
+    usual: float = 0.0
+    spacing: float = 1.0
 
     @property
     def width(self) -> int:
@@ -43,19 +50,22 @@ class Networks(Predictor):
     def describe(self) -> dict[str, Any]:
         return {"text": f"mean of {len(self.weights[0])} networks"}
 
-    def each(self, x: Array) -> Array:
-        """(N, networks)."""
-        return Evaluation(self.weights, self.biases, np.atleast_2d(x)).values[..., 0].T
+    def _at(self, x: Array) -> Evaluation:
+        return Evaluation(self.weights, self.biases, np.atleast_2d(x) @ self.metric)
 
     def predict(self, x: Array) -> Array:
-        return self.each(x).mean(axis=1).reshape(x.shape[:-1])[()]
+        return self._at(x).values.mean(axis=0).reshape(x.shape[:-1])[()]
 
     def gradient(self, x: Array) -> Array:
-        at = Evaluation(self.weights, self.biases, np.atleast_2d(x))
-        return at.sensitivities(at.slopes())[0].mean(axis=0).reshape(x.shape)
+        at = self._at(x)
+        return (at.sensitivities(at.slopes())[0].mean(axis=0) @ self.metric.T).reshape(x.shape)
+
+    def disagreement(self, x: Array) -> Array:
+        return self._at(x).values[..., 0].std(axis=0, ddof=1)
 
     def uncertainty(self, x: Array) -> Array:
-        return np.sqrt(self.each(x).var(axis=1, ddof=1) + self.floor**2).reshape(x.shape[:-1])[()]
+        remoteness = (0.2 + nearest(np.atleast_2d(x) @ self.metric, self.anchors) / self.spacing) ** REMOTENESS_POWER
+        return (np.hypot(self.disagreement(x), self.usual) * remoteness).reshape(x.shape[:-1])[()]
 
 
 @dataclass(frozen=True)
@@ -75,10 +85,13 @@ class NetworkLearner:
         lesson = _Lesson.of(rows, metric, GRADIENT_WEIGHT * data.input_deviation**2)
         teams = [lesson.taught(data.seed)] if data.is_fold else self.each(lesson.taught, data.seed + np.arange(TEAMS))
         layers = [np.concatenate(layer, dtype=float) for layer in zip(*teams, strict=True)]
-        networks = Networks((metric @ layers[0], *layers[1 : DEPTH + 1]), tuple(layers[DEPTH + 1 :]), 0.0)
-        rows = rows[:CHECKED_ROWS]
-        misses = (in_tiles(networks.each, rows.x, networks.width) - rows.f[:, None]) ** 2
-        networks = replace(networks, floor=float(np.average(misses.mean(axis=1), weights=rows.weight)) ** 0.5 + 1e-8)
+        rows, anchors = rows[:CHECKED_ROWS], rows.x[:MAX_ANCHORS] @ metric
+        networks, new = (
+            Networks(tuple(layers[: DEPTH + 1]), tuple(layers[DEPTH + 1 :]), metric, anchors),
+            draws_like(rows.x),
+        )
+        usual, spacing = np.median([networks.disagreement(new), nearest(new @ metric, anchors)], axis=1) + 1e-8
+        networks = replace(networks, usual=usual, spacing=max(spacing, MIN_SPACING))
         error = np.average((rows.f - predicted(networks, rows.x)) ** 2, weights=rows.weight)
         return Fitted(networks, {}, [float(error)], Convergence.CONVERGED)
 

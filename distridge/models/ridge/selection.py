@@ -125,13 +125,17 @@ class Search:
         dims = given.dims(self.data.varying_inputs)
         if given.degree and not given.dim:
             dims = [dim for dim in dims if dim == 1 or term_count(dim, given.degree) <= 2 * MAX_TERMS]
+        if not given.refine and (rank := self._gradients_rank()) in dims[1:]:
+            # No fewer directions can be exact, so those are tried only if these are not.
+            shortcut = Search(self.data, given)
+            shortcut.scores = shortcut._scan(self._leading(rank), MAX_TERMS, False)
+            if shortcut._is_exact():
+                return Choice.among(self.contest, shortcut.scores)
         refining, previous = given.refine is not False, None
         for dim in dims:
             whole = dim == self.data.varying_inputs
             if not given.refine or whole:
-                pairs = [active_eigenpairs(fold.train) for fold in self.folds]
-                axes = [(vectors[:, :dim], None if given.refine else values[:dim]) for values, vectors in pairs]
-                self.scores += self._scan(axes, MAX_TERMS, bool(given.refine))
+                self.scores += self._scan(self._leading(dim), MAX_TERMS, bool(given.refine))
             if refining and not whole and not self._is_exact():
                 found, previous = self._refine(dim, previous)
                 refined += found
@@ -145,6 +149,18 @@ class Search:
                 "Add runs, lower dim or degree, or leave smoothing out."
             )
         return Choice.among(self.contest, self.scores)
+
+    def _leading(self, dim: int) -> list[Axes]:
+        pairs = [active_eigenpairs(fold.train) for fold in self.folds]
+        return [(vectors[:, :dim], None if self.given.refine else values[:dim]) for values, vectors in pairs]
+
+    def _gradients_rank(self) -> int:
+        """If they lie in fewer directions than they could, else 0."""
+        if self.data.gradients is None:
+            return 0
+        values = active_eigenpairs(self.data).values
+        rank = int(np.count_nonzero(values > NEGLIGIBLE * values[0]))
+        return rank if rank < min(self.data.varying_inputs, self.rows) else 0
 
     def _is_exact(self) -> bool:
         return any(score.error <= NEGLIGIBLE for score in self.scores)
