@@ -2,19 +2,26 @@
 
 from distridge.plot.directions import components, eigenvalues, sensitivities, subspace_error
 from distridge.plot.failed_runs import failures
+from distridge.plot.fields import basis, error_along, prediction, sensitivities_along, spread, terms
 from distridge.plot.quality import candidates, convergence, held_out
 from distridge.plot.shadows import project, shadow, shadow2d
 
 __all__ = [
+    "basis",
     "candidates",
     "components",
     "convergence",
     "eigenvalues",
+    "error_along",
     "failures",
     "held_out",
+    "prediction",
     "project",
     "sensitivities",
+    "sensitivities_along",
     "shadow",
     "shadow2d",
+    "spread",
     "subspace_error",
+    "terms",
 ]

@@ -27,7 +27,8 @@ KEPT_VALUES = 2**25
 ROUNDING = 1e-14
 # Gaps are filled again and again, each time trusting the basis further: the noise falls by these steps.
 FILLING_NOISE = 0.4 ** np.arange(2, 22)
-# A run is left out if its filling is this many times as doubtful as most, and more than this share of the variance.
+# A run is left out if its filling is this many times as doubtful as most, and more so than this share of the variance
+# and than noise.
 DOUBTFUL, DOUBTFUL_SHARE = 10.0, 1e-4
 FOLDS = 10
 
@@ -102,12 +103,13 @@ def principal_components(source: Reduce, plan: SurveyPlan) -> Components:
     )
     with_gaps = int(np.count_nonzero(counts < defined.sum()))
     kept = partial(chosen, set_aside)
-    basis = _basis(lambda reduction: source(Mapped(reduction, kept)), mean, varies, bool(with_gaps), plan.output)
+    basis = _basis(lambda reduction: source(Mapped(reduction, kept)), mean, varies, len(counts), bool(with_gaps), plan.output)
     probes = np.sort(np.random.default_rng(plan.seed).permutation(np.flatnonzero(varies))[:PROBES])
     found = source(Mapped(Projection(basis, probes, plan.has_gradients and plan.pilot_gradients), kept))
     rows = Rows.join(found.rows)
     doubt = rows.f[:, -1]
-    rows = rows[doubt <= max(DOUBTFUL * np.median(doubt), DOUBTFUL_SHARE * basis.variances.sum())]
+    harmless = max(DOUBTFUL_SHARE * basis.variances.sum(), basis.noise * len(basis.variances) / 2)
+    rows = rows[doubt <= max(DOUBTFUL * np.median(doubt), harmless)]
     variance, outside = np.where(defined, found.sums[1:] / np.where(defined, found.sums[0], 1), np.nan) * varies
     # One more turn within the basis makes the coefficients uncorrelated.
     coefficients, probed = np.split(rows.f[:, :-1], [len(basis.vectors)], axis=1)
@@ -165,21 +167,24 @@ def _varying(outline: Outline, rows: int, plan: SurveyPlan) -> Array:
     return varies
 
 
-def _basis(source: Reduce, mean: Array, varies: Array, has_gaps: bool, output: str) -> Basis:
+def _basis(source: Reduce, mean: Array, varies: Array, runs: int, has_gaps: bool, output: str) -> Basis:
     """Subspace iteration. Between its steps, the gaps are filled from the basis so far."""
     points = len(mean)
     is_dense = points <= MAX_DENSE_POINTS
     start = np.eye(points) if is_dense else np.random.default_rng(0).standard_normal((MAX_VECTORS, points))
     basis = Basis(mean, start, np.zeros(len(start)), 0.0)
     del start
-    for noise in [*[0.0] * (not is_dense), *(FILLING_NOISE if has_gaps else [0.0])]:
+    for step in [*[0.0] * (not is_dense), *(FILLING_NOISE if has_gaps else [0.0])]:
         product, total, weight = source(CovarianceProduct(basis))
         shift = total / weight * varies
         product = (product / weight - np.outer(basis.vectors @ shift, shift)) * varies
         if not np.isfinite(product).all():
             raise DistridgeError(f"Some values of {output} are too large to square. Mark failed runs with NaN instead.")
         _, variances, vectors = np.linalg.svd(product, full_matrices=False)
-        basis = Basis(basis.mean + shift, vectors[:MAX_VECTORS], variances[:MAX_VECTORS], noise * variances[0])
+        vectors, variances = vectors[:MAX_VECTORS], variances[:MAX_VECTORS]
+        # The least variances show the runs' own noise, which a filling must not amplify.
+        noise = step and max(step * variances[0], 2 * float(np.quantile(variances[: runs - 1], 0.25)))
+        basis = Basis(basis.mean + shift, vectors, variances, noise)
     kept = basis.variances > ROUNDING * basis.variances[0]
     return replace(basis, vectors=basis.vectors[kept] * varies, variances=basis.variances[kept])
 
