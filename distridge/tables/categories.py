@@ -1,6 +1,7 @@
 """Columns of text: which are categories, which label the runs, and which are numbers with a flaw."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,12 +15,13 @@ from distridge.numerics.categories import MAX_FOUND_LABELS, encoded
 from distridge.numerics.discrete import Categorical, Fixed, Label
 from distridge.numerics.names import folded
 from distridge.numerics.space import InputSpace
-from distridge.tables.cells import PLAIN_NUMBER, is_counter, is_number, is_plain_number
+from distridge.tables.cells import PLAIN_NUMBER, is_counter, is_number, is_plain_number, label_key
 from distridge.tables.files import read_rows
 from distridge.tables.table import Table, without_blanks
 
 QUANTITY = re.compile(r"\W*\d+([.,]\d.*|\s\D+\d?|\W*)")
 FRACTION = re.compile(r"\d[.,]\d|^\W*\d+\D+\d?$")
+REMARKS = re.compile(r"(note|remark|comment|description)s?")
 # More different cells than this are not counted.
 MAX_COUNTED = 1000
 # Among so few runs, every one may have a category of its own.
@@ -45,13 +47,17 @@ class Tally:
 
     @property
     def labels_runs(self) -> bool:
-        """Whether nearly every run has a cell of its own, and those cells are no measurements."""
+        """Whether nearly every run has a cell of its own that is no measurement, or they are remarks on the runs."""
         cells = self.filled
         rows = sum(cells.values())
+        if REMARKS.fullmatch(folded(self.table.names[self.column])):
+            return True
         if not (len(cells) == rows > 1 or len(cells) > max(FEW_RUNS, rows / 2)) or all(map(_is_boolean, cells)):
             return False
         if is_counter(self.table.names[self.column]):
-            return all(re.fullmatch(r"\d+([.,]0*)?", cell) for cell in cells if is_number(cell))
+            # 1.005 may be a run's number, but only in a column that also has numbers with no mark.
+            is_count = any(map(str.isdigit, cells))
+            return all(re.fullmatch(r"\d+(\.0*)?", str(label_key(c, is_count))) for c in cells if is_number(c))
         return 10 * sum(is_number(cell) or bool(FRACTION.search(cell)) for cell in cells) < len(cells)
 
     def category(self) -> Categorical | Fixed | None:
@@ -59,6 +65,8 @@ class Tally:
         cells = self.filled
         numbers = [count for cell, count in cells.items() if is_number(cell) or QUANTITY.fullmatch(cell)]
         if not self.labels_runs and (2 * sum(numbers) >= sum(cells.values()) or 2 * len(numbers) > len(cells)):
+            return None
+        if not cells:
             return None
         self._check(cells)
         weights: Counter[Label] = Counter()
@@ -76,7 +84,7 @@ class Tally:
         twins = [
             (first, cell)
             for cell in cells
-            if (first := spellings.setdefault(folded(cell), cell)) != cell and len(cell) > 1 and not _is_boolean(cell)
+            if (first := spellings.setdefault(folded(cell).rstrip(".,;:"), cell)) != cell and len(cell) > 1 and not _is_boolean(cell)
         ]
         rows, example = sum(cells.values()), next(iter(cells))
         is_series = len({re.sub(r"\d+", "", cell) for cell in cells}) == 1
@@ -105,8 +113,9 @@ def tally(table: Table, columns: Sequence[int], weight: int | None = None) -> di
         counting = [pair for pair in zip(tallies.values(), block["texts"].T, strict=True) if _has_room(pair[0])]
         for each, cells in counting:
             distinct, places = np.unique(cells, return_inverse=True)
-            each.counts.update(dict(zip(distinct, np.bincount(places).tolist(), strict=True)))
-            each.weights.update(dict(zip(distinct, np.bincount(places, weights).tolist(), strict=True)))
+            for cell, count, mass in zip(distinct, np.bincount(places), np.bincount(places, weights), strict=True):
+                each.counts[cell := unicodedata.normalize("NFC", cell)] += int(count)
+                each.weights[cell] += mass
         if not any(map(_has_room, tallies.values())):
             break
     return tallies

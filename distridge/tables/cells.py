@@ -1,6 +1,7 @@
 """What the text of a cell means: a number, in any of its spellings, or no value."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -48,10 +49,15 @@ def is_counter(name: str) -> bool:
     return COUNTER.fullmatch(folded(name)) is not None
 
 
-def label_key(cell: str) -> str | Decimal:
-    """Equal for 7, 007 and 7.0, as one program pads a label and another takes it for a float."""
+def label_key(cell: str, is_count: bool = False) -> str | Decimal:
+    """Equal for 7, 007 and 7.0, as one program pads a label and another takes it for a float.
+
+    A count is whole, so that a mark within it separates thousands.
+    """
+    if is_count and (found := GROUPED.fullmatch(cell)) and not re.fullmatch(r"\d+\.000", cell):
+        cell = cell.replace(found["separator"], "")
     if cell.lower() in MISSING or not is_plain_number(cell):
-        return cell
+        return unicodedata.normalize("NFC", cell)
     try:
         return Decimal(cell.translate(PLAIN_NUMBER))
     except InvalidOperation:

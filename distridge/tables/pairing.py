@@ -136,10 +136,11 @@ def _named(table: Table, label: str) -> int:
 
 def _keys(table: Table, column: int, with_blanks: bool = False) -> Iterator[Any]:
     """Each row's label, and None for a blank row."""
+    is_count = is_counter(table.names[column])
     for block in read_rows(table, [], [column]):
         for cell, is_blank in zip(block["texts"][:, 0], block["blank"], strict=True):
             if with_blanks or not is_blank:
-                yield None if is_blank else label_key(cell)
+                yield None if is_blank else label_key(cell, is_count)
 
 
 def _gathered(blocks: Iterable[Block], order: Array, width: int) -> Iterator[Block]:

@@ -148,12 +148,15 @@ class TextTable(Table):
         data = text.encode()
         if layout.aligned:
             data = b"\n".join([b" ".join(line.split()) for line in data.split(b"\n")])
+        # Arrow's threads may let go of their input while Python exits, which aborts it if Python owns that memory.
+        owned = pa.BufferOutputStream()
+        owned.write(data)
         # Cells beyond the named ones must be empty, and Arrow's null type holds them to that.
         types = {str(column): pa.null() for column in range(len(self.names), layout.width)}
         types |= {str(column): pa.float64() for column in numbers} | {str(column): pa.string() for column in texts}
         try:
             table = arrow_csv.read_csv(
-                pa.BufferReader(data),
+                pa.BufferReader(owned.getvalue()),
                 arrow_csv.ReadOptions(
                     column_names=[str(column) for column in range(layout.width)],
                     block_size=max(2**20, 2**10 * layout.width),

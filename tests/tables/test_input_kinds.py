@@ -37,6 +37,7 @@ def read(tmp_path):
         (["none", "soft", "NA", "none", "soft"], dr.Categorical(["none", "soft"]), [0, 1, NAN, 0, 1]),
         (["2D", "3D", "3D", "2D"], dr.Categorical(["2D", "3D"]), [0, 1, 1, 0]),
         (["tin", "6061", "zinc"] * 2, dr.Categorical(["6061", "tin", "zinc"]), [1, 0, 2] * 2),
+        (["\u00e9tain", "e\u0301tain", "tin", "tin"], dr.Categorical(["tin", "\u00e9tain"]), [1, 1, 0, 0]),
         (["tin", "tin"], dr.Fixed("tin"), [0, 0]),
         (["True", "True"], dr.Fixed(True), [1, 1]),
         (["1.5", "None", "2"], None, [1.5, NAN, 2]),
@@ -59,6 +60,8 @@ def test_a_label_far_down_the_file_and_weights_count(read, monkeypatch):
     [
         {"name": ["p", "q", "r"]},
         {"run": [3, 1, 2]},
+        {"run": ["998", "999", "1,000", "1,001"]},
+        {"Notes": ["slow", "", "slow"]},
         {"real_name": ["0", "1", "base"]},
         {"folder": [f"run_{n // 2 * 2 if n < 6 else n}" for n in range(50)]},
         {"when": [f"2025-01-{n + 1:02} 10:00" for n in range(30)]},

@@ -74,6 +74,7 @@ def test_rows_that_may_not_correspond_are_refused(read, inputs, outputs, message
         ("run,a\nA,1\nB,2\nC,3\n", "Run,f\nC,30\nA,10\n", None, [10, NAN, 30]),
         ("real_name,a\n0,1\n1,2\nbase,3\n", "real_name,f\n0,10\nbase,30\n", None, [10, NAN, 30]),
         ("a,id\n1,007\n2,008\n3,009\n", "f,ID\n20,8.0\n\n10,7.0\n", None, [10, 20, NAN]),
+        ("run,a\n9,1\n1001,2\n1002,3\n", "run;f\n1.002;30\n9;10\n", None, [10, NAN, 30]),
         ("a,tag\n1,p\n2,q\n3,r\n", "f,tag\n30,r\n5,s\n10,p\n20,q\n", None, [10, 20, 30]),
         (",run,a\n0,4,1\n1,5,2\n2,6,3\n", ",run,f\n0,4,10\n1,6,30\n", None, [10, NAN, 30]),
         (",a\n0,1\n1,2\n2,3\n", ",f\n0,10\n2,30\n", None, [10, NAN, 30]),
