@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from distridge.campaign.expectations import KEPT
 from distridge.campaign.session import Job, end_session
 from distridge.campaign.worker import Batch, Tally, run_batch
 from distridge.data.campaign_store import CampaignStore
@@ -117,7 +118,7 @@ class Dispatcher:
             else:
                 logger.warning("Every worker that took row %d has died. It is left for the next call.", batch.rows[0])
             return
-        for name in ("done", "failed", "seconds", "nbytes"):
+        for name in ("done", "failed", "misdescribed", "seconds", "nbytes"):
             setattr(self.total, name, getattr(self.total, name) + getattr(tally, name))
         self.total.points += tally.points
         self.total.failure = self.total.failure or tally.failure
@@ -126,6 +127,8 @@ class Dispatcher:
             threads = max(1, tasks.threads())
             size = max(1, min(len(reached) // 2, len(left) // (2 * threads)))
             tasks.submit([self._batch(left[i : i + size], threads) for i in range(0, len(left), size)], urgent=True)
+        if tally.problem and 0 < self.trial <= self.total.done == self.total.misdescribed:
+            raise DistridgeError(f"{tally.problem} The campaign has stopped after {self.total.done} such runs. {KEPT}")
         if self.trial and not self.total.done:
             # Failures tend to be quick, so it is the first rows that count, not the first to end.
             self.on_trial.difference_update(reached.tolist())

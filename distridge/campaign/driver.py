@@ -13,17 +13,15 @@ from typing import Any
 import numpy as np
 
 from distridge.campaign.changes import STEP, VERSION, Identity, adopt, remember
+from distridge.campaign.expectations import Expectations
 from distridge.campaign.file_watch import Tracking
-from distridge.campaign.report import Status, status_of
+from distridge.campaign.report import MISFITS, Status, status_of
 from distridge.campaign.steps import DEFAULT_STEPS, Steps
 from distridge.data.campaign_store import CampaignStore, writing
-from distridge.data.ledger import Ledger
 from distridge.data.location import Location
 from distridge.engine.preflight import REACH_SECONDS, check_workers, explained
 from distridge.engine.scheduler import Scheduler
 from distridge.errors import DistridgeError, check_choice, check_count, check_number
-from distridge.numerics.arrays import Array
-from distridge.numerics.space import check_names
 from distridge.simulators.base import Function, Request, Simulator
 from distridge.simulators.command import PathLike
 from distridge.simulators.contents import hashed
@@ -36,11 +34,11 @@ logger = logging.getLogger("distridge")
 
 def evaluate(
     path: Any,
-    simulator: Callable[[Array], Any] | Simulator,
+    simulator: Callable[..., Any] | Simulator,
     *,
     gradient: bool | str | None = None,
     step: float | Mapping[str, float] | None = None,
-    outputs: str | Iterable[str] | None = None,
+    outputs: str | Iterable[str] | Mapping[str, Any] | None = None,
     vectorized: bool = False,
     timeout: float | None = None,
     retries: int = 1,
@@ -59,15 +57,17 @@ def evaluate(
     Args:
         path: a store made by `sample` or `Samples.to_zarr`.
         simulator: a `Command`, a `UMBridge`, or a function of one row (m,) in physical units that returns a
-            number, an array or a mapping of outputs.
+            number, an array or a mapping of outputs. Each of those may be a curve or a field, or NaN or None where it
+            is undefined. A function whose parameters are the inputs' names gets them by name.
         gradient: True if the simulator returns the pair (f, grad); "forward" or "central" for finite differences.
         step: of the differences, in normalised inputs: one number, or a mapping of input names to numbers.
             The default suits the digits of the first results.
-        outputs: names for the outputs of an array, or those of a mapping to keep.
+        outputs: names for the outputs of an array, or those of a mapping to keep. A mapping of names to `Output`s
+            gives units and coordinates instead, and keeps all.
         vectorized: the function takes many rows (n, m), and returns a result for each.
         timeout: the seconds that one call of the simulator may take.
         retries: how many more times a failing run is tried before its row counts as failed.
-        retry_failed: also run the rows that failed in earlier calls.
+        retry_failed: also run the rows that failed in earlier calls, or that lack an output. What they have stays.
         give_up_after: raise if the simulator fails on this many first rows of the call, and succeeds on none.
         on_change: what to do with the results of a different simulator: "error", "keep" them or "rerun" them.
             "rerun" replaces those of the same simulator too, unless it resumes a rerun. A copy of them is kept.
@@ -94,8 +94,7 @@ def evaluate(
     check_choice("on_change", on_change, ("error", "keep", "rerun"))
     trial = 0 if give_up_after is None else check_count("give_up_after", give_up_after)
     cores = model.threads if threads is None else check_count("threads", threads)
-    names = outputs if outputs is not None else model.outputs
-    named = None if names is None else check_names("outputs", [names] if isinstance(names, str) else names)
+    expected = Expectations.of(outputs, model.outputs)
     if not isinstance(version, str | int | float | None):
         raise DistridgeError(f"version must be a string or a number, got {version!r}.")
     patterns = _patterns(untracked)
@@ -111,7 +110,7 @@ def evaluate(
     location = Location.of(path, storage_options)
     with writing(location) as store:
         ledger = store.ledger
-        request = Request(ledger.inputs.names, named, bool(gradient) and not method, bool(vectorized))
+        request = Request.of(ledger.inputs, expected.named, bool(gradient) and not method, bool(vectorized))
         model.check(request)
         workspace = model.workspace(_default_workspace(location))
         steps = Steps.of(ledger, method, step, model.input_formats(request)) if method else None
@@ -133,7 +132,9 @@ def evaluate(
             homes=[model.home or fingerprint.home, os.getcwd()],
             tracking=Tracking(model.live_files(), patterns),
         )
-        observed = adopt(store, identity, named, on_change)
+        observed = adopt(store, identity, expected.named, on_change)
+        descriptions = None if ledger.state.successor else ledger.state.described
+        expected.record(store)
         store.update_running(differences=bool(method))
         if gradient and on_change != "rerun" and ledger.state.mixed and (ledger.stored & ~ledger.stored_grad).any():
             logger.warning("The rows that were kept get no gradient. on_change='rerun' would run them again.")
@@ -144,7 +145,7 @@ def evaluate(
             tracking=replace(identity.tracking, known=observed.files),
             x=replace(ledger.arrays["x"], objects=store.for_workers()),
             simulator=packed,
-            request=replace(request, outputs=_expected_outputs(ledger, named)),
+            request=expected.request(request, ledger),
             stencil=None,
             isolate=isolate,
             threads=cores,
@@ -153,6 +154,7 @@ def evaluate(
             workspace=workspace,
             keeps_successes=model.keeps_successes,
             normalized=ledger.inputs if ledger.stamp["grad_units"] == "normalized" else None,
+            shapes=expected.shapes,
         )
         with contextlib.ExitStack() as stack:
             if packed is model:
@@ -161,7 +163,10 @@ def evaluate(
                 stack.callback(_remember_state, store, model)
                 stack.enter_context(reseeded(fingerprint.generators if ledger.stored.any() else ()))
             run_campaign(store, job, engine, steps, observed.resolution, trial, retry_failed)
+        expected.check(store, descriptions)
         report = status_of(ledger)
+        if ledger.misfits:
+            logger.warning("Row %d: %s %s", ledger.misfits[-1].rows[0], ledger.misfits[-1].reason, MISFITS)
     if report.failed and not report.done:
         failure = report.failures[0]
         logger.warning("No run succeeded. Row %d: %s\n%s", failure.row, failure.reason, failure.log)
@@ -189,12 +194,6 @@ def _remember_state(store: CampaignStore, simulator: Simulator) -> None:
     # An error of the store's would hide the one that stopped the campaign.
     with contextlib.suppress(DistridgeError):
         remember(store, Fingerprint(simulator.identity()).digests)
-
-
-def _expected_outputs(ledger: Ledger, named: tuple[str, ...] | None) -> tuple[str, ...] | None:
-    if ledger.stored.any() and not ledger.state.successor:
-        return ledger.outputs
-    return named or tuple(ledger.state.declared_outputs or ()) or None
 
 
 def _default_workspace(location: Location) -> Path:

@@ -32,7 +32,7 @@ def run_campaign(
     ledger = store.ledger
     rows, untried = _due_rows(ledger, retry_failed)
     trial = trial if trial < untried else 0
-    points = _saved_points(ledger) if steps else []
+    points = _saved_points(ledger, retry_failed) if steps else []
     failed_in_pilot: list[Array] = []
 
     def pilot(some: Array, stencil: Stencil | None) -> list[Record]:
@@ -46,7 +46,7 @@ def run_campaign(
 
     try:
         if steps and len(rows):
-            if not resolution or not set(job.request.outputs or ()) <= set(resolution):
+            if not resolution or not set(job.request.layout or job.request.outputs or ()) <= set(resolution):
                 resolution, results = steps.measure(pilot, rows, max(PILOT_ROWS, trial, engine.threads()))
                 rows = rows[~np.isin(rows, np.concatenate(failed_in_pilot))]
                 if results >= MIN_PILOT_RESULTS:
@@ -78,21 +78,27 @@ def _due_rows(ledger: Ledger, retry_failed: bool) -> tuple[Array, int]:
     """The rows to run, and how many of the first have not shown that they fail by themselves."""
     if ledger.state.successor:
         return np.arange(len(ledger)), len(ledger)
-    failed = ledger.failed()
-    untried = np.flatnonzero(~ledger.done() & ~failed)
-    # With no result at all, the failures were probably not the rows' own. Untried rows come first, so that a
+    done, failed = ledger.done(), ledger.failed()
+    untried = np.flatnonzero(~done & ~failed)
+    # With no row done, the failures were probably not the rows' own. Untried rows come first, so that a
     # campaign that stopped early gets further next time.
-    rows = np.concatenate([untried, np.flatnonzero(failed)]) if retry_failed or not ledger.stored.any() else untried
-    return rows, len(untried if ledger.stored.any() else rows)
+    if done.any() and not retry_failed:
+        return untried, len(untried)
+    rows = np.concatenate([untried, np.flatnonzero(failed | ledger.incomplete())])
+    return rows, len(untried if done.any() else rows)
 
 
-def _saved_points(ledger: Ledger) -> list[Record]:
-    """Stencil points that are paid for. The value of a row that lacks only its gradient is one."""
+def _saved_points(ledger: Ledger, retry_failed: bool) -> list[Record]:
+    """Stencil points that are paid for. The value of a row that lacks only derivatives is one."""
     if ledger.state.successor:
         return [record for record in ledger.upcoming if record.kind == "point"]
-    rows = np.flatnonzero(ledger.stored & ~ledger.done())
-    points = ledger.unfinished("point")
+    lacking, again = ledger.gaps()[0], np.zeros(len(ledger), bool)
+    again[lacking] = retry_failed | ~ledger.was_run[lacking]
+    # Points from the run that gave such a row its values lack the same outputs.
+    points = [point[~(again & ledger.was_run)[point.rows]] for point in ledger.unfinished("point")]
+    rows = np.flatnonzero(ledger.stored & ~again & (~ledger.done() | ledger.incomplete() & retry_failed))
     for part in np.array_split(rows, len(rows) // 1000 + 1) if len(rows) else ():
-        values, seconds = ledger.column("f", part).reshape(len(part), -1), ledger.column("seconds", part)
-        points.append(Record("point", part, np.nan_to_num(seconds), ledger.outputs, values, at=np.zeros(len(part))))
-    return points
+        values = ledger.stored_record(part)
+        seconds = np.nan_to_num(values.seconds)
+        points.append(replace(values, kind="point", seconds=seconds, grad=None, at=np.zeros(len(part))))
+    return [point for point in points if len(point.rows)]

@@ -1,6 +1,5 @@
 """`status`: counts, run times and failures of a campaign."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -9,41 +8,44 @@ from typing import Any
 import numpy as np
 
 from distridge.campaign.failure_regions import Region, failure_regions
+from distridge.campaign.shortfalls import Failure, Shortfalls
 from distridge.data import replaced
-from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
 from distridge.data.location import Location
 from distridge.data.objects import Objects
 from distridge.numerics.arrays import Array
+from distridge.numerics.outputs import OutputSpace
 
-SHOWN_REASONS = 5
 # Failures are located on a random part of the runs, when these have more input values.
 REGION_VALUES = 2**21
-
-
-@dataclass(frozen=True)
-class Failure:
-    """The last attempt at a row. `log` is the end of what it printed, and its traceback."""
-
-    row: int
-    reason: str
-    log: str
-    seconds: float
+MISFITS = (
+    "An output needs the same shape and coordinates in every run: interpolate it onto one grid, or pad it with NaN. "
+    "The values that do not fit are kept, as `values` in the status's `incomplete` and `failures`."
+)
 
 
 @dataclass(frozen=True, repr=False)
 class Status:
-    """Where a campaign stands. `seconds` has the min, median, mean, max and total run time of the rows done."""
+    """Where a campaign stands. `seconds` has the min, median, mean, max and total run time of the rows done.
+
+    `missing` counts, for each output that some lack, the rows that are done without it.
+    """
 
     store: str
     done: int
     failed: int
     pending: int
-    outputs: tuple[str, ...]
+    layout: OutputSpace
+    missing: dict[str, int]
     seconds: dict[str, float]
     regions: list[Region]
     notes: list[str]
-    _failures: list[Record] = field(compare=False)
+    _failures: Shortfalls = field(compare=False)
+    _incomplete: Shortfalls = field(compare=False)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.layout.names
 
     @property
     def total(self) -> int:
@@ -52,18 +54,19 @@ class Status:
     @cached_property
     def failures(self) -> list[Failure]:
         """One for each failed row, in order."""
-        each = (
-            Failure(row, record.reason, record.log, seconds)
-            for record in self._failures
-            for row, seconds in zip(record.rows.tolist(), record.seconds.tolist(), strict=True)
-        )
-        return sorted(each, key=lambda failure: failure.row)
+        return self._failures.by_row()
+
+    @cached_property
+    def incomplete(self) -> list[Failure]:
+        """One for each row that is done and lacks an output or a derivative, in order."""
+        return self._incomplete.by_row()
 
     def to_dict(self) -> dict[str, Any]:
-        plain = ("store", "total", "done", "failed", "pending", "outputs", "seconds", "notes")
+        plain = ("store", "total", "done", "failed", "pending", "outputs", "missing", "seconds", "notes")
         return {name: getattr(self, name) for name in plain} | {
             "regions": [asdict(region) for region in self.regions],
             "failures": [{"row": failure.row, "reason": failure.reason} for failure in self.failures],
+            "incomplete": [{"row": each.row, "reason": each.reason} for each in self.incomplete],
         }
 
     def __repr__(self) -> str:
@@ -72,21 +75,13 @@ class Status:
             f"{self.done:,} done, {self.failed:,} failed, {self.pending:,} pending"
         ]
         if self.done:
-            lines.append(f"Outputs: {', '.join(self.outputs)}")
+            lines.append(f"Outputs: {self.layout}")
         if self.seconds:
             lines.append("Run time: " + ", ".join(f"{name} {_duration(s)}" for name, s in self.seconds.items()))
-        counts: Counter[str] = Counter()
-        example: dict[str, int] = {}
-        for record in sorted(self._failures, key=lambda record: record.rows[0]):
-            reason = record.reason.partition("\n")[0]
-            counts[reason] += len(record.rows)
-            example.setdefault(reason, record.rows[0])
-        if counts:
-            lines.append("Failures:")
-            shown = counts.most_common(SHOWN_REASONS)
-            lines += [f"  {count:,} × {reason} (first in row {example[reason]})" for reason, count in shown]
-            if others := self.failed - sum(count for _, count in shown):
-                lines.append(f"  {others:,} for other reasons")
+        lines += self._incomplete.lines("Done in part:")
+        if self._incomplete.records:
+            lines.append("What they have is kept. retry_failed=True (--retry-failed) runs them again for the rest.")
+        lines += self._failures.lines("Failures:")
         if self.regions:
             lines += ["Failures cluster where", *(f"  {region}" for region in self.regions)]
             lines.append(
@@ -104,26 +99,42 @@ def status(path: Any, *, storage_options: Mapping[str, Any] | None = None) -> St
 def status_of(ledger: Ledger) -> Status:
     done, failed = ledger.done(), ledger.failed()
     notes = [
-        f"The results of rows {span.start}:{span.stop} are damaged. They count as pending, and evaluate reruns them."
-        for span in map(ledger.span, sorted(ledger.damaged))
+        f"The results of rows {start}:{stop} are damaged. They count as pending, and evaluate reruns them."
+        for start, stop in ledger.damaged_spans()
     ]
+    if ledger.misfits:
+        notes.append(MISFITS)
     if ledger.state.mixed:
         notes.append("Some results were kept from before the present simulator first ran.")
     if ledger.state.successor:
         notes.append("A rerun has begun, and these are still the results from before it.")
     notes += [replaced.advice(ledger.objects, folder) for folder in replaced.kept(ledger.objects)]
     counts = int(done.sum()), int(failed.sum()), int((~done & ~failed).sum())
-    times, regions = _run_times(ledger), _regions(ledger, done, failed)
-    return Status(ledger.objects.name, *counts, ledger.outputs, times, regions, notes, ledger.unfinished("failure"))
+    seconds, (lacking, lacks) = _run_times(ledger), ledger.gaps()
+    missing = dict(zip(ledger.outputs, lacks[done[lacking]].sum(axis=0).tolist(), strict=True))
+    return Status(
+        ledger.objects.name,
+        *counts,
+        ledger.described_layout(),
+        {name: count for name, count in missing.items() if count},
+        _statistics(seconds[np.isfinite(seconds)]),
+        _regions(ledger, done, failed),
+        notes,
+        Shortfalls.of_failed(ledger),
+        Shortfalls.of_incomplete(ledger, seconds),
+    )
 
 
-def _run_times(ledger: Ledger) -> dict[str, float]:
+def _run_times(ledger: Ledger) -> Array:
     seconds = np.full(len(ledger), np.nan)
     if "seconds" in ledger.arrays:
         seconds[ledger.stored] = ledger.column("seconds", np.flatnonzero(ledger.stored))
     if ledger.results:
         seconds[ledger.results.rows] = ledger.results.seconds
-    seconds = seconds[np.isfinite(seconds)]
+    return seconds
+
+
+def _statistics(seconds: Array) -> dict[str, float]:
     measures = {"min": np.min, "median": np.median, "mean": np.mean, "max": np.max, "total": np.sum}
     return {name: float(measure(seconds)) for name, measure in measures.items() if len(seconds)}  # type: ignore[operator]
 
@@ -131,11 +142,11 @@ def _run_times(ledger: Ledger) -> dict[str, float]:
 def _regions(ledger: Ledger, done: Array, failed: Array) -> list[Region]:
     if not (done.any() and failed.any()):
         return []
-    names = ledger.inputs.names
-    rows, most = np.flatnonzero(done | failed), max(1000, REGION_VALUES // len(names))
+    space = ledger.inputs
+    rows, most = np.flatnonzero(done | failed), max(1000, REGION_VALUES // len(space))
     if len(rows) > most:
         rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-    return failure_regions(ledger.column("x", rows), failed[rows], names)
+    return failure_regions(ledger.column("x", rows), failed[rows], space)
 
 
 def _duration(seconds: float) -> str:

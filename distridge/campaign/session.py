@@ -54,6 +54,8 @@ class Job:
     keeps_successes: bool
     # The inputs, if the store holds its gradients in normalised units.
     normalized: "InputSpace | None"
+    # Those that the user has described, by output.
+    shapes: dict[str, tuple[int, ...]]
     # Only to see what the results are like: at the rows themselves, or with a stencil at one point near each.
     is_pilot: bool = False
 

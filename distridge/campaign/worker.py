@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,13 +13,16 @@ import numpy as np
 
 from distridge.campaign.session import Caller, Job, Session
 from distridge.data.journal import Record, Recorder, read_journal
+from distridge.data.merging import any_finite, by_layout, merged, misfits
 from distridge.engine.task_map import Lost, abandonment
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
+from distridge.numerics.outputs import Output, OutputSpace
+from distridge.simulators.base import Request
 from distridge.simulators.child import Stopped, tail
 from distridge.simulators.command import LOGS
-from distridge.simulators.differences import Stencil, derivative
-from distridge.simulators.results import Outcome
+from distridge.simulators.differences import Stencil
+from distridge.simulators.results import REASON_CHARACTERS, Outcome, axis_lengths
 
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -39,12 +42,15 @@ class Batch:
 class Tally:
     """What a task did. `failure` is its first, and `left` counts the rows at the end that it did not reach.
 
+    Of the rows done, `misdescribed` have another shape than the user said, as `problem` tells.
     A pilot hands back the `points` that it found.
     """
 
     done: int = 0
     failed: int = 0
     left: int = 0
+    misdescribed: int = 0
+    problem: str = ""
     seconds: float = 0.0
     nbytes: int = 0
     failure: Record | None = None
@@ -71,6 +77,8 @@ class _Task:
         self.job, self.batch, self.caller, self.stopped = job, batch, caller, stopped
         self.tally = Tally(left=len(batch.rows))
         self.request = job.request
+        expected = self.request.layout or OutputSpace(self.request.outputs or ())
+        self.lengths = {len(self.request.inputs), len(self.request.differentiable), *axis_lengths(expected)}
         self.recorder = Recorder(job.objects, batch.folder)
         # Dask runs a task again when its worker dies, and what the first run saved is in the folder.
         self.earlier = [record for records in read_journal(job.objects, batch.folder).values() for record in records]
@@ -83,7 +91,7 @@ class _Task:
         rows, start = self.batch.rows, time.monotonic()
         wanted = np.ones(len(rows), bool)
         for record in sorted(self.earlier, key=lambda record: record.kind != "result"):
-            if record.kind != "point" and (new := wanted & np.isin(rows, record.rows)).any():
+            if record.kind != "point" and record.column < 0 and (new := wanted & np.isin(rows, record.rows)).any():
                 self._count(record[: new.sum()])
                 wanted &= ~new
         size = len(rows) if self.request.vectorized else 1
@@ -102,10 +110,17 @@ class _Task:
     def _run_rows(self, rows: Array, x: Array) -> None:
         stencil = self.job.stencil
         if stencil and self.job.is_pilot:
-            nearby = np.column_stack([stencil.moves(x, column)[0] for column in range(x.shape[1])])
-            self._solve(rows, nearby, self._hand_back, retries=0)
+            self._solve(rows, stencil.nearby(x), self._hand_back, retries=0)
         elif stencil or self.job.is_pilot:
-            self._differentiate(stencil, rows, x)
+            started = time.time()
+            for layout, points in by_layout(self._points_at(rows, x, -1, self._save)).items():
+                if centre := merged(points, layout):
+                    if stencil:
+                        self._differentiate(
+                            stencil, replace(centre, time=started), x[np.searchsorted(rows, centre.rows)]
+                        )
+                    else:
+                        self._hand_back(replace(centre, kind="point", at=np.zeros(len(centre.rows))))
         else:
             self._solve(rows, x, self._save, self.job.retries)
 
@@ -115,63 +130,59 @@ class _Task:
             self.tally.done += len(record.rows)
             self.tally.seconds += float(record.seconds.sum())
 
-    def _differentiate(self, stencil: Stencil | None, rows: Array, x: Array) -> None:
-        """A row drops out at its first point that fails, and the points before stay saved. A pilot runs only one."""
-        alive, seconds = np.ones(len(rows), bool), np.zeros(len(rows))
-        request = self.request
+    def _points_at(self, rows: Array, x: Array, column: int, fail: Callable[[Record], None]) -> list[Record]:
+        """The values at x, which are the rows moved in `column`. Each is saved, and run only if it was not before."""
+        at = np.zeros(len(rows)) if column < 0 else x[:, column]
+        found, missing = [], np.ones(len(rows), bool)
+        for point in self.points.get(column, ()):
+            place = np.searchsorted(rows, point.rows).clip(max=len(rows) - 1)
+            same = (rows[place] == point.rows) & (at[place] == point.at) & missing[place]
+            if same.any() and self.request.outputs in (None, point.outputs):
+                found.append(point[same])
+                missing[place[same]] = False
 
-        def values_at(column: int, at: Array) -> Array:
-            found: list[Record] = []
-            missing = alive.copy()
+        def save(record: Record) -> None:
+            if record.kind == "result":
+                found.append(replace(record, kind="point", column=column, at=at[np.searchsorted(rows, record.rows)]))
+                self._save(found[-1])
+            else:
+                fail(replace(record, column=column))
 
-            def keep(point: Record) -> None:
-                # The other points of the stencil must give the same outputs.
-                self.request = replace(self.request, outputs=point.outputs)
-                found.append(point)
-                if stencil is None:
-                    self._hand_back(point)
+        if missing.any():
+            self._solve(*_chosen(missing, rows, x), save, self.job.retries)
+        return found
 
-            for point in self.points.get(column, ()):
-                place = np.searchsorted(rows, point.rows).clip(max=len(rows) - 1)
-                same = (rows[place] == point.rows) & (at[place] == point.at) & missing[place]
-                if same.any() and self.request.outputs in (None, point.outputs):
-                    keep(point[same])
-                    missing[place[same]] = False
+    def _differentiate(self, stencil: Stencil, centre: Record, x: Array) -> None:
+        """Saves the rows' values with their gradients. A step that fails costs only its own derivative."""
+        rows, layout, seconds = centre.rows, centre.layout, centre.seconds.copy()
+        failures: list[Record] = []
 
-            def save(record: Record) -> None:
-                if record.kind == "result":
-                    record = replace(record, kind="point", column=column, at=at[np.searchsorted(rows, record.rows)])
-                    keep(record)
-                elif column >= 0:
-                    record = replace(record, reason=f"{record.reason} (at a step in {request.inputs[column]})")
-                self._save(record)
+        def values_at(column: int, moved: Array) -> Array:
+            def fail(record: Record) -> None:
+                failures.append(replace(record, reason=f"{record.reason} (at a step in {self.request.inputs[column]})"))
 
-            if missing.any():
-                moved = x.copy()
-                if column >= 0:
-                    moved[:, column] = at
-                self._solve(*_chosen(missing, rows, moved), save, self.job.retries)
-            values = np.full((len(rows), len(self.request.outputs or "f")), np.nan)
-            for record in found:
-                place = np.searchsorted(rows, record.rows)
-                values[place] = record.values
-                seconds[place] += record.seconds
-            alive[np.isnan(values[:, 0])] = False
+            values, points = np.full(centre.values.shape, np.nan), self._points_at(rows, moved, column, fail)
+            for misfit in misfits(points, layout):
+                fail(Record("failure", misfit.rows, misfit.seconds, column=column, reason=misfit.reason))
+            if point := merged(points, layout):
+                place = np.searchsorted(rows, point.rows)
+                values[place] = point.values
+                seconds[place] += point.seconds
             return values
 
-        values = values_at(-1, np.zeros(len(rows)))
-        if stencil and alive.any():
-            outputs = self.request.outputs or ()
-            grad = np.empty((*values.shape, x.shape[1]))
-            for column in range(x.shape[1]):
-                moves = stencil.moves(x, column)
-                at, *received = (stencil.received(each, column) for each in (x[:, column], *moves))
-                grad[:, :, column] = derivative(at, values, received, [values_at(column, each) for each in moves])
-            grad[:, np.isin(outputs, stencil.without)] = np.nan
-            if alive.any():
-                result = Record("result", rows, seconds, outputs, values, self._in_store_units(grad, x))
-                self._save(result if alive.all() else result[alive])
-        self.request = request
+        grad = stencil.gradient(x, centre.values, values_at)
+        grad[:, layout.by_column(np.isin(layout.names, stencil.without)[None])[0]] = np.nan
+        has_none = ~any_finite(grad)
+        if (unexplained := has_none & ~np.isin(rows, [row for record in failures for row in record.rows])).any():
+            reason = "No output has values both at the row and at a step from it"
+            failures.append(Record("failure", rows, seconds, reason=reason)[unexplained])
+        for failure in failures:
+            self.recorder.save(failure)
+        self._save(replace(centre, seconds=seconds, grad=self._in_store_units(grad, x)))
+        if has_none.any():
+            self.tally.done -= int(has_none.sum())
+            self.tally.failed += int(has_none.sum())
+            self.tally.failure = self.tally.failure or failures[0][:1]
 
     def _solve(self, rows: Array, x: Array, save: Callable[[Record], None], retries: int) -> None:
         """Pass `save` a result or a failure for every row."""
@@ -182,7 +193,7 @@ class _Task:
             for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
                 self._solve(rows[half], x[half], save, retries)
 
-        if len(rows) > 1 and len(rows) in (x.shape[1], len(self.request.outputs or ())):
+        if len(rows) > 1 and len(rows) in self.lengths:
             # With these sizes, a result that runs along the wrong axis would have the right shape.
             return solve_halves()
         directory = self.job.workspace and self.job.workspace / f"row-{rows[0]:06d}-{uuid.uuid4().hex[:8]}"
@@ -193,10 +204,12 @@ class _Task:
             # Halving finds the rows that make a vectorised call fail.
             return solve_halves()
         seconds = np.full(len(rows), outcome.seconds / len(rows))
-        good, reason = _usable(outcome, len(rows))
+        good, reason = _usable(outcome, len(rows), self.request)
         if good.any():
-            grad = None if outcome.grad is None else self._in_store_units(_whole(outcome.grad), x)
-            result = Record("result", rows, seconds, outcome.outputs, outcome.values, grad)
+            layout, grad = outcome.layout, None if outcome.grad is None else self._in_store_units(outcome.grad, x)
+            result = Record(
+                "result", rows, seconds, layout.names, _finite(outcome.values), grad, details=layout.details
+            )
             save(result if good.all() else result[good])
             if directory and not self.job.keeps_successes:
                 shutil.rmtree(directory, ignore_errors=True)
@@ -209,7 +222,7 @@ class _Task:
             save(Record("failure", rows, seconds, reason=reason, log=log)[~good])
 
     def _in_store_units(self, grad: Array, x: Array) -> Array:
-        return grad if self.job.normalized is None else grad * self.job.normalized.stretch(x)[:, None]
+        return _finite(grad if self.job.normalized is None else grad * self.job.normalized.stretch(x)[:, None])
 
     def _save(self, record: Record) -> None:
         ends_task = record.kind != "point" and record.rows[-1] == self.batch.rows[-1]
@@ -222,6 +235,9 @@ class _Task:
         self.tally.seconds += float(record.seconds.sum())
         if record.kind == "result":
             self.tally.done += len(record.rows)
+            if problem := _unlike_described(record, self.job.shapes):
+                self.tally.misdescribed += len(record.rows)
+                self.tally.problem = problem
         else:
             self.tally.failed += len(record.rows)
             self.tally.failure = self.tally.failure or record[:1]
@@ -231,28 +247,28 @@ def _chosen(mask: Array, rows: Array, x: Array) -> tuple[Array, Array]:
     return (rows, x) if mask.all() else (rows[mask], x[mask])
 
 
-def _usable(outcome: Outcome, rows: int) -> tuple[Array, str]:
-    """The rows that have a result, and why the others have none."""
+def _usable(outcome: Outcome, rows: int, request: Request) -> tuple[Array, str]:
+    """The rows that have a result, and why the others have none. One value is enough, and one derivative."""
     if outcome.reason:
         return np.zeros(rows, bool), outcome.reason
-    finite = np.isfinite(outcome.values)
-    good = finite.all(axis=1)
+    good, reason = any_finite(outcome.values), "The simulator returned NaN or inf in the gradient"
     if not good.all():
-        names = [name for name, fine in zip(outcome.outputs, finite.all(axis=0), strict=True) if not fine]
-        kind = "NaN" if np.isnan(outcome.values).any() else "inf"
-        reason = f"The simulator returned {kind} for {', '.join(names)}"
-    else:
-        reason = "The simulator returned NaN or inf in the gradient"
-    if outcome.grad is not None and not np.isfinite(outcome.grad).all():
-        good &= np.isfinite(outcome.grad).all(axis=2).any(axis=1)
+        kind = "NaN" if np.isnan(outcome.values[~good]).any() else "inf"
+        reason = f"The simulator returned {kind} for {', '.join(outcome.layout)}"[:REASON_CHARACTERS]
+    if outcome.grad is not None and request.differentiable:
+        good &= any_finite(outcome.grad)
     return good, reason
 
 
-def _whole(grad: Array) -> Array:
-    """An output's gradient that is not finite throughout counts as absent."""
-    if (finite := np.isfinite(grad)).all():
-        return grad
-    return np.where(finite.all(axis=2, keepdims=True), grad, np.nan)
+def _finite(values: Array) -> Array:
+    """NaN is the one mark of what a run lacks."""
+    return np.where(infinite, np.nan, values) if (infinite := np.isinf(values)).any() else values
+
+
+def _unlike_described(record: Record, shapes: Mapping[str, tuple[int, ...]]) -> str | None:
+    layout = record.layout
+    given = [name for name in shapes if name in layout and np.isfinite(record.values[:, layout[name].columns]).any()]
+    return layout.conflict({name: Output(shape=shapes[name]) for name in given})
 
 
 def _without_keys(text: str) -> str:

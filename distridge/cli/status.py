@@ -8,7 +8,13 @@ from distridge.errors import DistridgeError
 
 @click.command("status")
 @click.argument("store")
-@click.option("--log", "row", type=int, metavar="ROW", help="Print the reason and the log of a row that failed.")
+@click.option(
+    "--log",
+    "row",
+    type=int,
+    metavar="ROW",
+    help="Print the reason and the log of a row that failed, or that lacks an output.",
+)
 @json_option
 def command(store: str, row: int | None, as_json: bool) -> None:
     """Show how far a campaign is, and where it fails. STORE may be a study file."""
@@ -20,7 +26,7 @@ def command(store: str, row: int | None, as_json: bool) -> None:
     report = status(Study.read(store).store if store.endswith(".toml") else store)
     if row is None:
         return show(report, as_json)
-    failure = next((failure for failure in report.failures if failure.row == row), None)
+    failure = next((failure for failure in (*report.failures, *report.incomplete) if failure.row == row), None)
     if failure is None:
         raise DistridgeError(f"Row {row} has not failed. Those that have are listed by status --json.")
     click.echo(f"Row {row}: {failure.reason}\n{failure.log}".rstrip())

@@ -24,8 +24,7 @@ from distridge.numerics.labels import (
     stacked,
     unmatched,
 )
-from distridge.numerics.outputs import Output
-from distridge.numerics.space import default_names
+from distridge.numerics.outputs import Output, description_along, xarray_units
 
 # The positions to take along an axis. None takes all, in order.
 Order = Sequence[int] | None
@@ -57,9 +56,8 @@ class Labelled:
             # xarray numbers the dimensions that nobody named.
             dims = [None if re.fullmatch(r"dim_\d+", str(dimension)) else dimension for dimension in values.dims]
             labels = [axis_labels(values, dimension) for dimension in values.dims]
-            axes = {axis: values[axis].attrs.get("units") for axis in dims if axis in getattr(values, "coords", ())}
             title = getattr(values, "name", None)
-            return cls(_data_of(name, values), dims, labels, title and str(title), unit_of(values) | axes)
+            return cls(_data_of(name, values), dims, labels, title and str(title), xarray_units(values))
         array = _as_array(name, values)
         return cls(array, [None] * array.ndim, [row_labels(values), *[()] * array.ndim][: array.ndim])
 
@@ -82,15 +80,7 @@ class Labelled:
 
     def description(self) -> Output:
         """Of one output, whose runs lie along the first axis."""
-        dims, labels = self.dims[1:], self.labels[1:]
-        coords = {}
-        if any(dimension is not None for dimension in dims) or any(map(len, labels)):
-            unnamed = ["index"] if len(dims) == 1 else default_names("index", len(dims))
-            axes = zip(dims, unnamed, labels, strict=True)
-            coords = {other if axis is None else axis: values if len(values) else None for axis, other, values in axes}
-        units = {axis: unit for axis, unit in self.units.items() if isinstance(unit, str)}
-        along = {str(axis): units[axis] for axis in coords if axis in units}
-        return Output(units.get(None), coords, shape=self.values.shape[1:], coord_units=along)
+        return description_along(self.dims[1:], self.labels[1:], self.units, self.values.shape[1:])
 
     def with_axes(self, *wanted: Sequence[Any]) -> Self:
         """Each place gets the axis that has one of the names wanted there. The other axes keep their order."""
@@ -128,7 +118,7 @@ NO_ARRAY = Labelled(None, (), ())
 
 
 def unit_of(array: Any) -> dict[Any, Any]:
-    """That of an xarray or a Zarr array, as `Labelled.units` has it."""
+    """That of a Zarr array, as `Labelled.units` has it."""
     return {None: array.attrs.get("units")}
 
 

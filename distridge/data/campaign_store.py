@@ -12,7 +12,7 @@ import numpy as np
 from distridge.data import journal, observed, replaced, run_store
 from distridge.data.chunk_file import ChunkedArray, write_document, write_group
 from distridge.data.lease import sole_writer
-from distridge.data.ledger import Ledger, by_chunk, has_gradient, not_ours
+from distridge.data.ledger import Ledger, by_chunk, not_ours
 from distridge.data.location import Location, read_stamp
 from distridge.data.objects import Objects
 from distridge.data.observed import Observed
@@ -59,7 +59,7 @@ class CampaignStore:
         self.objects = ledger.objects
 
     def update(self, **changes: Any) -> None:
-        """Change the campaign's state, or its `outputs`, in one atomic write."""
+        """Change the campaign's state, or the `layout` of its outputs, in one atomic write."""
         root = self.ledger.restamped(**changes)
         if root != self.ledger.root:
             write_document(self.objects, "zarr.json", root)
@@ -78,15 +78,19 @@ class CampaignStore:
             # As a group, the folder of the journal draws no warning from programs that list the store.
             write_group(self.objects, "campaign/", {})
             named = ledger.outputs not in (("f",), default_names("f", len(ledger.outputs)))
-            self.update(mixed=bool(ledger.stored.any()), declared_outputs=list(ledger.outputs) if named else None)
+            self.update(
+                mixed=bool(ledger.stored.any()),
+                declared_outputs=list(ledger.outputs) if named or ledger.layout.details else None,
+                # The first results replace the layout of a store that has none.
+                described=None if ledger.stored.any() else ledger.layout.stored_details(),
+            )
         for name, array in ledger.arrays.items():
             # An extension was cut short.
             if array.shape[0] != len(ledger):
                 ledger.arrays[name] = array.resized(len(ledger))
                 ledger.arrays[name].publish()
-        for chunk in sorted(ledger.damaged):
-            self._set_aside(chunk)
-        ledger.damaged.clear()
+        if ledger.damaged:
+            self._set_aside()
         self._absorb()
         self._succeed_if_due(())
 
@@ -98,8 +102,12 @@ class CampaignStore:
 
     def new_epoch(self, simulator: dict[str, list[str]], *, rerunning: bool) -> None:
         """Forget failures and stencil points, and keep the results."""
-        mixed = bool(self.ledger.stored.any())
-        self.update(epoch=_new_name(), simulator=simulator, mixed=mixed, successor=None, rerunning=rerunning)
+        epoch, mixed = _new_name(), bool(self.ledger.stored.any())
+        if self.ledger.misfits:
+            journal.write_records(self.objects, journal.task_folder(epoch, "kept"), self.ledger.misfits)
+        self.update(
+            epoch=epoch, simulator=simulator, mixed=mixed, successor=None, rerunning=rerunning, open_ended=False
+        )
         self.compact()
 
     def plan_successor(self, simulator: dict[str, list[str]]) -> None:
@@ -110,7 +118,7 @@ class CampaignStore:
     def compact(self, busy: Collection[str] = ()) -> None:
         """Move the journal's results into the arrays. The folders `busy` stay, as their tasks may yet run again."""
         self.ledger.refresh(skip=busy)
-        self._absorb()
+        self._absorb(busy)
         self._succeed_if_due(busy)
 
     def tidy_observations(self) -> None:
@@ -131,41 +139,58 @@ class CampaignStore:
         if not any(record.kind == "result" for record in ledger.upcoming):
             return
         logger.warning(replaced.advice(self.objects, replaced.keep(ledger)))
-        successor = ledger.state.successor or {}
+        successor: dict[str, Any] = {"described": None, "open_ended": False, **(ledger.state.successor or {})}
         self.update(**successor, successor=None, rerunning=True, stale=True, mixed=False, complete=None)
-        ledger.stored[:] = ledger.stored_grad[:] = False
+        ledger.forget_arrays()
         self.compact(busy)
 
-    def _absorb(self) -> None:
+    def _absorb(self, busy: Collection[str] = ()) -> None:
         ledger = self.ledger
-        if ledger.outputs != tuple(ledger.stamp["outputs"]):
-            if len(ledger.outputs) == len(ledger.stamp["outputs"]):
-                self.update(outputs=ledger.outputs)
-            else:
-                self.update(outputs=ledger.outputs, stale=True)
+        if ledger.better_layout():
+            self._return_to_journal()
+            ledger.refresh(skip=busy)
+        if ledger.layout != (earlier := run_store.layout_in(ledger.stamp)):
+            self.update(layout=ledger.layout, stale=ledger.state.stale or ledger.layout.width != earlier.width)
         if ledger.results or ledger.state.stale:
             self._write_results()
-        kept = [*ledger.unfinished("failure"), *ledger.unfinished("point")]
+        others = [*ledger.unfinished("failure"), *ledger.unfinished("point")]
+        kept, keys = [*others, *ledger.misfits], ledger.keys
         folder = journal.task_folder(ledger.state.epoch, "kept")
-        tidy = len(ledger.keys) == 1 and ledger.keys[0].startswith(folder) and len(kept) == len(ledger.others)
-        if ledger.keys and not (tidy and kept):
-            fresh = [journal.write_records(self.objects, folder, kept)] if kept else []
+        tidy = len(keys) == 1 and keys[0].startswith(folder) and len(kept) == ledger.record_count
+        if keys and not (tidy and kept):
+            keys = [journal.write_records(self.objects, folder, kept)] if kept else []
             self.objects.delete(ledger.keys)
-            ledger.keys = fresh
-        ledger.results, ledger.others = None, kept
-        self.update(complete=len(ledger) if ledger.done().all() else None)
+        ledger.leave_journal(keys, others)
+        self.update(complete=len(ledger) if ledger.done().all() and not ledger.incomplete().any() else None)
+
+    def _return_to_journal(self) -> None:
+        """So that the arrays can be built again in another layout, as they are for the first results."""
+        ledger, folder = self.ledger, journal.task_folder(self.ledger.state.epoch, "returned")
+        rows = np.flatnonzero(ledger.stored)
+        for part in by_chunk(rows, ledger.arrays["f"].height).values():
+            key = journal.write_records(self.objects, folder, [ledger.stored_record(rows[part])])
+            if not journal.decode(self.objects.get(key) or b""):
+                raise self._not_written("the journal")
+        self.update(stale=True, complete=None)
+        ledger.forget_arrays()
+
+    def _not_written(self, place: str) -> DistridgeError:
+        return DistridgeError(
+            f"What was written to {place} in {self.objects.name} does not read back. No result is lost: "
+            "check the disk, then run the campaign again."
+        )
 
     def _write_results(self) -> None:
         ledger, results, stale = self.ledger, self.ledger.results, self.ledger.state.stale
         rows, inputs = ledger.arrays["x"].shape
-        height = ledger.arrays["x"].height
-        outputs = (len(ledger.outputs),) if len(ledger.outputs) > 1 else ()
+        outputs = run_store.columns_of(ledger.layout)
         # f comes last: a row that has its value has everything.
         shapes = {"grad": (rows, *outputs, inputs), "seconds": (rows,), "f": (rows, *outputs)}
         for name, shape in shapes.items():
             fresh = getattr(results, "values" if name == "f" else name, None)
             if fresh is not None or (stale and name == "f"):
                 rebuild = stale or name not in ledger.arrays
+                height = run_store.chunk_height(shape, inputs, rows, may_grow=True)
                 # With dots in its keys, no chunk is in the way of an earlier one of another rank.
                 array = run_store.new_array(self.objects, name, shape, height, ".") if rebuild else ledger.arrays[name]
                 self._write_array(array, results.rows if results else np.empty(0, int), fresh, rebuild)
@@ -175,8 +200,7 @@ class CampaignStore:
                 self.objects.delete(self.objects.keys(name))
         self.update(stale=False)
         if results:
-            ledger.stored[results.rows] = True
-            ledger.stored_grad[results.rows] |= has_gradient(results)
+            ledger.note_stored(results)
 
     def _write_array(self, array: ChunkedArray, rows: Array, values: Any, rebuild: bool) -> None:
         """A rebuilt array gets all its chunks first, and then its metadata."""
@@ -186,16 +210,13 @@ class CampaignStore:
         def changed(chunk: int) -> Array:
             block = self._chunk_to_change(array, chunk, rebuild)
             if chunk in parts:
-                self._place(array.name, block, rows[parts[chunk]], values[parts[chunk]])
+                block[rows[parts[chunk]] % len(block)] = values[parts[chunk]].reshape(-1, *block.shape[1:])
             return block
 
         array.write((chunk, changed(chunk)) for chunk in chunks)
         # The journal is about to go, so only what reads back counts as written.
         if any(array.read(chunk) is None for chunk in chunks):
-            raise DistridgeError(
-                f"What was written to {array.name} in {self.objects.name} does not read back. The journal is kept: "
-                "check the disk, then run the campaign again."
-            )
+            raise self._not_written(array.name)
         if rebuild:
             array.publish()
             self.ledger.arrays[array.name] = array
@@ -203,7 +224,7 @@ class CampaignStore:
             self.objects.delete([key for key in self.objects.keys(array.name) if key not in wanted])
 
     def _chunk_to_change(self, array: ChunkedArray, chunk: int, rebuild: bool) -> Array:
-        if rebuild or not self.ledger.stored[self.ledger.span(chunk)].any():
+        if rebuild or not self.ledger.stored[self.ledger.span(chunk, array.name)].any():
             return array.blank()
         block = array.read(chunk)
         if block is None and array.name != "seconds":
@@ -213,31 +234,26 @@ class CampaignStore:
             )
         return array.blank() if block is None else block.copy()
 
-    def _place(self, name: str, block: Array, rows: Array, values: Array) -> None:
-        """What a row has already stays as it is."""
-        ledger = self.ledger
-        values = values.reshape(len(rows), *block.shape[1:])
-        settled = ledger.stored[rows] if name == "f" else ledger.stored[rows] & ledger.stored_grad[rows]
-        if settled.any():
-            rows, values = rows[~settled], values[~settled]
-        if len(rows) == len(block):
-            block[:] = values
-        else:
-            block[rows % len(block)] = values
-
-    def _set_aside(self, chunk: int) -> None:
-        """Blank a chunk's results, of which some do not read back. Their bytes are kept."""
-        ledger, span = self.ledger, self.ledger.span(chunk)
-        logger.warning(
-            "The results of rows %d:%d in %s are damaged, and will be run again. What was left of them is in "
-            "campaign/damaged.",
-            *(span.start, span.stop, self.objects.name),
-        )
-        for array in (ledger.arrays[name] for name in ("f", "grad") if name in ledger.arrays):
+    def _set_aside(self) -> None:
+        """Blank the rows of which some results do not read back. Their bytes are kept."""
+        ledger, rows = self.ledger, np.flatnonzero(self.ledger.damaged_rows())
+        for span in ledger.damaged_spans():
+            logger.warning(
+                "The results of rows %d:%d in %s are damaged, and will be run again. What was left of them is in "
+                "campaign/damaged.",
+                *(*span, self.objects.name),
+            )
+        arrays = [ledger.arrays[name] for name in ("f", "grad") if name in ledger.arrays]
+        touched = [(array, chunk, part) for array in arrays for chunk, part in by_chunk(rows, array.height).items()]
+        # The damaged chunks come last, as they are what marks the rows.
+        for array, chunk, part in sorted(touched, key=lambda each: (each[0].name, each[1]) in ledger.damaged):
             if content := self.objects.get(array.key(chunk)):
-                self.objects.put(f"campaign/damaged/{array.name}-{chunk}-{uuid.uuid4().hex[:8]}", content)
-            array.write([(chunk, array.blank())])
-        ledger.stored_grad[span] = False
+                self.objects.put(f"campaign/damaged/{array.name}-{chunk}-{_new_name()}", content)
+            block = array.blank() if (old := array.read(chunk)) is None else old.copy()
+            block[rows[part] % array.height] = np.nan
+            array.write([(chunk, block)])
+        ledger.stored_grad[rows] = False
+        ledger.damaged.clear()
 
     def for_workers(self) -> Objects:
         """Workers only add to the journal, which needs no claim."""

@@ -8,7 +8,7 @@ import json
 import math
 import time
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -17,7 +17,7 @@ import numpy as np
 from distridge.data.chunk_file import checksum, verified
 from distridge.data.objects import Objects
 from distridge.numerics.arrays import Array
-from distridge.numerics.outputs import OutputSpace
+from distridge.numerics.outputs import Output, OutputSpace
 
 FOLDER = "campaign/journal"
 # The most simulator time that a power cut can cost a worker. A killed process costs none.
@@ -32,8 +32,9 @@ ARRAYS = {"rows": "<i8", "seconds": "<f8", "values": "<f8", "grad": "<f8", "at":
 class Record:
     """What became of n rows.
 
-    A result has `values` (n, k) and perhaps `grad` (n, k, m). A point of a difference stencil has the `values`
-    found with input `column` moved to `at` (n,); column −1 is the row itself. A failure has `reason` and `log`.
+    A result has `values` (n, k) and perhaps `grad` (n, k, m), in the k columns of its `layout`. A point of a difference
+    stencil has the `values` found with input `column` moved to `at` (n,); column −1 is the row itself. A failure has
+    `reason` and `log`, and the `column` of a step if only that failed.
     """
 
     kind: Literal["result", "point", "failure"]
@@ -47,10 +48,11 @@ class Record:
     reason: str = ""
     log: str = ""
     time: float = field(default_factory=time.time)
+    details: Mapping[str, Output] = field(default_factory=dict)
 
     @property
     def layout(self) -> OutputSpace:
-        return OutputSpace(self.outputs)
+        return OutputSpace(self.outputs, self.details)
 
     def arrays(self) -> dict[str, Array]:
         return {name: array for name in ARRAYS if (array := getattr(self, name)) is not None}
@@ -66,6 +68,7 @@ def encode(records: Iterable[Record]) -> list[Any]:
     for record in records:
         arrays = record.arrays()
         facts = {name: getattr(record, name) for name in Record.__slots__ if name not in ARRAYS}
+        facts["details"] = record.layout.stored_details()
         headers.append(facts | {"shapes": {name: array.shape for name, array in arrays.items()}})
         buffers += [np.ascontiguousarray(array, ARRAYS[name]).data.cast("B") for name, array in arrays.items()]
     header = json.dumps(headers).encode()
@@ -85,7 +88,8 @@ def decode(content: bytes) -> list[Record]:
         for name, shape in facts.pop("shapes").items():
             facts[name] = np.frombuffer(body, ARRAYS[name], math.prod(shape), offset).reshape(shape)
             offset += facts[name].nbytes
-        records.append(Record(**facts | {"outputs": tuple(facts["outputs"])}))
+        layout = OutputSpace.from_stored(facts["outputs"], facts.get("details"))
+        records.append(Record(**facts | {"outputs": layout.names, "details": layout.details}))
     return records
 
 

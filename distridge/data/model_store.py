@@ -1,4 +1,4 @@
-"""A model's description as a Zarr group: JSON in the attributes, which refers to checksummed arrays by name."""
+"""A model's description as a Zarr group: JSON in the attributes, which refers to parts of a checksummed array."""
 
 import json
 import zlib
@@ -11,19 +11,21 @@ import zarr
 from distridge.data.chunk_file import ChunkedArray
 from distridge.data.creation import creating
 from distridge.data.location import ATTRIBUTE, Location, array_in, read_stamp
+from distridge.data.run_store import chunk_rows
 from distridge.data.stored_array import StoredArray
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 
 KIND = "model"
+VALUES = "values"
 
 
-def write_model(location: Location, description: Any, arrays: Mapping[str, Array], overwrite: bool) -> None:
+def write_model(location: Location, description: Any, values: Array, overwrite: bool) -> None:
+    """`values` holds all the model's arrays end to end."""
     with creating(location, KIND, {"model": description, "crc32": _checksum(description)}, overwrite) as objects:
-        for name, values in arrays.items():
-            array = ChunkedArray.new(objects, name, values.shape, len(values))
-            array.write([(0, values)] if values.size else [])
-            array.publish()
+        array = ChunkedArray.new(objects, VALUES, values.shape, chunk_rows([values.shape], len(values)))
+        array.write((chunk, values[chunk * array.height :][: array.height]) for chunk in array.chunks)
+        array.publish()
 
 
 def holds_model(path: Any) -> bool:
@@ -32,7 +34,7 @@ def holds_model(path: Any) -> bool:
 
 
 def read_model(location: Location) -> tuple[Any, Mapping[str, Array]]:
-    """The description, and the arrays, each of which is read when it is looked up."""
+    """The description, and the arrays, each of which is read when it is first looked up."""
     group = location.open_group()
     stamp = read_stamp(group.attrs, KIND, location)
     if stamp is None:
@@ -47,11 +49,14 @@ class _Arrays(Mapping[str, Array]):
 
     def __init__(self, group: zarr.Group, stamp: dict[str, Any], location: Location) -> None:
         self._group, self._stamp, self._location = group, stamp, location
+        self._read: dict[str, Array] = {}
 
     def __getitem__(self, name: str) -> Array:
-        if (array := array_in(self._group, name, self._location)) is None:
-            raise KeyError(name)
-        return np.asarray(StoredArray(array, self._stamp))
+        if name not in self._read:
+            if (array := array_in(self._group, name, self._location)) is None:
+                raise KeyError(name)
+            self._read[name] = np.asarray(StoredArray(array, self._stamp))
+        return self._read[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._group.array_keys())

@@ -13,7 +13,7 @@ from distridge.data.location import Location
 from distridge.data.objects import Objects
 from distridge.data.streams import Block, height_of
 from distridge.numerics.arrays import Array
-from distridge.numerics.outputs import OutputSpace
+from distridge.numerics.outputs import Output, OutputSpace
 from distridge.numerics.space import InputSpace
 
 KIND = "runs"
@@ -43,6 +43,11 @@ def chunk_height(shape: tuple[int, ...], inputs: int, rows: int | None, *, may_g
     return max(chunk_rows(shapes, rows), spare)
 
 
+def columns_of(outputs: OutputSpace) -> tuple[int, ...]:
+    """The shape of a row of a campaign's f."""
+    return (outputs.width,) if outputs.width > 1 else ()
+
+
 def stamp_of(outputs: OutputSpace) -> dict[str, Any]:
     """The entries of a store's attribute that describe its outputs."""
     return {"outputs": list(outputs), "output_details": outputs.stored_details()}
@@ -50,6 +55,12 @@ def stamp_of(outputs: OutputSpace) -> dict[str, Any]:
 
 def layout_in(stamp: Mapping[str, Any]) -> OutputSpace:
     return OutputSpace.from_stored(stamp["outputs"], stamp.get("output_details"))
+
+
+def descriptions_in(stamp: Mapping[str, Any]) -> dict[str, Output]:
+    """What the user of a campaign has said of its outputs, which may not be what the runs gave."""
+    described = stamp.get("campaign", {}).get("described") or {}
+    return {name: Output.from_dict(entry) for name, entry in described.items()}
 
 
 def write_runs(

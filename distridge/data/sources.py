@@ -19,7 +19,6 @@ from distridge.data.samples import Samples
 from distridge.data.snapshot import Snapshot, snapshots
 from distridge.data.stored_array import StoredArray
 from distridge.errors import DistridgeError
-from distridge.numerics.outputs import OutputSpace
 from distridge.numerics.space import InputSpace
 
 ROLES = ("x", "f", "grad", "weight")
@@ -101,7 +100,7 @@ def open_zarr(
         arrays = {role: stored(role, name) for role, name in names.items()}
         views = snapshots(ledger, arrays)
         arrays |= {role: views.get(role) for role in ("f", "grad", "weight") if names[role] == role}
-        recorded["outputs"] = OutputSpace(ledger.outputs)
+        recorded["outputs"] = ledger.described_layout()
     present = {role: labelled(array) for role, array in arrays.items() if array is not None}
     return named_samples(present, coordinates, recorded, inputs, outputs, grad_units)
 
@@ -141,7 +140,8 @@ def _recorded(stamp: Mapping[str, Any] | None) -> dict[str, Any]:
         return {}
     try:
         inputs = InputSpace.from_list(stamp["inputs"])
-        return {"inputs": inputs, "outputs": run_store.layout_in(stamp), "grad_units": stamp["grad_units"]}
+        outputs = run_store.layout_in(stamp).described_where_fitting(run_store.descriptions_in(stamp))
+        return {"inputs": inputs, "outputs": outputs, "grad_units": stamp["grad_units"]}
     except (KeyError, TypeError) as error:
         raise DistridgeError(f"The store's description is damaged ({describe(error)}). Restore it.") from error
 

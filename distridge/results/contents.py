@@ -19,6 +19,7 @@ class Contents:
             "rows": len(samples),
             "inputs": samples.inputs.to_list(),
             "outputs": list(samples.outputs),
+            "output_details": samples.layout.stored_details(),
             "grad_units": None if samples.grad is None else samples.grad_units,
             "arrays": {name: {"shape": a.shape, "chunks": a.chunks} for name, a in samples.arrays.items()},
         }
@@ -27,7 +28,7 @@ class Contents:
         samples, inputs = self.samples, self.samples.inputs
         gradients = "no gradients" if samples.grad is None else f"gradients in {samples.grad_units} units"
         lines = [f"{counted(len(samples), 'run')} of {counted(len(inputs), 'input')}, with {gradients}"]
-        lines.append(f"Outputs: {', '.join(samples.outputs)}")
+        lines.append(f"Outputs: {samples.layout}")
         lines.append("Inputs:")
         width = max(map(len, inputs.names[:SHOWN_INPUTS]))
         for name, distribution in zip(inputs.names[:SHOWN_INPUTS], inputs.distributions, strict=False):

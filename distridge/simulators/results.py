@@ -11,6 +11,8 @@ import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, real_array
+from distridge.numerics.outputs import SCALAR, Output, OutputSpace, description_of
+from distridge.numerics.space import default_names
 from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable
 
 LOG_CHARACTERS = 8000
@@ -19,10 +21,10 @@ REASON_CHARACTERS = 400
 
 @dataclass(frozen=True)
 class Outcome:
-    """For n rows: `values` (n, k) and perhaps `grad` (n, k, m), or else the `reason` that there are none."""
+    """For n rows: `values` (n, columns) and perhaps `grad` (n, columns, m), or else the `reason` for having none."""
 
     seconds: float = 0.0
-    outputs: tuple[str, ...] = ()
+    layout: OutputSpace = OutputSpace(())  # noqa: RUF009  (it is immutable)
     values: Any = None
     grad: Any = None
     reason: str = ""
@@ -37,7 +39,7 @@ def call(simulator: Simulator, x: Array, request: Request, directory: Path | Non
         returned = simulator.run(x if request.vectorized else x[0], request, directory)
         end = time.perf_counter()
         outcome = _outcome(returned, len(x), request)
-        if request.outputs is None and len(outcome.outputs) == len(x) > 1:
+        if len(x) > 1 and len(x) in axis_lengths(outcome.layout):
             # A square result has the right shape even if it is transposed. That of one row has not.
             _outcome(simulator.run(x[:1], request, directory), 1, request)
     except RunFailed as error:
@@ -49,61 +51,136 @@ def call(simulator: Simulator, x: Array, request: Request, directory: Path | Non
     return replace(outcome, seconds=(end or time.perf_counter()) - start, reason=outcome.reason[:REASON_CHARACTERS])
 
 
+def axis_lengths(layout: OutputSpace) -> set[int]:
+    """Those that a result with these outputs may have, besides that of its rows."""
+    return {len(layout), layout.width, *(size for output in layout.details.values() for size in output.shape or ())}
+
+
 def _outcome(returned: Any, rows: int, request: Request) -> Outcome:
     grad = None
     if request.gradient:
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise RunFailed(f"With gradient=True the simulator must return the pair (f, grad), got {_brief(returned)}.")
         returned, grad = returned
-    outputs, values = _values(returned, rows, request)
-    if not request.gradient:
-        return Outcome(outputs=outputs, values=values)
-    if not _is_named(grad) and _is_named(returned):
-        # The rows of a plain gradient follow the order in which the simulator named its outputs.
-        given = tuple(_named(returned))
-        grad = _gradient(grad, given, rows, request)[:, [given.index(name) for name in outputs]]
-    else:
-        grad = _gradient(grad, outputs, rows, request)
-    return Outcome(outputs=outputs, values=values, grad=grad)
+    named = _by_output(returned, request)
+    layout, values = _plain_values(returned, rows, request) if named is None else _named_values(named, rows, request)
+    if request.gradient:
+        grad = _gradient(grad, layout, named, rows, request)
+    return Outcome(layout=layout, values=values, grad=grad)
 
 
-def _values(returned: Any, rows: int, request: Request) -> tuple[tuple[str, ...], Array]:
+def _by_output(returned: Any, request: Request) -> dict[str, Any] | None:
+    """The result by the outputs' names, unless it is one array of them all."""
     if _is_named(returned):
-        named = _named(returned)
-        outputs = request.outputs or tuple(named)
-        if not outputs or not set(outputs) <= set(named):
-            raise RunFailed(f"The simulator returned the outputs {list(named)}, and {list(outputs)} are expected.")
-        return outputs, np.hstack([_shaped(f"Output {name!r}", named[name], rows, (1,), request) for name in outputs])
+        return _named(returned)
+    names = request.outputs or tuple(request.layout or ())
+    if not isinstance(returned, tuple if request.vectorized else tuple | list) or len(returned) != len(names):
+        return None
+    return dict(zip(names, returned, strict=True)) if names else None
+
+
+def _named_values(named: dict[str, Any], rows: int, request: Request) -> tuple[OutputSpace, Array]:
+    """An output that is left out, or None, is undefined in this run."""
+    names = request.outputs or tuple(named)
+    absent, dropped = set(names) - set(named), set(named) - set(names)
+    # Until a run has shown the names to be right, a misspelt one would have the real output dropped.
+    if len(absent) == len(names) or (absent and dropped and request.layout is None):
+        raise RunFailed(
+            f"The simulator returned the outputs {list(named)}, and {list(names)} are expected. "
+            "It may give None for one that is undefined."
+        )
+    parts = {name: _output(name, named.get(name), rows, request) for name in names}
+    layout = OutputSpace.of({name: description for name, (description, _) in parts.items()})
+    return layout, np.hstack([values for _, values in parts.values()])
+
+
+def _output(name: str, returned: Any, rows: int, request: Request) -> tuple[Output, Array]:
+    """One output's description, and its values (rows, size)."""
+    what = f"Output {name!r}"
+    array = np.empty(0) if returned is None else _numbers(what, returned)
+    if not array.size:
+        return SCALAR, np.full((rows, 1), np.nan)
+    shape = array.shape[request.vectorized :]
+    values = _shaped(what, array, rows, shape, request).reshape(rows, -1)
+    known = request.layout[name] if request.layout and name in request.layout else None
+    if known and known.size == values.shape[1] and _squeezed(shape) in (_squeezed(known.shape), (known.size,)):
+        # Text has no shape, so a field may come as one list.
+        shape = known.shape
+    elif values.shape[1] == 1:
+        shape = ()
+    try:
+        return description_of(returned, shape), values
+    except DistridgeError as error:
+        raise RunFailed(f"{what}: {error}") from error
+
+
+def _plain_values(returned: Any, rows: int, request: Request) -> tuple[OutputSpace, Array]:
     if request.vectorized and isinstance(returned, tuple):
         returned = np.hstack([_shaped("Each output", part, rows, (1,), request) for part in returned])
     array = _numbers("The result", returned, " If it is the pair (f, grad), pass gradient=True.")
-    count = len(request.outputs) if request.outputs else max(1, array.size // rows)
-    outputs = request.outputs or (("f",) if count == 1 else tuple(f"f{i + 1}" for i in range(count)))
-    return outputs, _shaped("The result", array, rows, (count,), request)
+    layout = request.layout or OutputSpace(request.outputs or ())
+    if array.size and not request.outputs and not layout.details and layout.names in _default_names(len(layout)):
+        layout = OutputSpace.unnamed(_squeezed(array.shape[request.vectorized :]))
+    if len(layout) == 1 and layout.details:
+        return _named_values({layout.names[0]: returned}, rows, request)
+    return layout, _shaped("The result", array, rows, (layout.width or 1,), request)
 
 
-def _gradient(returned: Any, outputs: tuple[str, ...], rows: int, request: Request) -> Array:
-    inputs = len(request.inputs)
+def _default_names(count: int) -> tuple[tuple[str, ...], ...]:
+    return ("f",), default_names("f", count)
+
+
+def _gradient(returned: Any, layout: OutputSpace, values: dict[str, Any] | None, rows: int, request: Request) -> Array:
+    """(rows, columns, m). `values` is the result, if that came by name."""
     if not _is_named(returned):
-        if not isinstance(returned, list | tuple) or not any(part is None for part in returned):
-            return _shaped("The gradient", returned, rows, (len(outputs), inputs), request)
-        if len(returned) != len(outputs):
-            raise RunFailed(f"The gradient has {len(returned)} entries with None among them, for {list(outputs)}.")
-        returned = dict(zip(outputs, returned, strict=True))
+        # A plain gradient follows the order in which the simulator named its outputs.
+        given = tuple(values or layout)
+        is_list = isinstance(returned, list | tuple)
+        has_gaps = is_list and any(part is None for part in returned)
+        if has_gaps and len(returned) != len(given):
+            raise RunFailed(f"The gradient has {len(returned)} entries with None among them, for {list(given)}.")
+        if has_gaps or (is_list and len(returned) == len(given) > 1 and layout.width > len(layout)):
+            returned = dict(zip(given, returned, strict=True))
+        elif given == layout.names:
+            shape = layout.find(None).shape if len(layout) == 1 else (layout.width,)
+            return _derivatives("The gradient", returned, rows, shape, request)
+        else:
+            sizes = [max(1, np.size(part) // rows) for part in (values or {}).values()]
+            whole = _derivatives("The gradient", returned, rows, (sum(sizes),), request)
+            parts = np.split(whole if request.vectorized else whole[0], np.cumsum(sizes)[:-1], axis=-2)
+            returned = dict(zip(given, parts, strict=True))
     named = _named(returned)
-    if len(outputs) == 1 and set(named) == set(request.inputs) and outputs[0] not in named:
-        named = {outputs[0]: named}
-    if not set(named) & set(outputs):
-        raise RunFailed(f"The gradient is given for {list(named)}, but the outputs are {list(outputs)}.")
-    grad = np.full((rows, len(outputs), inputs), np.nan)
-    for index, name in enumerate(outputs):
-        part = named.get(name)
-        if isinstance(part, Mapping):
-            if set(part) != set(request.inputs):
-                raise RunFailed(f"The gradient of {name!r} names {list(part)}, not the inputs {list(request.inputs)}.")
-            part = np.stack([part[key] for key in request.inputs], axis=-1)
-        if part is not None:
-            grad[:, index] = _shaped(f"The gradient of {name!r}", part, rows, (inputs,), request)
+    if len(layout) == 1 and set(named) <= set(request.inputs) and layout.names[0] not in named:
+        named = {layout.names[0]: named}
+    if not set(named) & set(layout):
+        raise RunFailed(f"The gradient is given for {list(named)}, but the outputs are {list(layout)}.")
+    grad = np.full((rows, layout.width, len(request.inputs)), np.nan)
+    for name, output in layout.items():
+        what, part = f"The gradient of {name!r}", named.get(name)
+        if part is None or (values is not None and values.get(name) is None):
+            continue
+        if not isinstance(part, Mapping):
+            grad[:, output.columns] = _derivatives(what, part, rows, output.shape, request)
+            continue
+        if not set(part) <= set(request.inputs):
+            raise RunFailed(f"{what} names {list(part)}, not the inputs {list(request.inputs)}.")
+        for column in np.flatnonzero(request.continuous):
+            if (slope := part.get(request.inputs[column])) is not None:
+                grad[:, output.columns, column] = _shaped(what, slope, rows, output.shape, request).reshape(rows, -1)
+    return grad
+
+
+def _derivatives(what: str, returned: Any, rows: int, shape: tuple[int, ...], request: Request) -> Array:
+    """(rows, columns, m), from derivatives in all inputs or in the continuous ones, of values of this shape or flat."""
+    array, inputs, columns = _numbers(what, returned), len(request.inputs), int(np.prod(shape))
+    count = inputs - len(request.discrete) if array.size != rows * columns * inputs else inputs
+    is_flat = _squeezed(array.shape[request.vectorized :]) == _squeezed((columns, count))
+    array = _shaped(what, array, rows, (columns, count) if is_flat else (*shape, count), request)
+    array = array.reshape(rows, columns, count)
+    if not request.discrete:
+        return array
+    grad = np.full((rows, columns, inputs), np.nan)
+    grad[:, :, request.continuous] = array[:, :, request.continuous] if count == inputs else array
     return grad
 
 
@@ -111,10 +188,13 @@ def _shaped(what: str, returned: Any, rows: int, shape: tuple[int, ...], request
     """`returned` as (rows, *shape). Axes of length 1 may be absent or extra."""
     array = _numbers(what, returned)
     leading = (rows,) if request.vectorized else ()
-    wanted = tuple(size for size in shape if size != 1)
-    if array.shape[: len(leading)] != leading or tuple(s for s in array.shape[len(leading) :] if s != 1) != wanted:
-        raise RunFailed(f"{what} has shape {array.shape}, and {leading + wanted} is expected.")
+    if array.shape[: len(leading)] != leading or _squeezed(array.shape[len(leading) :]) != _squeezed(shape):
+        raise RunFailed(f"{what} has shape {array.shape}, and {leading + _squeezed(shape)} is expected.")
     return array.reshape(rows, *shape)
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
 
 
 def _numbers(what: str, returned: Any, advice: str = "") -> Array:

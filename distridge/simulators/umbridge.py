@@ -13,6 +13,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError, import_extra
 from distridge.numerics.arrays import Array
+from distridge.numerics.outputs import output_names
 from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable
 
 logger = logging.getLogger("distridge")
@@ -32,7 +33,8 @@ class UMBridge(Simulator):
         url: the server, such as "http://localhost:4242". It is never saved.
         model: the model's name. It can be left out if the server has only one.
         config: the model's own settings.
-        outputs: the names of the outputs.
+        outputs: the names of the outputs, or a mapping of them to `Output`s. With a name for each output vector, a
+            long vector is a curve.
     """
 
     def __init__(
@@ -41,12 +43,12 @@ class UMBridge(Simulator):
         model: str | None = None,
         *,
         config: Mapping[str, Any] | None = None,
-        outputs: str | Iterable[str] | None = None,
+        outputs: str | Iterable[str] | Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(url, str) or not url.startswith(("http://", "https://")):
             raise DistridgeError("The url of a UM-Bridge server must start with http:// or https://.")
         self.url, self.model, self.config = url.rstrip("/"), model, dict(config or {})
-        self.outputs = outputs if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        self.outputs = outputs if isinstance(outputs, Mapping) else output_names(outputs)
         self._input_sizes: list[int] = []
         self._output_sizes: list[int] = []
 
@@ -103,7 +105,8 @@ class UMBridge(Simulator):
         vectors = [part.tolist() for part in np.split(x, np.cumsum(self._input_sizes)[:-1])]
         common = {"name": self.model, "input": vectors, "config": self.config}
         # The C++ server writes NaN as null.
-        values = np.array([number for part in self._ask("Evaluate", **common)["output"] for number in part], float)
+        parts = [np.array(part, float) for part in self._ask("Evaluate", **common)["output"]]
+        values = parts if len(parts) == len(request.outputs or request.layout or ()) else np.concatenate(parts)
         if not request.gradient:
             return values
 
@@ -111,9 +114,8 @@ class UMBridge(Simulator):
             parts = [self._ask("Gradient", outWrt=vector, inWrt=i, sens=weights, **common) for i in range(len(vectors))]
             return np.array([number for part in parts for number in part["output"]], float)
 
-        return values, [
-            gradient(i, unit) for i, size in enumerate(self._output_sizes) for unit in np.eye(size).tolist()
-        ]
+        units = ((i, np.eye(1, size, place)[0]) for i, size in enumerate(self._output_sizes) for place in range(size))
+        return values, np.array([gradient(i, unit.tolist()) for i, unit in units])
 
     def _ask(self, endpoint: str, **message: Any) -> Any:
         requests = import_extra("requests", "umbridge")

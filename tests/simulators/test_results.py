@@ -18,7 +18,7 @@ def outcome(returned, rows=1, **request):
 @pytest.mark.parametrize("returned", [2, 2.0, np.float32(2), np.array(2.0), [2], np.array([[2.0]])])
 def test_one_number_in_any_shape_is_a_scalar(returned):
     result = outcome(returned)
-    assert (result.outputs, result.values.tolist()) == (("f",), [[2]])
+    assert (result.layout.names, result.values.tolist()) == (("f",), [[2]])
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_one_number_in_any_shape_is_a_scalar(returned):
 )
 def test_several_outputs(returned, outputs, names):
     result = outcome(returned, outputs=outputs)
-    assert (result.outputs, result.values.tolist()) == (names, [[1, 2]])
+    assert (result.layout.names, result.values.tolist()) == (names, [[1, 2]])
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_each_gradient_stays_with_its_output(returned):
         (1.0, {"gradient": True}, "must return the pair"),
         ((1.0, np.ones(2)), {"gradient": True}, "gradient has shape (2,), and (3,) is expected"),
         (([1, 2], np.ones((3, 2))), {"gradient": True}, "(2, 3) is expected"),
-        (np.ones((2, 2)), {}, "shape (2, 2)"),
+        (np.ones((2, 2)), {"outputs": tuple("abcd")}, "shape (2, 2)"),
         ([], {}, "shape (0,)"),
         (1j, {}, "real numbers"),
         ({"lift": 1}, {"outputs": ("drag",)}, "['drag'] are expected"),
