@@ -204,7 +204,9 @@ class Ledger:
         """Another than that of the arrays, if runs have given a new output, or a shape that should take over."""
         if not self.stored.any() or merging.all_fit(self._found, self.layout):
             return None
-        cast = [merging.Ballot(self.layout, int(self.stored.sum()), self.counts()), *merging.ballots(self._found)]
+        # Copies of stored rows have no time, and no second vote.
+        newer = merging.ballots(record for record in self._found if record.time or record.reason)
+        cast = [merging.Ballot(self.layout, int(self.stored.sum()), self.counts()), *newer]
         layout = merging.elected(cast, run_store.descriptions_in(self.stamp), self.outputs)
         return None if layout == self.layout else layout
 

@@ -26,14 +26,14 @@ class Ballot:
 
 def ballots(records: Iterable[Record]) -> list[Ballot]:
     """One for each layout, the oldest first. A misfit is only part of a run, so it has no say in the names."""
-    return [
-        Ballot(
-            layout,
-            sum(len(record.rows) for record in group if not record.reason),
-            np.sum([layout.present(record.values).sum(axis=0) for record in group], axis=0),
-        )
-        for layout, group in by_layout(sorted(records, key=lambda record: record.time)).items()
-    ]
+    cast = []
+    for layout, group in by_layout(sorted(records, key=lambda record: record.time)).items():
+        # A row that was saved twice counts once.
+        once = np.unique(np.concatenate([record.rows for record in group]), return_index=True)[1]
+        is_run = np.repeat([not record.reason for record in group], [len(record.rows) for record in group])
+        present = np.concatenate([layout.present(record.values) for record in group])
+        cast.append(Ballot(layout, int(is_run[once].sum()), present[once].sum(axis=0)))
+    return cast
 
 
 def by_layout(records: Iterable[Record]) -> dict[OutputSpace, list[Record]]:

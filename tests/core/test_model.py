@@ -61,7 +61,7 @@ def test_a_saved_model_is_the_same_model(model, tmp_path):
 def test_a_damaged_model_is_refused(model, tmp_path):
     for name in ("chunk", "array", "text"):
         model.save(tmp_path / name)
-    (tmp_path / "chunk/model.predictor.directions/c/0/0").unlink()
+    (tmp_path / "chunk/values/c/0").unlink()
     shutil.rmtree(tmp_path / "array/model.predictor.directions")
     metadata = tmp_path / "text/zarr.json"
     metadata.write_text(metadata.read_text().replace("0.3", "0.4"))

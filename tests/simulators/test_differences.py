@@ -63,8 +63,9 @@ def test_no_point_is_paid_for_twice(tmp_path, vectorized):
     options = {"isolate": False, "vectorized": vectorized}
     dr.evaluate(path, simulator, **options)
     report = dr.evaluate(path, simulator, gradient="central", **options)
-    assert report.failed == (x[:, 0] > 0.5).sum()
-    assert report.failures[0].reason == "RuntimeError: no licence (at a step in x3)"
+    assert [each.row for each in report.incomplete] == np.flatnonzero(x[:, 0] > 0.5).tolist()
+    assert report.incomplete[0].reason == "RuntimeError: no licence (at a step in x3)"
+    np.testing.assert_allclose(plain(path, "grad"), np.where((x[:, :1] > 0.5) & [0, 0, 1], np.nan, slope(x)), atol=1e-7)
     np.testing.assert_array_equal(dr.open_zarr(path).f[:], truth(x))
     mended.touch()
     assert dr.evaluate(path, simulator, gradient="central", retry_failed=True, **options).done == 6

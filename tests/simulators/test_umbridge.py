@@ -77,16 +77,22 @@ def test_values_gradients_and_failures(tmp_path, server):
     path, x = planned(tmp_path, 8)
     model = dr.UMBridge(server, "wing", config={"gain": 3}, outputs=["lift", "drag", "moment"])
     report = dr.evaluate(path, model, gradient=True)
-    assert sorted(failure.reason[:44] for failure in report.failures) == [
-        "The server answered Evaluate with status 500",
-        "The simulator returned NaN for moment",
-    ]
+    assert [failure.reason[:44] for failure in report.failures] == ["The server answered Evaluate with status 500"]
+    assert report.missing == {"moment": 1}
     good = abs(x[:, 0] - 0.5) < 0.375
     np.testing.assert_allclose(plain(path, "f")[good], [[3 * a * b, c * c, a] for a, b, c in x[good]])
     expected = [[[3 * b, 3 * a, 0], [0, 0, 2 * c], [1, 0, 0]] for a, b, c in x[good]]
     np.testing.assert_allclose(plain(path, "grad")[good], expected)
     with pytest.raises(dr.DistridgeError, match="What changed: config"):
         dr.evaluate(path, dr.UMBridge(server, "wing", config={"gain": 4}), gradient=True)
+
+
+def test_an_output_vector_with_a_name_of_its_own_is_a_curve(tmp_path, server):
+    path, ((a, b, c),) = planned(tmp_path, 1, dict.fromkeys("abc", dr.Uniform(0.2, 0.8)))
+    dr.evaluate(path, dr.UMBridge(server, "wing", config={"gain": 1}, outputs=["lift", "others"]), gradient=True)
+    runs = dr.open_zarr(path)
+    np.testing.assert_allclose(runs.values("others"), [[c * c, a]])
+    np.testing.assert_allclose(runs.grad[0], [[b, a, 0], [0, 0, 2 * c], [1, 0, 0]])
 
 
 @pytest.mark.parametrize(
@@ -122,10 +128,10 @@ def test_a_server_may_take_long_over_its_first_answers(tmp_path, server, monkeyp
     assert "Waiting for the UM-Bridge server" in caplog.text
 
 
-def test_minus_infinity_costs_only_the_gradient_that_holds_it(tmp_path, server):
+def test_minus_infinity_costs_only_the_derivative_that_holds_it(tmp_path, server):
     path, ((a, b, _),) = planned(tmp_path, 1, dict.fromkeys("abc", dr.Uniform(0.2, 0.8)))
     dr.evaluate(path, dr.UMBridge(server, "wing", config={"singular": True}), gradient=True)
-    np.testing.assert_allclose(plain(path, "grad")[0], [[b, a, 0], [np.nan] * 3, [1, 0, 0]])
+    np.testing.assert_allclose(plain(path, "grad")[0], [[b, a, 0], [0, 0, np.nan], [1, 0, 0]])
 
 
 def test_null_is_read_as_nan(server, monkeypatch):
