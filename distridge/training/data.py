@@ -81,7 +81,7 @@ class TrainingData:
 
     @cached_property
     def activity(self) -> Array:
-        """Each input's mean squared derivative. One that has none counts as an average one, or with no gradients as 1."""
+        """Each input's mean squared derivative, or the others' mean where it has none. Without gradients, 1."""
         if self.gradients is None:
             return 1.0 * (self.deviation > 0)
         squares = self.gradients.matrix.diagonal()

@@ -7,6 +7,7 @@ import numpy as np
 
 from distridge.errors import ConstantOutputError, DistridgeError, TooFewRowsError
 from distridge.numerics.arrays import Array
+from distridge.numerics.markers import Marker, suspected_marker
 from distridge.numerics.space import InputSpace
 from distridge.reductions.extremes import Beyond, gradient_norms, without
 from distridge.reductions.outer_products import OuterProducts
@@ -15,6 +16,7 @@ from distridge.reductions.standard import OnStandardRows, Scaling
 from distridge.reductions.survey import Findings, Pilot, Survey
 from distridge.training.data import TrainingData
 from distridge.training.outliers import FENCE, GAP, Ordinary, SetAside, contradicted
+from distridge.training.sampling import shuffled_ranks
 from distridge.training.stand_ins import StandIns
 
 # With more inputs than this, C is never formed.
@@ -65,7 +67,9 @@ class SurveyPlan:
 
 @dataclass(frozen=True, eq=False)
 class Surveyed:
-    """`source` is a pass over the rows as they are stored, and `data` holds them as standard rows."""
+    """`source` is a pass over the rows as they are stored, and `data` holds them as standard rows.
+    The `marker` is a value of the output that may stand for a failed run.
+    """
 
     plan: SurveyPlan
     source: Reduce
@@ -73,6 +77,7 @@ class Surveyed:
     findings: Findings
     scaling: Scaling
     data: TrainingData
+    marker: Marker | None = None
 
     def kept(self, reduction: Reduction[Summary], /) -> Summary:
         """A pass over the stored rows that were not set aside."""
@@ -107,6 +112,11 @@ class Surveyed:
                     f"{listed(list(map(str, numbers)), LISTED_ROWS)}. Check whether the simulator diverged there. "
                     "keep_outliers=True keeps them."
                 )
+        if self.marker:
+            notes.append(
+                f"Many runs give exactly {self.marker.values[0]:g}. If that marks a failed run, put NaN in its place: "
+                "as it is, the model and its moments describe the failures too."
+            )
         if skipped := self.plan.rows - found.rows - len(aside.values):
             reasons = "no result, NaN or infinite values, or zero weight"
             if inputs.logarithmic.any():
@@ -160,6 +170,7 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     if plan.screen and (garbage := _screened(rows, found, scaling, kept)):
         return survey(source, replace(plan, screen=False), set_aside | garbage)
     _check_output(found, plan)
+    marker = _marker(rows)
     scaling = replace(scaling, f_mean=float(found.f.mean[0]), f_std=float(found.f.deviation[0]))
     rows, gradients = replace(rows, f=(rows.f - scaling.f_mean) / scaling.f_std), None
     if not found.with_gradients:
@@ -177,7 +188,13 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     data = TrainingData(rows, found.rows, found.f.weight, deviation, gradients, stored, plan.seed)
     low, high = ((end[0] - scaling.f_mean) / scaling.f_std for end in (found.f.low, found.f.high))
     data = _with_stand_ins(replace(data, stored_range=(low, high)), plan)
-    return Surveyed(plan, source, set_aside, replace(found, pilot=[], gradients=None), scaling, data)
+    return Surveyed(plan, source, set_aside, replace(found, pilot=[], gradients=None), scaling, data, marker)
+
+
+def _marker(rows: Rows) -> Marker | None:
+    if len(np.unique(rows.f)) == len(rows):
+        return None
+    return suspected_marker(rows.f[np.unique(shuffled_ranks(rows.x, 0), return_index=True)[1], None])
 
 
 def _with_stand_ins(data: TrainingData, plan: SurveyPlan) -> TrainingData:

@@ -98,11 +98,15 @@ def test_a_blend_on_categories_reports_its_error_truly():
         f = np.sin(2 * a + EFFECTS[label.astype(int)]) + b * (count % 2) + 0.05 * np.cos(1e4 * a)
         return dr.Samples(samples.x, f, inputs=samples.inputs)
 
-    model, new = dr.fit(rough(mixed(150)), search="quick"), rough(mixed(1000, 1))
-    error, (low, high) = rms(model.predict(new.x) - new.f), model.predict_interval(new.x)
-    assert error < 0.12
-    assert 0.6 < model.report.validation_rmse / error < 1.7
-    assert np.mean((low <= new.f) & (new.f <= high)) > 0.88
+    new, found = rough(mixed(1000, 9)), []
+    for seed in range(3):
+        model = dr.fit(rough(mixed(150, seed)), search="quick")
+        error, (low, high) = rms(model.predict(new.x) - new.f), model.predict_interval(new.x)
+        found.append([error, model.report.validation_rmse / error, np.mean((low <= new.f) & (new.f <= high))])
+    error, honesty, coverage = np.median(found, axis=0)
+    assert error < 0.09
+    assert 0.7 < honesty < 1.6
+    assert coverage > 0.9
     assert model.ridge.report.validation_rmse > model.report.validation_rmse
 
 

@@ -75,3 +75,9 @@ def test_real_extremes_stay_in(kind):
         grad = np.transpose([(REAL[kind](x + h) - REAL[kind](x - h)) / 2e-7 for h in 1e-7 * np.eye(8)])
         aside += dr.active_subspace(dr.Samples(x, REAL[kind](x), grad), bootstrap=0, check_gradients=False).rows_skipped
     assert aside == 0
+
+
+def test_many_runs_at_a_failure_marker_get_a_note_and_a_clipped_output_does_not():
+    x = np.random.default_rng(0).uniform(0, 1, (200, 2))
+    for f, is_noted in (np.where(x[:, 1] > 0.7, -1.0, 5 + x[:, 0]), True), (np.maximum(x[:, 0], 0.3), False):
+        assert ("marks a failed run" in str(dr.fit(dr.Samples(x, f), dim=1, degree=2, smoothing=0))) == is_noted

@@ -115,7 +115,7 @@ class Choice:
         return cls(contest, scores, contest.choose(scores, size_of))
 
     def by_rows(self, numbers: Array) -> Self | None:
-        """The choice when only the rows with these numbers have a vote, if any of them was held out. An exact fit stays."""
+        """The choice by the votes of the rows with these numbers, if any was held out. An exact fit stays."""
         if self.chosen.error <= NEGLIGIBLE:
             return self
         share = self.contest.share * np.isin(self.contest.numbers, numbers)
