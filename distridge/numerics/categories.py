@@ -1,6 +1,7 @@
 """Columns of labels: their positions among a category's labels, and the category that they show."""
 
 import math
+import unicodedata
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
@@ -97,7 +98,7 @@ def _cells(values: Any) -> Array:
 
 
 def _meaning(value: Any) -> tuple[str, Any]:
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value)).strip()
     if text.lower() in ("true", "false"):
         return "boolean", text.lower() == "true"
     try:

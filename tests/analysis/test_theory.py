@@ -153,7 +153,7 @@ def test_no_number_is_given_where_assumptions_fail():
     ]:
         with pytest.raises(dr.DistridgeError, match=message):
             dr.poincare_bound(subspace, 1)
-    with pytest.raises(dr.DistridgeError, match="only for Gaussian"):
+    with pytest.raises(dr.DistridgeError, match="only for independent Gaussian"):
         dr.stationarity_bound(subspace_of(quadratic, 4, dr.Uniform(-1, 1), 50), 10)
     with pytest.raises(dr.DistridgeError, match="does not bound"):
         dr.stationarity_bound(gaussian, 0.1)
@@ -171,3 +171,22 @@ def test_the_example_of_a_misleading_subspace(tmp_path, monkeypatch):
     for angle, exact in [(0, 0.25), (90, 12.5), (45, 6.5)]:
         assert example["exact_error"](angle) == pytest.approx(exact)
         assert example["measured_error"](angle).value == pytest.approx(exact, rel=0.1)
+
+
+def test_a_fixed_input_changes_neither_the_error_nor_its_gradient():
+    inputs = {"a": dr.Normal(), "g": dr.Fixed(3), "b": dr.Normal()}
+    options = {"samples": 4000, "gradient": "forward", "vectorized": True, "isolate": False}
+    error = dr.ridge_error(lambda a, g, b: a + g * b, inputs, [1, 0, 0], **options)
+    assert error.value == pytest.approx(4.5, abs=4 * error.standard_error)
+    assert error.gradient[:, 0] == pytest.approx([0, 0, -3], abs=1e-6)
+
+
+def test_a_correlated_input_enters_the_conditional_average_and_stops_the_bounds():
+    inputs = dr.Inputs({"a": dr.Normal(), "b": dr.Normal()}, {("a", "b"): 0.8})
+    average = dr.conditional_average(lambda a, b: b, inputs, [1, 0], [1], samples=400, vectorized=True, isolate=False)
+    assert (average.mean[0], average.std[0]) == pytest.approx((0.8, 0.6), abs=0.1)
+    x = np.random.default_rng(0).normal(size=(50, 2))
+    with pytest.raises(dr.DistridgeError, match="'a' depends on 'b'"):
+        dr.poincare_bound(dr.active_subspace(dr.Samples(x, (x**2).sum(axis=1), 2 * x, inputs=inputs)))
+    with pytest.raises(dr.DistridgeError, match="independent"):
+        dr.ridge_error(lambda a, b: b, inputs, [1, 0])

@@ -202,6 +202,7 @@ def test_a_label_may_be_spelt_as_in_a_file_but_is_never_guessed():
     given = {"on": ["FALSE", np.True_, None], "n": ["1.0", np.float32(0.1), 2]}
     np.testing.assert_array_equal(in_input_order(given, space), [[1, 1], [0, 2], [np.nan, 0]])
     assert in_input_order([[True, 1], [1, "2"]], space).tolist() == [[0, 1], [1, 0]]
+    assert in_input_order({"a": "e\u0301"}, InputSpace.of({"a": dr.Categorical(["e", "\u00e9"])})).tolist() == [1]
     assert in_input_order((False, 2), space).tolist() == [1, 2]
     for wrong in ({"on": 1, "n": 2}, {"on": True, "n": 0}):
         with pytest.raises(dr.DistridgeError, match="none of its labels"):
