@@ -84,7 +84,9 @@ class Tally:
         twins = [
             (first, cell)
             for cell in cells
-            if (first := spellings.setdefault(folded(cell).rstrip(".,;:"), cell)) != cell and len(cell) > 1 and not _is_boolean(cell)
+            if (first := spellings.setdefault(folded(cell).rstrip(".,;:"), cell)) != cell
+            and len(cell) > 1
+            and not _is_boolean(cell)
         ]
         rows, example = sum(cells.values()), next(iter(cells))
         is_series = len({re.sub(r"\d+", "", cell) for cell in cells}) == 1

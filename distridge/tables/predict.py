@@ -214,7 +214,7 @@ def _predicted(
     for block in (part for whole in blocks for part in regroup([whole], height)):
         x = np.tile(space.low, (len(block["numbers"]), 1))
         x[:, read] = block["numbers"]
-        space.check_levels(x, f"{table.path}, counted from 0 at its row {report.rows + 1:,},")
+        space.check_levels(x, f"{table.path} (row 0 is its case {report.rows + 1:,})")
         result = predictor(x)
         report.rows += len(x)
         report.unusable += int((~result["usable"]).sum())

@@ -22,6 +22,9 @@ from distridge.tables.outputs import choose_outputs
 from distridge.tables.pairing import Pairing, side_by_side
 from distridge.tables.table import Table, listing, without_blanks
 
+# Shares with two printed decimals may miss a sum of 1 by this much.
+PRINTED_SHARES = 0.02
+
 
 class TableRuns:
     """The runs in one to three files. The arguments are those of `read_table` and of `Inputs`."""
@@ -114,7 +117,9 @@ class TableRuns:
 
     def _check(self, block: Block, done: int) -> None:
         path = self.tables[0].path
-        self.inputs.check_levels(block["x"], f"the runs in {path}, counted from 0 at run {done + 1:,},")
+        where = f"the runs in {path} (row 0 is run {done + 1:,})"
+        self.inputs.check_levels(block["x"], where)
+        self.inputs.check_shares(block["x"], where, PRINTED_SHARES)
         if "weight" in block and (negative := np.flatnonzero(block["weight"] < 0)).size:
             raise DistridgeError(
                 f"Run {done + negative[0] + 1} of {path} has the weight {block['weight'][negative[0], 0]:g}. "

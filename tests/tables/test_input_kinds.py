@@ -109,6 +109,13 @@ def test_declared_kinds(read):
             read(content.replace(old, new), inputs)
 
 
+def test_shares_may_be_rounded_but_not_percentages(read):
+    inputs = dr.Inputs(dict.fromkeys("pqr", dr.Uniform(0, 1)), shares=[("p", "q", "r")])
+    assert read("p,q,r,f\n0.33,0.33,0.33,1\n", inputs).inputs.shares == ((0, 1, 2),)
+    with pytest.raises(dr.DistridgeError, match=r"runs\.csv .* sum to 100"):
+        read("p,q,r,f\n20,30,50,1\n", inputs)
+
+
 def test_one_distribution_for_all_leaves_the_categories(read):
     runs = read({"kind": ["p", "q"] * 2}, {"*": dr.Uniform(0, 1)})
     assert runs.inputs.distributions == (dr.Uniform(0, 1), dr.Categorical(["p", "q"]))

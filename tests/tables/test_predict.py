@@ -128,3 +128,47 @@ def test_the_draft_of_a_killed_command_goes_with_the_next(predict, tmp_path):
     left.touch()
     assert predict("new.csv", "out.csv").exit_code == 0
     assert not left.exists()
+
+
+@pytest.fixture(scope="module")
+def curves(models):
+    inputs = {
+        "a": dr.Uniform(0, 1),
+        "metal": dr.Categorical(["tin", "=iron"]),
+        "n": dr.Integer(1, 3),
+        "g": dr.Fixed(9.5),
+    }
+    x = np.column_stack([X[:40, 0], np.arange(40) % 2, np.arange(40) % 3 + 1, np.full(40, 9.5)])
+    f = {"sag": np.outer(x[:, 0] + x[:, 1] * 2 + x[:, 2], [1, 2, 3]), "mass": x[:, 0] - x[:, 1]}
+    runs = dr.Samples(x, f, inputs=inputs, outputs={"sag": dr.Output("m", {"time": [0, 0.5, 2]})})
+    dr.fit(runs, dim=1, degree=1).save(models[0] / "curves.zarr")
+    return "curves.zarr"
+
+
+def test_labels_and_curves_go_in_and_out_of_tables(predict, curves):
+    Path("new.csv").write_text("n,metal,a\n2,=iron,0.5\n1,Tin,0.25\n1,,0.25\n")
+    assert predict("new.csv", "out.csv", "--gradient", "--interval", model=curves).exit_code == 0
+    result = pd.read_csv("out.csv")
+    assert result["metal"][:2].tolist() == ["'=iron", "tin"]
+    assert list(result)[4:8] == ["sag[time=0]", "sag[time=0.5]", "sag[time=2]", "mass"]
+    assert_allclose(result.iloc[0, -4:].astype(float), [1, 2, 3, 1])
+    assert list(result)[-2:] == ["dsag[time=2]_da", "dmass_da"]
+    back = dr.read_table("out.csv", "a", {"sag": "sag[*"})
+    assert_allclose(back.values("sag"), np.outer([4.5, 1.25, np.nan], [1, 2, 3]))
+    assert_array_equal(back.layout["sag"].coords["time"], [0, 0.5, 2])
+    assert predict("out.csv", "out.zarr", model=curves).exit_code == 0
+    stored = dr.open_zarr("out.zarr")
+    assert stored.layout["sag"].description == dr.Output("m", {"time": [0, 0.5, 2]})
+    assert_allclose(stored.values("sag"), back.values("sag"))
+    for row, message in [("2,lead,0.5", "'lead', which is none of its labels"), ("2.5,tin,0.5", "2.5 for 'n'")]:
+        Path("new.csv").write_text(f"n,metal,a\n{row}\n")
+        assert message in predict("new.csv", "bad.csv", model=curves).stderr
+
+
+def test_a_stores_categories_are_matched_by_label(predict, curves):
+    inputs = {"a": None, "metal": dr.Categorical(["=iron", "zinc", "tin"]), "n": None}
+    dr.Samples([[0.5, 0, 1], [0.5, 2, 1]], np.zeros(2), inputs=inputs).to_zarr("new.zarr")
+    assert predict("new.zarr", "out.parquet", model=curves).exit_code == 0
+    result = pd.read_parquet("out.parquet")
+    assert result["metal"].tolist() == ["=iron", "tin"]
+    assert_allclose(result["mass"], [-0.5, 0.5])
