@@ -25,17 +25,18 @@ TABLE_ERROR = 1e-5
 class ErrorBars:
     """For a model that was fitted to this many unrelated `runs`, and misses by `rmse`: a number, or one a column.
 
-    `from_runs` says that the runs also stand in for the inputs' distribution, which adds their own sampling error.
+    The runs may also stand in for the distribution of inputs that cause the share `from_runs` of the variance, which
+    adds their own sampling error.
     Each method takes the figure's standard error from quasi-random `sampling`, and gives (low, high) on a last axis.
     """
 
     rmse: Array | float
     runs: float
     level: float
-    from_runs: bool = False
+    from_runs: float = 0.0
 
     @classmethod
-    def of(cls, model: Surrogate, level: float, from_runs: bool) -> Self:
+    def of(cls, model: Surrogate, level: float, from_runs: float) -> Self:
         return cls(model.validation().rmse, model.extent.independent_runs, check_level(level), from_runs)
 
     def reach(self, *errors: Array | float) -> Array:
@@ -44,12 +45,12 @@ class ErrorBars:
         return factor * np.sqrt(sum(np.square(error) for error in errors))
 
     def mean(self, mean: Any, std: Any, sampling: Any = 0.0) -> Array:
-        own = np.hypot(MEAN_OVERLAP * self.rmse, self.from_runs * std) / self.runs**0.5
+        own = np.hypot(MEAN_OVERLAP * self.rmse, self.from_runs**0.5 * std) / self.runs**0.5
         reach = self.reach(own, sampling, TABLE_ERROR * std)
         return np.stack([mean - reach, mean + reach], axis=-1)
 
     def std(self, std: Any, kurtosis: Any = 3.0, sampling: Any = 0.0) -> Array:
-        of_runs = self.from_runs * std * np.sqrt(np.maximum(kurtosis - 1, 0)) / 2
+        of_runs = std * np.sqrt(self.from_runs * np.maximum(kurtosis - 1, 0)) / 2
         reach = self.reach(np.hypot(PATTERN_OVERLAP * self.rmse, of_runs) / self.runs**0.5, sampling, TABLE_ERROR * std)
         return np.stack([np.maximum(std - reach, 0), std + np.hypot(reach, np.hypot(std, self.rmse) - std)], axis=-1)
 
@@ -79,11 +80,15 @@ class ErrorBars:
         """(P, C, 2). The same form holds for every measure, as each is a mean of projections of the output."""
         value, squared = shares.value, np.square(self.rmse)
         missed = squared / np.maximum(shares.variance + squared, 1e-300)
-        spread = np.sqrt((PATTERN_OVERLAP**2 * missed + self.from_runs) / self.runs)
+        spread = PATTERN_OVERLAP * np.sqrt(missed / self.runs)
         # The root of a share is the length of a projection, whose error does not vanish with it.
         angle, turn = np.arcsin(np.sqrt(value)), self.reach(spread)
         low, high = (np.sin(np.clip(angle + side * turn, 0, np.pi / 2)) ** 2 for side in (-1, 1))
-        sampling = self.reach(shares.error, TABLE_ERROR)
+        # The runs miss an input's variance by a factor, but can show a correlation where there is none.
+        of_runs = (
+            2 * (np.sqrt(value) if shares.is_dependent else value) * (1 - value) * np.sqrt(self.from_runs / self.runs)
+        )
+        sampling = self.reach(shares.error, of_runs, TABLE_ERROR)
         below = np.sqrt((value - low) ** 2 + (value * missed) ** 2 + sampling**2)
         above = np.sqrt((high - value) ** 2 + ((1 - value) * missed) ** 2 + sampling**2)
         return np.stack([value - below, value + above], axis=-1).clip(0, 1)

@@ -32,6 +32,7 @@ class Shares:
     value: Array
     error: Array
     variance: Array
+    is_dependent: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class Decomposition:
     numbers: Array
     count: int
     pairs: tuple[tuple[int, int], ...]
+    is_dependent: bool
 
     def among(self, numbers: Array, count: int) -> "Decomposition":
         pairs = tuple((int(numbers[i]), int(numbers[j])) for i, j in self.pairs)
@@ -78,7 +80,7 @@ class Decomposition:
         if measure != "second_order":
             found, own = np.zeros((2, self.count, len(variance))), found
             found[:, self.numbers] = own
-        return Shares(found[0], found[1], variance)
+        return Shares(found[0], found[1], variance, self.is_dependent)
 
 
 def decompose(
@@ -119,7 +121,7 @@ def decompose(
     mean = np.mean(means, axis=0)
     covariance = np.array(squares) - np.array([np.outer(2 * own - mean, mean) for own in means])
     stacked = {measure: np.array(part) for measure, part in parts.items()}
-    return Decomposition(covariance, stacked, np.arange(len(players)), len(players), tuple(pairs))
+    return Decomposition(covariance, stacked, np.arange(len(players)), len(players), tuple(pairs), is_dependent)
 
 
 def _product(left: Array, right: Array) -> Array:

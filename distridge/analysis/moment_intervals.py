@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from distridge.analysis.error_bars import ErrorBars
-from distridge.analysis.moments import OutputDistribution, each, probabilities, thresholds, undeclared_inputs
-from distridge.analysis.sampler import MIN_BLOCKS
+from distridge.analysis.moments import OutputDistribution, each, probabilities, thresholds
+from distridge.analysis.sampler import MIN_BLOCKS, MixedSampler
 from distridge.analysis.tails import Weighted
+from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
-from distridge.numerics.predictor import in_tiles
+from distridge.numerics.predictor import in_tiles, predicted
 
 # The model's uncertainty is dear, and is averaged over this many points.
 PROBES = 256
@@ -27,7 +28,13 @@ class DistributionIntervals:
 
     @classmethod
     def of(cls, spread: OutputDistribution, level: float) -> Self:
-        from_runs = spread.sampler is None or bool(undeclared_inputs(spread.model).any())
+        from_runs = float(spread.sampler is None)
+        if isinstance(spread.sampler, MixedSampler):
+            # By what drawing the undeclared inputs anew does to the output.
+            scores = np.random.default_rng(spread.seed).standard_normal((4 * PROBES, spread.sampler.width))
+            redrawn = np.column_stack([scores[::-1, 0], scores[:, 1:]])
+            one, other = (predicted(spread.model.profile, spread.sampler.active(s)) for s in (scores, redrawn))
+            from_runs = min(float(np.mean((one - other) ** 2)) / (2 * spread.std() ** 2 or 1), 1)
         return cls(spread, ErrorBars.of(spread.model, level, from_runs))
 
     def mean(self) -> tuple[float, float]:
@@ -40,7 +47,12 @@ class DistributionIntervals:
         return _ends(self.bars.std(std, bulk.weight @ squares**2, self._sampling(squares) * std / 2))
 
     def quantile(self, probability: Any) -> tuple[Any, Any]:
-        return _ends(each(self._quantile, probabilities(probability), 2))
+        if np.isin(levels := probabilities(probability), (0, 1)).any():
+            raise DistridgeError(
+                f"probability must lie strictly between 0 and 1 for an interval, got {probability!r}. "
+                "minimize and maximize give the extremes."
+            )
+        return _ends(each(self._quantile, levels, 2))
 
     def exceedance(self, threshold: Any) -> tuple[Any, Any]:
         return _ends(each(self._exceedance, thresholds(threshold), 2))
@@ -48,8 +60,12 @@ class DistributionIntervals:
     def _quantile(self, level: float) -> Array:
         value, sample = self.spread.at_probability(level)
         levels = self.bars.probability(level, self._probability_error(value, level, sample))
-        if sample is self.spread.bulk:
-            sampled = np.array([sample.quantile(end) for end in levels])
+        if self.spread.sampler is None:
+            # The runs may well all lie on one side of the quantile, and then do not bound it on the other.
+            is_open = np.array([1 - level, level]) ** self.bars.runs > (1 - self.bars.level) / 2
+            sampled = np.where(is_open, np.inf, [sample.quantile(end) for end in levels])
+        elif sample is self.spread.bulk or self.bars.from_runs:
+            sampled = np.array([self.spread.at_probability(end)[0] for end in levels])
         else:
             side, tails = (1, 1 - levels) if level > 0.5 else (-1, levels)
             sampled = side * np.array([sample.exceeded_with(tail) for tail in tails])
@@ -63,7 +79,7 @@ class DistributionIntervals:
         reached = 2 * threshold - self._around(threshold, 1 - chance, sample)
         modelled = [self.spread.above(v)[0] if self.spread.sampler else sample.above(v) for v in reached]
         sampled = self.bars.probability(chance, self._probability_error(threshold, chance, sample))
-        return _combined(chance, sampled, np.array(modelled[::-1])).clip(0, 1)
+        return _combined(chance, sampled, np.array(modelled)).clip(0, 1)
 
     def _sampling(self, values: Array) -> float:
         """The standard error of the mean of a figure at each quasi-random point."""

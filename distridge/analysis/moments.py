@@ -20,6 +20,8 @@ SAMPLES = 2**16
 OVER = ("inputs", "runs")
 # With fewer of the plain sample's points than this in a tail, that tail is sampled on its own.
 RESOLVED = 1500
+# The least and the most by which a value may miss a threshold and count as equal, in deviations of the output.
+TIES = (1e-8, 1e-3)
 
 
 class BeyondTheRunsError(DistridgeError):
@@ -74,15 +76,23 @@ class OutputDistribution:
 
     def above(self, threshold: float) -> tuple[float, Weighted]:
         """The probability of exceeding it, and the sample that gave that."""
+        threshold += self._tie
         found = min(self.bulk.above(threshold), 1)
         # A probability near 1 is wanted for its complement.
         if not (np.isfinite(threshold) and self._is_unresolved(min(found, 1 - found) if self.sampler else found, 1)):
             return found, self.bulk
-        # The lower tail includes the threshold, which a discrete output may take.
-        side, edge = (1, threshold) if found < 0.5 else (-1, np.nextafter(-threshold, -np.inf))
-        sample = self._tail(side, threshold=edge)
-        beyond = sample.above(edge)
+        side = 1 if found < 0.5 else -1
+        sample = self._tail(side, threshold=side * threshold)
+        beyond = sample.above(side * threshold)
         return beyond if side > 0 else 1 - beyond, sample
+
+    @cached_property
+    def _tie(self) -> float:
+        """Discrete inputs can give a threshold exactly, which an all but exact model must not exceed by its error."""
+        inputs, held_out = self.model.inputs, self.model.held_out
+        least, most = self.std() * np.array(TIES)
+        tie = max(10 * held_out.rmse if held_out else 0, least)
+        return 0.0 if (inputs.continuous | inputs.fixed).all() else float(tie if tie < most else least)
 
     def _is_unresolved(self, tail: float, care: float) -> bool:
         if self.sampler is None:

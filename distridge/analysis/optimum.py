@@ -169,7 +169,9 @@ class _Problem:
         search = Search(_output_term(self.model, box.ends, self.side), limits, partial(with_whole_shares, box))
         if choices:
             is_free = int(np.count_nonzero(np.ptp(box.ends, axis=0))) > len(choices)
-            t, feasible = MixedSearch(search, choices, is_free, self.seed).lowest_point(self.starts)
+            # Among the runs there may be a search for each size of the ellipsoids.
+            starts = max(self.starts // 4, 1) if among else self.starts
+            t, feasible = MixedSearch(search, choices, is_free, self.seed).lowest_point(starts)
         else:
             t, feasible = search.lowest_point(self.starts, self.seed)
         return box.exact(t), feasible

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any, Self
 
@@ -80,13 +81,16 @@ class Players:
         from_runs = bool(observed.any())
         return cls(tuple(members), tuple(members.values()), law, method, second_order, from_runs, tuple(notes))
 
+    @cached_property
+    def varies(self) -> Array:
+        deviation = self.law.marginals.moments[1]
+        return np.array([deviation[columns].any() for columns in self.columns])
+
     def decompose(
         self, function: Function, span: Array, samples: int, seed: int, chosen: Array | None = None
     ) -> Decomposition:
         """The variance of `function`, from (normalised inputs @ span) to (N, k), among all players or the `chosen`."""
-        varies = self.law.marginals.moments[1] > 0
-        numbers = np.array([n for n in range(len(self.names)) if varies[self.columns[n]].any()], int)
-        numbers = numbers if chosen is None else numbers[chosen[numbers]]
+        numbers = np.flatnonzero(self.varies if chosen is None else self.varies & chosen)
         players = [self.columns[number] for number in numbers]
         sampler = ActiveSampler.of(self.law, span, np.concatenate([np.empty(0, int), *players]))
         paired = np.arange(len(players) if self.second_order else 0)
@@ -111,7 +115,9 @@ def _members(names: tuple[str, ...], groups: Any) -> dict[str, Array]:
             raise DistridgeError(f"The group {group!r} is empty. Give it an input, or leave it out.")
         for name in inputs:
             if name not in names:
-                raise DistridgeError(f"The group {group!r} names {name!r}, but the inputs are {listed(list(names), 20)}.")
+                raise DistridgeError(
+                    f"The group {group!r} names {name!r}, but the inputs are {listed(list(names), 20)}."
+                )
             if name not in alone or inputs.count(name) > 1:
                 raise DistridgeError(f"groups has {name!r} more than once. Put each input in one group at most.")
         members[str(group)] = np.array([alone.pop(name) for name in inputs])

@@ -63,6 +63,8 @@ class Sensitivities:
         names, notes = players.names, players.notes
         values: dict[str, Any] = {measure: own.value[:, 0] for measure, own in shares.items()}
         intervals: Any = bars and {measure: bars.shares(own)[:, 0] for measure, own in shares.items()}
+        for measure in (intervals or {}).keys() - {"second_order"}:
+            intervals[measure][~players.varies] = 0
         if players.second_order:
             named = [(names[i], names[j]) for i, j in pairs]
             values["second_order"] = dict(zip(named, values["second_order"].tolist(), strict=True))

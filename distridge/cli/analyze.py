@@ -1,6 +1,7 @@
 """`distridge analyze`."""
 
 import csv
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,7 +121,7 @@ def _analysis(
             rows[label] = "beyond the runs"
             return None, None
         rows[label] = f"{value:.5g}" + (" ({:.5g} to {:.5g})".format(*ends) if ends else "")
-        return value, ends
+        return value, ends and [end if math.isfinite(end) else None for end in ends]
 
     mean, std = answer("Mean", "mean"), answer("Deviation", "std")
     quantiles = {p: answer(f"{100 * p:g}% quantile", "quantile", p) for p in levels}

@@ -44,7 +44,7 @@ def test_moments_and_indices_are_the_sums_over_levels(model):
 
 def test_far_tails_of_a_sum_of_counts(exact):
     counts = exact(lambda x: x.sum(axis=1), {"a": stats.poisson(3), "b": stats.poisson(5)})
-    assert counts.exceedance(26.5) == pytest.approx(stats.poisson(8).sf(26), rel=0.1)
+    assert counts.exceedance([8, 26]) == pytest.approx(stats.poisson(8).sf([8, 26]), rel=0.05)
     assert counts.quantile([0.5, 1 - 1e-5]) == pytest.approx(stats.poisson(8).ppf([0.5, 1 - 1e-5]))
 
 
