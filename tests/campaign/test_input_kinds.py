@@ -294,8 +294,8 @@ def test_a_study_file_declares_a_curve_whose_digits_are_measured_where_it_varies
         "[simulator]\nfunction = 'curve.py:solve'\ngradient = 'central'\nisolate = false\n"
         "[simulator.outputs.v]\nunit = 'V'\ncoords = { time = [0, 1, 2] }\n"
     )
-    (tmp_path / "curve.py").write_text("def solve(a, n):\n    return {'v': [4.2, 0, round(n * a, 5)]}")
+    (tmp_path / "curve.py").write_text("def solve(a, n):\n    return {'v': [4.2, 0, round(n * a / 7, 6)]}")
     assert CliRunner().invoke(main, ["run", str(tmp_path / "study.toml")], catch_exceptions=False).exit_code == 0
     runs = dr.open_zarr(tmp_path / "study.zarr")
     assert (runs.layout["v"].unit, runs.layout["v"].coords["time"].tolist()) == ("V", [0, 1, 2])
-    np.testing.assert_allclose(runs.grad[:][:, 2, 0], runs.x[:][:, 1], atol=1e-3)
+    np.testing.assert_allclose(runs.grad[:][:, 2, 0], runs.x[:][:, 1] / 7, atol=3e-4)
