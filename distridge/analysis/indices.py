@@ -159,9 +159,9 @@ class _Pair:
             if player in paired:
                 kept[player] = changes
         for i, j in pairs:
-            # The mixed difference is exactly 0 for players that do not interact.
+            # The mixed difference is exactly 0 for players that do not interact, and its mirror has the other sign.
             mixed = self._changes(np.append(players[i], players[j])) - kept[i] - kept[j]
-            found["second_order"].append(_product(*mixed) / 4)
+            found["second_order"].append(-_product(*mixed) / 4)
         return found
 
     def dependent(self, players: Sequence[Array]) -> dict[str, list[Array]]:
