@@ -16,7 +16,7 @@ from distridge.analysis.surrogate import Surrogate, check_level
 from distridge.numerics.arrays import Array
 
 # Overlaps, as multiples of what independent noise of the same size would give. `benchmarks.intervals` measures them.
-MEAN_OVERLAP, PATTERN_OVERLAP = 1.0, 1.3
+MEAN_OVERLAP, PATTERN_OVERLAP = 1.0, 1.15
 # The share of its deviation by which the tables of the inputs' distributions may move an output.
 TABLE_ERROR = 1e-5
 

@@ -17,6 +17,8 @@ from distridge.numerics.predictor import in_tiles, predicted
 # The model's uncertainty is dear, and is averaged over this many points.
 PROBES = 256
 NEAR_RUNS = 12
+# The error is at least the usual one this many deviations from the mean, and grows in proportion.
+FAR, MAX_DEVIATIONS = 1.5, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +102,9 @@ class DistributionIntervals:
         spread, held_out = self.spread, self.spread.model.validation()
         near = np.argsort(np.abs(held_out.predicted - value))[: max(NEAR_RUNS, len(held_out.actual) // 20)]
         seen = np.average((held_out.actual - held_out.predicted)[near] ** 2, weights=held_out.weight[near]) ** 0.5
+        # Few runs lie far out, and a model that knows no uncertainty of its own errs there as a wrong slope would.
+        deviations = min(abs(value - spread.mean()) / (spread.std() or np.inf), MAX_DEVIATIONS)
+        seen = max(seen, held_out.rmse * deviations / FAR)
         if spread.sampler is None:
             return max(float(seen), held_out.rmse)
         if sample.typical is None:

@@ -83,11 +83,11 @@ def dots(count: int) -> dict[str, Any]:
 
 def leading_directions(result: Any) -> Array:
     """A model's directions, or a subspace's eigenvectors, as columns."""
-    return result.eigenvectors if hasattr(result, "eigenvectors") else one_model(result).directions
+    return result.eigenvectors if hasattr(result, "eigenvectors") else one_model(result, or_field=True).directions
 
 
-def one_model(model: Any) -> Any:
-    if not hasattr(model, "profile") or hasattr(model, "shape"):
+def one_model(model: Any, or_field: bool = False) -> Any:
+    if not hasattr(model, "profile") or (hasattr(model, "shape") and not (or_field and model.terms)):
         raise DistridgeError(
             f"This plot needs the model of one output that is a number, got a {type(model).__name__}. "
             "Pass what fit returns, or with several outputs one of them, as in models['drag']."

@@ -86,7 +86,7 @@ def sensitivities(model: Any, *, ax: "Axes | None" = None, most: int = 20) -> "A
 
     `model` is a model, or the result of its `sensitivities()`.
     """
-    found = model if hasattr(model, "total") else canvas.one_model(model).sensitivities()
+    found = model if hasattr(model, "total") else canvas.one_model(model, or_field=True).sensitivities()
     ax, rows = canvas.axes(ax), _largest(found.ranking, most)
     labels = {"total": "with interactions (total)", "first_order": "alone (first order)"}
     labels = labels if found.method == "sobol" else {"shapley": "Shapley effect"}
@@ -102,7 +102,7 @@ def sensitivities(model: Any, *, ax: "Axes | None" = None, most: int = 20) -> "A
 
 
 def _spectrum(result: Any) -> Any:
-    subspace = result if hasattr(result, "eigenvalues") else canvas.one_model(result).subspace
+    subspace = result if hasattr(result, "eigenvalues") else canvas.one_model(result, or_field=True).subspace
     if subspace is None:
         raise DistridgeError("This model was fitted without gradients. Pass the result of active_subspace instead.")
     return subspace
