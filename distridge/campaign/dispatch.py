@@ -82,6 +82,9 @@ class Dispatcher:
         """The backlog starts short, while run times are unknown, and grows so that an adaptive cluster sees it."""
         threads = max(1, tasks.threads())
         backlog = max(3 * threads, min(MAX_TASKS, int((time.monotonic() - self.started) ** 3)))
+        if self.total.nbytes * _task_seconds(threads) > TASK_BYTES * self.total.seconds:
+            # Wide results that come this fast would outrun the compaction, which holds the journal in memory.
+            backlog = min(backlog, max(3 * threads, COMPACT_BYTES // TASK_BYTES // 2))
         if len(tasks) > max(2 * threads, 0.9 * backlog):
             return
         batches: list[Batch] = []
@@ -96,11 +99,11 @@ class Dispatcher:
         total, vectorized = self.total, self.job.request.vectorized
         ended, left = total.done + total.failed, len(self.rows) - self.handed_out
         by_time = _task_seconds(threads) * ended / max(total.seconds, 1e-9)
+        by_bytes = TASK_BYTES / max(8 * self.job.x.shape[1], total.nbytes / max(ended, 1))
         if not vectorized:
-            return max(1, int(min(by_time, 2 * ended, left / (2 * threads), MAX_ROWS_IN_TURN)))
+            return max(1, int(min(by_time, by_bytes, 2 * ended, left / (2 * threads), MAX_ROWS_IN_TURN)))
         if not total.done:
             return 16
-        by_bytes = TASK_BYTES / max(8 * self.job.x.shape[1], total.nbytes / ended)
         # A small call's time is mostly its fixed cost, which makes the estimate a cautious one.
         return max(16, int(min(by_time, by_bytes, len(self.rows) / threads + 1)))
 

@@ -65,6 +65,13 @@ class Labelled:
     def is_table(self) -> bool:
         return bool(column_labels(self.values))
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Not every kind of table has one."""
+        if self.is_table:
+            return len(self.values[self.labels[1][0]]), len(self.labels[1])
+        return tuple(self.values.shape)
+
     def labelled(self, axis: int, labels: Sequence[Any]) -> Self:
         return replace(self, labels=[*self.labels[:axis], labels, *self.labels[axis + 1 :]])
 
@@ -114,6 +121,14 @@ class Labelled:
         return values
 
 
+@dataclass(frozen=True)
+class InputNames:
+    """Those that the user gave, if any, and those of them that have derivatives, if some have none."""
+
+    every: Sequence[str] | None
+    continuous: Sequence[str] = ()
+
+
 NO_ARRAY = Labelled(None, (), ())
 
 
@@ -136,18 +151,18 @@ def oriented(arrays: dict[str, Labelled]) -> dict[str, Labelled]:
 
 
 def aligned(
-    arrays: dict[str, Labelled], inputs: Sequence[str] | None, outputs: Sequence[str] | None
+    arrays: dict[str, Labelled], inputs: InputNames, outputs: Sequence[str] | None
 ) -> tuple[dict[str, Any], Sequence[Any], Sequence[Any]]:
     """The arrays with their columns in the order of these names, and the labels that the columns of x and f had."""
     arrays = oriented(arrays)
     x, f = (_columns(arrays.get(role, NO_ARRAY)) for role in ("x", "f"))
     orders: dict[str, dict[int, Order]] = {role: {} for role in ("f", *arrays)}
-    orders["x"][1] = _chosen("x", x, "inputs", inputs, may_rename=False)
+    orders["x"][1] = _chosen("x", x, "inputs", inputs.every, may_rename=False)
     by_output = orders["f"][1] = _chosen("f", f, "outputs", outputs, may_rename=True)
     if (grad := arrays.get("grad")) and len(grad.dims) in (2, 3):
         if len(grad.dims) == 3:
             grad = arrays["grad"] = _outputs_first(
-                grad, {*map(str, x), *(inputs or ())}, {*map(str, f), *(outputs or ())}
+                grad, {*map(str, x), *(inputs.every or ())}, {*map(str, f), *(outputs or ())}
             )
             orders["grad"][1] = _following(grad, 1, f, by_output, "outputs", outputs)
             if "f" not in arrays:
@@ -160,10 +175,16 @@ def aligned(
     return {role: array.taken(role, orders[role]) for role, array in arrays.items()}, list(x), list(f)
 
 
-def gradient_in_order(x: Labelled, grad: Labelled, inputs: Sequence[str] | None) -> Order:
-    """The order in which to take grad's last axis, to follow the inputs."""
-    chosen = _chosen("x", _columns(x), "inputs", inputs, may_rename=False)
-    return _following(grad, len(grad.dims) - 1, _columns(x), chosen, "inputs", inputs, x.is_table)
+def gradient_in_order(x: Labelled, grad: Labelled, inputs: InputNames) -> Order:
+    """The order in which to take grad's last axis, to follow the inputs, or the continuous ones if it has no others."""
+    lead, names, last = _columns(x), inputs.every, len(grad.dims) - 1
+    chosen = _chosen("x", lead, "inputs", names, may_rename=False)
+    if names and (len(grad.labels[last]) or grad.values.shape[last]) == len(inputs.continuous) > 0:
+        continuous = set(inputs.continuous)
+        places = [place for name, place in zip(names, chosen or range(len(names)), strict=True) if name in continuous]
+        lead = [lead[place] for place in sorted(places)] if len(lead) else ()
+        names, chosen = inputs.continuous, np.argsort(np.argsort(places)).tolist()
+    return _following(grad, last, lead, chosen, "inputs", names, x.is_table)
 
 
 def _columns(array: Labelled) -> Sequence[Any]:

@@ -1,12 +1,12 @@
 """Outputs that come as an array each, with shapes of their own, as one flat f and grad."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from distridge.data.alignment import Labelled, gradient_in_order
+from distridge.data.alignment import InputNames, Labelled, gradient_in_order
 from distridge.data.views import joined
 from distridge.errors import DistridgeError
 from distridge.numerics.labels import are_names, row_order
@@ -27,10 +27,10 @@ def by_output(x: Labelled, f: Any, outputs: Any) -> dict[str, Labelled] | None:
 
 
 def flattened(
-    x: Labelled, parts: dict[str, Labelled], grad: Any, inputs: Sequence[str] | None, outputs: Any
+    x: Labelled, parts: dict[str, Labelled], grad: Any, inputs: InputNames, outputs: Any
 ) -> tuple[Labelled, Any, Any, OutputSpace]:
     """x with the labels of the runs, f (N, columns), grad (N, columns, m) or None, and the outputs."""
-    rows = len(x.values)
+    rows = x.shape[0]
     for name, part in parts.items():
         if not part.dims or part.values.shape[0] != rows or 0 in part.values.shape[1:]:
             raise DistridgeError(
@@ -70,7 +70,9 @@ def _is_one_output(f: Labelled, name: str, outputs: Any) -> bool:
     if isinstance(outputs, Mapping):
         # Flat columns that are described as a field are cut up by that description.
         described = descriptions(outputs)[name]
-        return described.fits(f.values.shape[1:]) and bool(described.coords or f.values.shape[1] > 1)
+        return described.fits(f.values.shape[1:]) and bool(
+            described.coords or (f.values.shape[1] > 1 and not are_names(labels))
+        )
     return len(labels) > 0 and not are_names(labels) and f.dims[1] not in (None, "output")
 
 
@@ -83,7 +85,7 @@ def _with_runs_first(x: Labelled, parts: dict[str, Labelled]) -> dict[str, Label
 
 def _gradients(x: Labelled, parts: dict[str, Labelled], grad: Any, layout: OutputSpace) -> dict[str, Labelled]:
     """In the order of the columns, each (N, ..., inputs). That of an output with none has no inputs."""
-    rows = len(x.values)
+    rows = x.shape[0]
     if not isinstance(grad, Mapping):
         grad = Labelled.of("grad", grad)
         if len(parts) > 1:
@@ -107,7 +109,7 @@ def _gradients(x: Labelled, parts: dict[str, Labelled], grad: Any, layout: Outpu
         )
         if part.values.shape[:-1] not in (values.values.shape, (rows, layout[name].size)):
             raise DistridgeError(
-                f"The gradient of {name!r} must have shape {(*values.values.shape, x.values.shape[1])}, "
+                f"The gradient of {name!r} must have shape {(*values.values.shape, x.shape[1])}, "
                 f"got {part.values.shape}."
             )
         along = Output(coords=dict(list(part.description().coords.items())[:-1]), shape=part.values.shape[1:-1])

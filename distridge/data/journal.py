@@ -67,8 +67,8 @@ def encode(records: Iterable[Record]) -> list[Any]:
     headers, buffers = [], []
     for record in records:
         arrays = record.arrays()
-        facts = {name: getattr(record, name) for name in Record.__slots__ if name not in ARRAYS}
-        facts["details"] = record.layout.stored_details()
+        facts = {name: getattr(record, name) for name in Record.__slots__ if name not in (*ARRAYS, "details")}
+        facts |= {"details": record.layout.stored_details()} if record.details else {}
         headers.append(facts | {"shapes": {name: array.shape for name, array in arrays.items()}})
         buffers += [np.ascontiguousarray(array, ARRAYS[name]).data.cast("B") for name, array in arrays.items()]
     header = json.dumps(headers).encode()

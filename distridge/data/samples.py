@@ -2,15 +2,17 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from distridge.data import run_store
-from distridge.data.alignment import Labelled, aligned, oriented
+from distridge.data.alignment import InputNames, Labelled, aligned, oriented
 from distridge.data.blocks import block_edges, read_blocks
 from distridge.data.by_output import by_output, flattened
 from distridge.data.location import Location
+from distridge.data.views import widened
 from distridge.errors import DistridgeError, check_choice
 from distridge.numerics.labels import are_names, with_categories
 from distridge.numerics.outputs import Output, OutputSpace, descriptions, output_names
@@ -18,6 +20,8 @@ from distridge.numerics.space import InputSpace, check_names
 
 # Many chunks are written at once, since each slice of a Dask array is a computation of its own.
 WRITING_SCALE = 8
+# Shares that were printed with two decimals miss 1 by this much.
+SHARES_TOLERANCE = 0.02
 
 
 class Samples:
@@ -26,10 +30,11 @@ class Samples:
     The rows, columns and dimensions of pandas and xarray objects are matched by their labels.
 
     Args:
-        x: inputs, (N, m), in physical units.
+        x: inputs, (N, m), in physical units. A table's columns of text or booleans are categories.
         f: outputs, (N,) or (N, k); or a mapping or a Dataset of named ones, each (N,) or, for a curve or a field,
             (N, ...). NaN marks what a run lacks. Without `f`, gradients still give an active subspace.
         grad: gradients, (N, m) or (N, k, m), or a mapping with (N, ..., m) for some outputs. NaN marks a missing one.
+            It may leave out the inputs that are not continuous.
         weight: (N,), not negative. A weight of 2 equals a repeated row.
         inputs: a mapping of names to distributions, a list of names, or one distribution for all.
         outputs: the name of the output, a name for each, or a mapping of names to `Output`s, which describe them.
@@ -69,16 +74,25 @@ class Samples:
         inputs, outputs = (list(each) if isinstance(each, Iterator) else each for each in (inputs, outputs))
         x, inputs = with_categories(x, inputs, weight)
         names = input_names(inputs)
-        arrays, input_labels, output_labels, layout = _arranged(x, f, grad, weight, names, outputs)
+        known = InputNames(names, () if grad is None else _continuous_names(inputs))
+        arrays, input_labels, output_labels, layout = _arranged(x, f, grad, weight, known, outputs)
         self.x, self.f, self.grad, self.weight = map(arrays.get, ("x", "f", "grad", "weight"))
-        width = self._checked_width()
         self.inputs = InputSpace.of(inputs, self.x.shape[1])
+        continuous = self.inputs.continuous
+        if (
+            self.grad is not None
+            and self.grad.ndim > 1
+            and 0 < self.grad.shape[-1] == continuous.sum() < len(continuous)
+        ):
+            self.grad = widened(self.grad, continuous)
+        width = self._checked_width()
         # Whether the inputs are known by more than their positions.
         self.has_input_names = names is not None or are_names(input_labels)
         if names is None and are_names(input_labels):
             self.inputs = replace(self.inputs, names=check_names("x", input_labels))
         if isinstance(self.x, np.ndarray):
             self.inputs.check_levels(self.x)
+            self.inputs.check_shares(self.x, tolerance=SHARES_TOLERANCE)
         self.layout = layout or _layout_of_columns(outputs, output_labels, width)
         self.grad_units = check_choice("grad_units", grad_units, ("physical", "normalized"))
         if grad_units == "normalized" and not self.inputs.declared.all():
@@ -160,8 +174,14 @@ def input_names(inputs: Any) -> Sequence[str] | None:
     return list(map(str, names)) if is_named else None
 
 
+def _continuous_names(inputs: Any) -> list[str]:
+    """Those of the inputs that have derivatives, if they are declared by name and some have none."""
+    space = InputSpace.of(inputs) if isinstance(inputs, Mapping | InputSpace) else None
+    return [] if space is None or space.continuous.all() else list(compress(space.names, space.continuous))
+
+
 def _arranged(
-    x: Any, f: Any, grad: Any, weight: Any, names: Sequence[str] | None, outputs: Any
+    x: Any, f: Any, grad: Any, weight: Any, names: InputNames, outputs: Any
 ) -> tuple[dict[str, Any], Sequence[Any], Sequence[Any], OutputSpace | None]:
     """The arrays, the labels of the columns of x and of f, and the outputs if they did not come as columns."""
     x = Labelled.of("x", x)
@@ -196,7 +216,7 @@ def _layout_of_columns(outputs: Any, labels: Sequence[Any], width: int) -> Outpu
     described, names = descriptions(outputs), output_names(outputs)
     if isinstance(outputs, OutputSpace):
         layout = outputs
-    elif described and not (are_names(labels) and set(described) & set(labels)):
+    elif described and not (are_names(labels) and (set(described) & set(labels) or len(described) != len(labels))):
         layout = OutputSpace.declared(described)
     elif names is not None and not described:
         layout = OutputSpace(names)

@@ -69,6 +69,24 @@ class Joined(View):
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
 
 
+class Widened(View):
+    """Derivatives in the inputs that `continuous` marks, with NaN for the others."""
+
+    def __init__(self, grad: Any, continuous: Array) -> None:
+        super().__init__([grad], (*grad.shape[:-1], len(continuous)))
+        self._continuous = continuous
+
+    def read(self, start: int, stop: int) -> Array:
+        return widened(rows_of(self.sources[0], start, stop), self._continuous)  # type: ignore[no-any-return]
+
+
+def widened(grad: Any, continuous: Array) -> Any:
+    """As `Widened`, but a NumPy or Dask array stays one."""
+    if not (isinstance(grad, np.ndarray) or _is_dask(grad)):
+        return Widened(grad, continuous)
+    return np.where(continuous, grad[..., np.maximum(np.cumsum(continuous) - 1, 0)], np.nan)
+
+
 def joined(parts: Sequence[Any], last: tuple[int, ...] = ()) -> Any:
     """As `Joined`, but Dask arrays give a Dask array, and small NumPy arrays a NumPy array."""
     if dask_arrays := list(filter(_is_dask, parts)):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 # Importing a kind declares its state.
+import distridge.models.categories
 import distridge.models.search
 import distridge.results.field
 import distridge.results.migrations  # noqa: F401

@@ -76,7 +76,7 @@ def _by_output(returned: Any, request: Request) -> dict[str, Any] | None:
     names = request.outputs or tuple(request.layout or ())
     if not isinstance(returned, tuple if request.vectorized else tuple | list) or len(returned) != len(names):
         return None
-    return dict(zip(names, returned, strict=True)) if names else None
+    return None if all(isinstance(part, float) for part in returned) else dict(zip(names, returned, strict=True))
 
 
 def _named_values(named: dict[str, Any], rows: int, request: Request) -> tuple[OutputSpace, Array]:

@@ -13,8 +13,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError, import_extra
 from distridge.numerics.arrays import Array
-from distridge.numerics.outputs import output_names
-from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable
+from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable, kept_outputs
 
 logger = logging.getLogger("distridge")
 
@@ -48,7 +47,7 @@ class UMBridge(Simulator):
         if not isinstance(url, str) or not url.startswith(("http://", "https://")):
             raise DistridgeError("The url of a UM-Bridge server must start with http:// or https://.")
         self.url, self.model, self.config = url.rstrip("/"), model, dict(config or {})
-        self.outputs = outputs if isinstance(outputs, Mapping) else output_names(outputs)
+        self.outputs = kept_outputs(outputs)
         self._input_sizes: list[int] = []
         self._output_sizes: list[int] = []
 

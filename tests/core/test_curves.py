@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distridge as dr
+from distridge import Output
 from distridge.data import blocks, run_store, views
 from distridge.data.sources import as_samples
-from distridge.numerics.outputs import Output
 
 RUNS, TIME = 12, np.linspace(0, 1, 5)
 GENERATOR = np.random.default_rng(0)
@@ -158,6 +158,7 @@ def test_gradients_alone_are_samples(tmp_path):
         ({"f": {"voltage": VOLTAGE.T}}, r"'voltage' must have shape \(12,\) or \(12, ...\)"),
         ({"f": NAMED, "outputs": {"volts": "V"}}, "describes 'volts', but the outputs are"),
         ({"f": NAMED, "outputs": {"voltage": Output(coords={"t": TIME[1:]})}}, r"4 along t, .* the shape \(5,\)"),
+        ({"f": pd.DataFrame({"lift": MASS, "drag": MASS}), "outputs": {"dreg": "N"}}, "'dreg'"),
         ({"f": NAMED, "grad": {"drag": X}}, r"grad is given for \['drag'\]"),
         ({"f": NAMED, "grad": {"voltage": X}}, r"must have shape \(12, 5, 3\)"),
         ({"f": VOLTAGE, "outputs": "voltage"}, "give a curve by its name"),
@@ -200,3 +201,17 @@ def test_a_lazy_field_is_never_whole_in_memory(chunks, tmp_path, monkeypatch):
     assert peak < values.nbytes / 2
     assert (tmp_path / "runs/zarr.json").stat().st_size < 1000
     np.testing.assert_array_equal(dr.open_zarr(tmp_path / "runs").values("field"), values)
+
+
+@pytest.mark.slow
+def test_workers_read_a_field_themselves_beside_inputs_in_memory(tmp_path):
+    from distributed import Client, LocalCluster
+
+    x = GENERATOR.random((64, 3))
+    stored = zarr.create_array(tmp_path / "field", data=np.multiply.outer(x[:, 0], HEAT[0]), chunks=(8, 2, 4))
+    runs = dr.Samples(x, {"heat": stored, "mass": x[:, 1]})
+    assert blocks.Span(runs.arrays, [0, 64]).is_shared
+    with LocalCluster(n_workers=1, dashboard_address="127.0.0.1:0") as cluster, Client(cluster):
+        models = dr.fit(runs, dim=1, degree=1)
+    np.testing.assert_allclose(models["heat"].predict(x), stored[:], atol=1e-3)
+    np.testing.assert_allclose(models["mass"].predict(x), x[:, 1], atol=1e-3)

@@ -62,7 +62,7 @@ def test_a_damaged_model_is_refused(model, tmp_path):
     for name in ("chunk", "array", "text"):
         model.save(tmp_path / name)
     (tmp_path / "chunk/values/c/0").unlink()
-    shutil.rmtree(tmp_path / "array/model.predictor.directions")
+    shutil.rmtree(tmp_path / "array/values")
     metadata = tmp_path / "text/zarr.json"
     metadata.write_text(metadata.read_text().replace("0.3", "0.4"))
     for name in ("chunk", "array", "text"):
