@@ -19,7 +19,7 @@ SHOWN_NAMES = 5
 class Failure:
     """The last attempt at a row. `log` is the end of what it printed, and its traceback.
 
-    `values` has what it returned that does not fit the other runs, by output.
+    `values` has what it returned that is not in the arrays, by output.
     """
 
     row: int

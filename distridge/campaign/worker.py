@@ -219,7 +219,12 @@ class _Task:
             self._solve(*_chosen(~good, rows, x), save, retries - 1)
         else:
             reason, log = _without_keys(reason), _without_keys(_logs(directory) + outcome.log)
-            save(Record("failure", rows, seconds, reason=reason, log=log)[~good])
+            failure = Record("failure", rows, seconds, reason=reason, log=log)
+            if not outcome.reason and any_finite(outcome.values[~good]).any():
+                # Only the gradient is wanting, and the values were paid for.
+                layout = outcome.layout
+                failure = replace(failure, outputs=layout.names, details=layout.details, values=outcome.values)
+            save(failure[~good])
 
     def _in_store_units(self, grad: Array, x: Array) -> Array:
         return _finite(grad if self.job.normalized is None else grad * self.job.normalized.stretch(x)[:, None])
@@ -256,7 +261,8 @@ def _usable(outcome: Outcome, rows: int, request: Request) -> tuple[Array, str]:
         kind = "NaN" if np.isnan(outcome.values[~good]).any() else "inf"
         reason = f"The simulator returned {kind} for {', '.join(outcome.layout)}"[:REASON_CHARACTERS]
     if outcome.grad is not None and request.differentiable:
-        good &= any_finite(outcome.grad)
+        # The gradient may be that of an output that is undefined here.
+        good &= any_finite(outcome.grad) | ~outcome.layout.present(outcome.values).all(axis=1)
     return good, reason
 
 

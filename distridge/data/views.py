@@ -94,7 +94,7 @@ def joined(parts: Sequence[Any], last: tuple[int, ...] = ()) -> Any:
         heights = max(dask_arrays, key=row_bytes).chunks[0]
         heights = heights if max(heights) <= rows else rows
         like = dask_arrays[0]
-        lazy: list[Any] = [p if _is_dask(p) else np.asanyarray(Joined([p], last), like=like) for p in parts]
+        lazy: list[Any] = [p if _is_dask(p) else np.asarray(Joined([p], last), like=like) for p in parts]
         whole_rows = [part.rechunk((heights, *part.shape[1:])) for part in lazy]
         return np.concatenate([part.reshape(_flat_shape(part, last)) for part in whole_rows], axis=1)
     if all(isinstance(part, np.ndarray) for part in parts):

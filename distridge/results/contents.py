@@ -31,10 +31,15 @@ class Contents:
         lines.append(f"Outputs: {samples.layout}")
         lines.append("Inputs:")
         width = max(map(len, inputs.names[:SHOWN_INPUTS]))
-        for name, distribution in zip(inputs.names[:SHOWN_INPUTS], inputs.distributions, strict=False):
-            lines.append(f"  {name:<{width}}  {distribution or 'undeclared'}")
+        for name, distribution, unit in zip(
+            inputs.names[:SHOWN_INPUTS], inputs.distributions, inputs.units, strict=False
+        ):
+            lines.append(f"  {name:<{width}}  {distribution or 'undeclared'}" + (f", in {unit}" if unit else ""))
         if len(inputs) > SHOWN_INPUTS:
             lines.append(f"  and {len(inputs) - SHOWN_INPUTS:,} more")
+        if pairs := [f"{inputs.names[a]} and {inputs.names[b]} {value:g}" for a, b, value in inputs.pairs]:
+            lines.append(f"Correlations: {', '.join(pairs[:SHOWN_INPUTS])}" + ", …" * (len(pairs) > SHOWN_INPUTS))
+        lines += [f"Shares that sum to 1: {', '.join(inputs.names[c] for c in group)}" for group in inputs.shares]
         lines.append("Arrays:")
         lines += [f"  {name:<6}  {array.shape} in chunks of {array.chunks}" for name, array in samples.arrays.items()]
         return "\n".join(lines)

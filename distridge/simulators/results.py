@@ -152,7 +152,7 @@ def _gradient(returned: Any, layout: OutputSpace, values: dict[str, Any] | None,
     named = _named(returned)
     if len(layout) == 1 and set(named) <= set(request.inputs) and layout.names[0] not in named:
         named = {layout.names[0]: named}
-    if not set(named) & set(layout):
+    if named and not set(named) & set(layout):
         raise RunFailed(f"The gradient is given for {list(named)}, but the outputs are {list(layout)}.")
     grad = np.full((rows, layout.width, len(request.inputs)), np.nan)
     for name, output in layout.items():

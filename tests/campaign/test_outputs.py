@@ -15,8 +15,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distridge as dr
+from distridge.campaign import dispatch
 from distridge.cli import main
 from distridge.data import merging, run_store
+from distridge.data.campaign_store import CampaignStore
 from distridge.data.journal import Record
 from distridge.data.objects import Objects
 from distridge.numerics.outputs import OutputSpace
@@ -272,6 +274,22 @@ def test_curves_have_gradients_and_an_undefined_output_has_none(tmp_path, gradie
     grad = plain(path, "grad")
     np.testing.assert_allclose(grad[:, :5], curve_slopes(x), atol=1e-7)
     np.testing.assert_allclose(grad[:, 5], np.where(x[:, :1] < 0.5, slope(x), np.nan), atol=1e-7)
+
+
+def test_values_outlive_a_gradient_that_is_wanting(tmp_path):
+    path, x = planned(tmp_path, 4)
+    report = dr.evaluate(path, lambda x: ({"a": x[0], "b": 1 if x[0] < 0.5 else None}, {}), gradient=True, **HERE)
+    assert [each.values["a"] for each in report.failures] == x[x[:, 0] < 0.5, 0].tolist()
+    np.testing.assert_array_equal(dr.open_zarr(path).values("a"), np.where(x[:, 0] < 0.5, np.nan, x[:, 0]))
+
+
+def test_wide_results_of_quick_runs_do_not_pile_up_in_the_journal(tmp_path, monkeypatch):
+    monkeypatch.setattr(dispatch, "TASK_BYTES", 2 * 8 * 2000)
+    monkeypatch.setattr(dispatch, "COMPACT_BYTES", 4 * 8 * 2000)
+    (path, _), held, write = planned(tmp_path, 64), [], CampaignStore._write_results
+    monkeypatch.setattr(CampaignStore, "_write_results", lambda s: held.append(len(s.ledger.results.rows)) or write(s))
+    dr.evaluate(path, lambda x: np.full(2000, x[0]), **HERE)
+    assert max(held) <= 12
 
 
 MIXED = {"a": dr.Uniform(0, 1), "n": dr.Integer(1, 4), "kind": dr.Categorical(["p", "q"]), "b": dr.Uniform(0, 1)}

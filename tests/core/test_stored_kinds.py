@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
+from click.testing import CliRunner
 from scipy import stats
 
 import distridge as dr
+from distridge.cli import main
 from distridge.data.sources import as_samples
 
 INPUTS = dr.Inputs(
@@ -38,6 +40,13 @@ def test_inputs_of_every_kind_survive_a_copy_and_a_reordering(tmp_path):
     turned = as_samples(dataset.isel(input=slice(None, None, -1))).inputs
     assert (turned.correlation[4, 6], turned.units[6], turned.labels[5][1]) == (-0.7, "m", "=brass")
     assert [sorted(group) for group in turned.shares] == [[0, 1]]
+
+
+def test_info_tells_units_correlations_and_shares(tmp_path):
+    dr.sample(tmp_path / "planned", INPUTS, 4)
+    text = CliRunner().invoke(main, ["info", str(tmp_path / "planned")]).stdout
+    assert ", in m\n" in text
+    assert "Correlations: a and b -0.7\nShares that sum to 1: p, q" in text
 
 
 def test_text_and_booleans_are_categories_also_in_a_store(tmp_path):
