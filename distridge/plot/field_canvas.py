@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from distridge.analysis.surrogate import with_unit
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.outputs import PlacedOutput
@@ -67,16 +66,20 @@ class Cut:
 
     def band(self, ax: "Axes", low: Array, high: Array, **style: Any) -> None:
         along, ends = self._places(self.axes[0]), (self._of(low), self._of(high))
-        ax.fill_between(along, *ends, color=canvas.BLUE, linewidth=0, rasterized=len(along) > MAX_VECTOR_POINTS, **style)
+        ax.fill_between(
+            along, *ends, color=canvas.BLUE, linewidth=0, rasterized=len(along) > MAX_VECTOR_POINTS, **style
+        )
 
     def image(self, ax: "Axes", values: Array, quantity: str, **style: Any) -> "Axes":
-        mesh = ax.pcolormesh(*map(self._places, self.axes), self._of(values).T, shading="nearest", rasterized=True, **style)
+        mesh = ax.pcolormesh(
+            *map(self._places, self.axes), self._of(values).T, shading="nearest", rasterized=True, **style
+        )
         ax.figure.colorbar(mesh, ax=ax).set_label(quantity, **canvas.LITERAL)
         return self.label(ax, quantity)
 
     def label(self, ax: "Axes", quantity: str) -> "Axes":
         coords, units = self.layout.coords, self.layout.coord_units
-        names = [with_unit(canvas.short(a), "s" if coords[a].dtype.kind == "m" else units.get(a)) for a in self.axes]
+        names = [canvas.titled(a, "s" if coords[a].dtype.kind == "m" else units.get(a)) for a in self.axes]
         canvas.label(ax, *[*names, quantity][:2])
         for axis, side in zip(self.axes, (ax.xaxis, ax.yaxis), strict=False):
             if (values := coords[axis]).dtype.kind == "U":

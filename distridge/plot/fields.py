@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distridge.analysis.surrogate import with_unit
 from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.numerics.arrays import real_array
 from distridge.plot import canvas
@@ -22,17 +21,21 @@ At = Mapping[str, int] | None
 COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.GREY, "#e69f00", "#56b4e9", "black")
 
 
-def prediction(model: Any, x: Any, actual: Any = None, *, ax: "Axes | None" = None, at: At = None, level: float = 0.95) -> "Axes":
+def prediction(
+    model: Any, x: Any, actual: Any = None, *, ax: "Axes | None" = None, at: At = None, level: float = 0.95
+) -> "Axes":
     """The prediction for one row of inputs, in its band, and the simulator's `actual` values if they are given.
 
     An image shows the prediction, or with `actual` its error.
     """
     cut, predicted = _cut(model, at), model.predict(x)
     if predicted.size != model.centre.size:
-        raise DistridgeError(f"x must be one row of inputs, got {len(predicted):,}. Draw each row by a call of its own.")
+        raise DistridgeError(
+            f"x must be one row of inputs, got {len(predicted):,}. Draw each row by a call of its own."
+        )
     if actual is not None and (actual := real_array("actual", np.asarray(actual))).shape != model.shape:
         raise DistridgeError(f"actual must have the output's shape {model.shape}, got {actual.shape}.")
-    ax, predicted, name = canvas.axes(ax), predicted.reshape(model.shape), _name(model)
+    ax, predicted, name = canvas.axes(ax), predicted.reshape(model.shape), canvas.output_label(model)
     if not cut.is_line:
         if actual is None:
             return cut.image(ax, predicted, f"Predicted {name}")
@@ -52,7 +55,7 @@ def spread(model: Any, *, ax: "Axes | None" = None, at: At = None, show: str = "
     Other keywords go to `model.distribution`.
     """
     cut, show = _cut(model, at), check_choice("show", show, ("mean", "std"))
-    found, ax, name = model.distribution(**options), canvas.axes(ax), _name(model)
+    found, ax, name = model.distribution(**options), canvas.axes(ax), canvas.output_label(model)
     values, quantity = (found.mean(), f"Mean of {name}") if show == "mean" else (found.std(), f"Deviation of {name}")
     if not cut.is_line:
         return cut.image(ax, values, quantity)
@@ -96,7 +99,7 @@ def sensitivities_along(
 
 def error_along(model: Any, *, ax: "Axes | None" = None, at: At = None) -> "Axes":
     """The held-out error at each point, and for a curve the part of it that truncating the basis causes."""
-    cut, ax, quantity = _cut(model, at), canvas.axes(ax), f"RMS error in {_name(model)}"
+    cut, ax, quantity = _cut(model, at), canvas.axes(ax), f"RMS error in {canvas.output_label(model)}"
     if not cut.is_line:
         return cut.image(ax, model.pointwise_rmse, quantity, vmin=0)
     share = model.bands.truncated / np.maximum(model.bands.modelled + model.bands.truncated, 1e-300)
@@ -128,7 +131,7 @@ def terms(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     errors, ax = _field(model).errors_by_terms, canvas.axes(ax)
     ax.semilogy(np.arange(1, len(errors) + 1), errors, "o-", color=canvas.BLUE, markersize=4, linewidth=0.8)
     ax.axvline(model.terms, color=canvas.GREY, linestyle="--", linewidth=1, label="chosen")
-    canvas.label(ax, "Terms", f"RMS error in {_name(model)}")
+    canvas.label(ax, "Terms", f"RMS error in {canvas.output_label(model)}")
     canvas.count_along_x(ax)
     canvas.legend(ax)
     return ax
@@ -145,10 +148,6 @@ def _field(model: Any) -> Any:
 
 def _cut(model: Any, at: At) -> Cut:
     return Cut.of(_field(model).layout, at)
-
-
-def _name(model: Any) -> str:
-    return with_unit(canvas.short(model.output), model.unit)
 
 
 def _signed(values: Any) -> dict[str, Any]:

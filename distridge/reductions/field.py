@@ -135,3 +135,8 @@ def by_point(rows: Rows) -> Rows:
     count, points, inputs = rows.grad.shape
     runs = Rows(rows.x, np.zeros(count), None, rows.weight, rows.number)[np.repeat(np.arange(count), points)]
     return replace(runs, grad=rows.grad.reshape(-1, inputs))
+
+
+def any_value(rows: Rows) -> Rows:
+    """With one value for each run, of a scalar or a field, that is finite if any of its points is."""
+    return replace(rows, f=np.where(np.isfinite(rows.f).any(axis=tuple(range(1, rows.f.ndim))), 0, np.nan), grad=None)

@@ -10,6 +10,7 @@ from typing import Any
 from distridge import plot
 from distridge.errors import import_extra
 from distridge.plot.failed_runs import Failures
+from distridge.plot.field_canvas import Cut
 from distridge.plot.shadows import Shadow
 
 SIZE = (5.2, 3.9)
@@ -47,11 +48,7 @@ def of_model(model: Any, shadow: Shadow, sensitivities: Any) -> Iterator[Figure]
             plot.shadow2d, model, shadow,
         )  # fmt: skip
     if sensitivities is not None:
-        yield drawn(
-            "Which inputs matter",
-            "Sobol indices of the model. An input whose total exceeds its share alone acts together with others.",
-            plot.sensitivities, sensitivities,
-        )  # fmt: skip
+        yield _of_sensitivities(sensitivities)
     yield drawn(
         "What the directions are made of",
         "Raising an input with a positive weight raises the active variable. Weights apply to scaled inputs.",
@@ -76,6 +73,48 @@ def of_model(model: Any, shadow: Shadow, sensitivities: Any) -> Iterator[Figure]
             "make it rise.",
             plot.convergence, model,
         )  # fmt: skip
+
+
+def _of_sensitivities(sensitivities: Any) -> Figure:
+    caption = (
+        "Sobol indices of the model. An input whose total exceeds its share alone acts together with others."
+        if sensitivities.method == "sobol"
+        else "Shapley effects of the model, which divide the variance among inputs that depend on each other."
+    )
+    return drawn("Which inputs matter", caption, plot.sensitivities, sensitivities)
+
+
+def of_field(model: Any, sensitivities: Any, over: str, run: tuple[Any, Any] | None) -> Iterator[Figure]:
+    """`run` has the inputs and the values of one."""
+    is_curve = Cut.of(model.layout, None).is_line
+    yield drawn(
+        "The output's distribution",
+        "The model's mean at each point" + ", in bands that hold half and nine tenths of its values" * is_curve + ".",
+        plot.spread, model, over=over,
+    )  # fmt: skip
+    if not is_curve:
+        yield drawn("Where it varies", "The standard deviation.", plot.spread, model, over=over, show="std")
+    yield _of_sensitivities(sensitivities)
+    yield drawn(
+        "Where each input matters",
+        "Shares of the variance at each point. The figure before has those of the variance of all points together.",
+        plot.sensitivities_along, sensitivities,
+    )  # fmt: skip
+    if run is not None:
+        yield drawn(
+            "One of the runs",
+            "The model may have been fitted to this run, and is then closer to it than it will be to new ones.",
+            plot.prediction, model, *run,
+        )  # fmt: skip
+    yield drawn("Where the model errs", "On runs that were held out of the fit.", plot.error_along, model)
+    yield drawn("The basis", "The patterns that the model sums, each times a fitted coefficient.", plot.basis, model)
+    if len(model.errors_by_terms) > 1:
+        yield drawn("The size of the basis", "Terms are added while they lower the held-out error.", plot.terms, model)
+    yield drawn(
+        "The directions that the points share",
+        "The directions of the model's steepest change, on average over the points. Weights apply to scaled inputs.",
+        plot.components, model.subspace,
+    )  # fmt: skip
 
 
 def of_failures(found: Failures) -> Figure:

@@ -5,13 +5,10 @@ import logging
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-import numpy as np
-
-from distridge import __version__, plot
+from distridge import __version__
 from distridge.analysis.surrogate import UnreliableModelWarning
 from distridge.data.drafts import draft_of, remove_drafts
 from distridge.data.location import Location, describe
@@ -19,31 +16,18 @@ from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
 from distridge.errors import DistridgeError, import_extra
 from distridge.fitting import fit
-from distridge.plot.failed_runs import locate
 from distridge.plot.shadows import check_match
 from distridge.preparation import chosen_outputs
-from distridge.report import figures
-from distridge.results import findings
+from distridge.report.sections import section
+from distridge.results.field import FieldModel
 from distridge.results.loading import load
 from distridge.results.model import RidgeModel
 from distridge.results.rendering import render
-from distridge.subspaces import active_subspace
 
 logger = logging.getLogger("distridge")
 
 MAX_OUTPUTS = 50
 LISTED_INPUTS = 200
-
-
-@dataclass(frozen=True)
-class Section:
-    """What the page says of one output."""
-
-    model: RidgeModel
-    inputs: str
-    main_inputs: list[str]
-    cautions: list[str]
-    figures: list[figures.Figure]
 
 
 def write_report(
@@ -80,7 +64,7 @@ def write_report(
             fitted = given or fit(samples, output=name, scheduler=scheduler)
             # The page says so itself.
             with warnings.catch_warnings(action="ignore", category=UnreliableModelWarning):
-                sections.append(_section(source, samples, fitted, scheduler))
+                sections.append(section(source, samples, fitted, scheduler))
         except DistridgeError as error:
             refused[name] = error
     if not sections:
@@ -102,12 +86,12 @@ def write_report(
     return target
 
 
-def _models(model: Any, output: Any, samples: Samples) -> dict[str, RidgeModel | None]:
+def _models(model: Any, output: Any, samples: Samples) -> dict[str, Any]:
     """The outputs to report on, each with its model if one was given."""
     names = [each.name for each in chosen_outputs(samples, output)]
     given: Mapping[str, RidgeModel] = {}
     if model is not None:
-        model = model if isinstance(model, RidgeModel | Mapping) else load(model)
+        model = model if isinstance(model, RidgeModel | FieldModel | Mapping) else load(model)
         given = {each.output: each for each in (model.values() if isinstance(model, Mapping) else [model])}
         names = list(given) if output is None else names
         for name in names:
@@ -117,34 +101,6 @@ def _models(model: Any, output: Any, samples: Samples) -> dict[str, RidgeModel |
     if len(names) > MAX_OUTPUTS:
         raise DistridgeError(f"A page holds at most {MAX_OUTPUTS} outputs, got {len(names):,}. Choose some by name.")
     return {name: given.get(name) for name in names}
-
-
-def _section(source: Any, samples: Samples, model: RidgeModel, scheduler: Any) -> Section:
-    shadow = plot.project(model, samples, scheduler=scheduler)
-    sensitivities = model.sensitivities(over="runs" if model.gaps else "inputs")
-    runs = shadow.points.sample
-    error = float(np.sqrt(np.average((runs.f - shadow.predicted) ** 2, weights=runs.weights)))
-    cautions = [*findings.store_cautions(model.ridge, shadow.points.count, error), *findings.cautions(model)]
-    drawn = list(figures.of_model(model, shadow, sensitivities))
-    if shadow.points.count < len(samples) and (found := locate(source, model.output, scheduler)).failed:
-        cautions = findings.failure_cautions(found) + cautions
-        drawn.append(figures.of_failures(found))
-    try:
-        subspace = active_subspace(samples, output=model.output, scheduler=scheduler)
-    except DistridgeError as reason:
-        # A model of the values alone stands even where the gradients are refused.
-        cautions.append(f"The active subspace is not shown. {reason}")
-    else:
-        cautions += findings.subspace_cautions(subspace)
-        drawn += figures.of_subspace(subspace)
-    main_inputs = [sensitivities.names[column] for column in findings.main_inputs(sensitivities)]
-    return Section(
-        model,
-        findings.inputs(sensitivities),
-        main_inputs,
-        list(dict.fromkeys([*cautions, *sensitivities.notes])),
-        drawn,
-    )
 
 
 def _title(source: Any) -> str:

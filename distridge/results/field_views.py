@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distridge.analysis.field_sensitivities import without_nan
+from distridge.analysis.surrogate import quantity
 from distridge.errors import import_extra
 from distridge.results.findings import number, percent
 from distridge.results.labelled import to_dataset
@@ -30,7 +31,7 @@ def place(model: "FieldModel", point: int) -> str:
 
 
 def _amount(model: "FieldModel", value: float) -> str:
-    return f"{number(value)} {model.unit or ''}".rstrip()
+    return quantity(number(value), model.unit)
 
 
 def accuracy(model: "FieldModel") -> str:

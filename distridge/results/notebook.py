@@ -14,7 +14,7 @@ SHOWN_INPUTS = 10
 def to_html(result: Any) -> str:
     """An HTML fragment for a `RidgeModel`, a `RidgeModels` or an `ActiveSubspace`."""
     if isinstance(result, Mapping):
-        return "\n".join(map(to_html, result.values()))
+        return "\n".join(model._repr_html_() for model in result.values())
     is_subspace = hasattr(result, "eigenvalues")
     vectors = (result.eigenvectors if is_subspace else result.directions)[:, : min(result.dim, SHOWN_DIRECTIONS)]
     # Later directions count for less, so that the first one's inputs lead the table.

@@ -10,7 +10,7 @@ from distridge.numerics.arrays import Array
 from distridge.numerics.hashing import row_uniforms
 from distridge.numerics.space import InputSpace
 from distridge.numerics.symmetric import eigenpairs
-from distridge.reductions.field import Basis, CovarianceProduct, Outline, Outlining, Projection
+from distridge.reductions.field import Basis, CovarianceProduct, Outline, Outlining, Projection, any_value
 from distridge.reductions.rows import Mapped, Reduce, Rows
 from distridge.reductions.standard import usable
 from distridge.training.outliers import Ordinary, contradicted
@@ -103,7 +103,9 @@ def principal_components(source: Reduce, plan: SurveyPlan) -> Components:
     )
     with_gaps = int(np.count_nonzero(counts < defined.sum()))
     kept = partial(chosen, set_aside)
-    basis = _basis(lambda reduction: source(Mapped(reduction, kept)), mean, varies, len(counts), bool(with_gaps), plan.output)
+    basis = _basis(
+        lambda reduction: source(Mapped(reduction, kept)), mean, varies, len(counts), bool(with_gaps), plan.output
+    )
     probes = np.sort(np.random.default_rng(plan.seed).permutation(np.flatnonzero(varies))[:PROBES])
     found = source(Mapped(Projection(basis, probes, plan.has_gradients and plan.pilot_gradients), kept))
     rows = Rows.join(found.rows)
@@ -128,8 +130,7 @@ def principal_components(source: Reduce, plan: SurveyPlan) -> Components:
 
 def _chosen(inputs: InputSpace, share: float, seed: int, set_aside: Array, rows: Rows) -> Rows:
     """The usable runs that have any point."""
-    marks = Rows(rows.x, np.where(np.isfinite(rows.f).any(axis=1), 0, np.nan), None, rows.weight, rows.number)
-    numbers = np.setdiff1d(usable(marks, inputs, False).numbers, set_aside)
+    numbers = np.setdiff1d(usable(any_value(rows), inputs, False).numbers, set_aside)
     keep = np.isin(rows.numbers, numbers[row_uniforms(numbers, seed + 2) < share])
     return rows if keep.all() else rows[keep]
 
