@@ -13,6 +13,7 @@ SUITES = (
     "object_store",
     "accuracy",
     "default_model",
+    "fields",
 )
 
 failed = []
