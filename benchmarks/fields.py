@@ -14,10 +14,11 @@ RUNS, NEW_RUNS, PEER_TERMS = 128, 300, 16
 T = np.linspace(0, 1, 120)
 
 LARGE = """
-import time, numpy as np, distridge as dr
+import time, distridge as dr
 start = time.perf_counter()
 model = dr.fit({path!r})
-print(time.perf_counter() - start, model.report.passes, model.terms, model.report.validation_rmse / model.report.output_std)
+report = model.report
+print(time.perf_counter() - start, report.passes, model.terms, report.validation_rmse / report.output_std)
 """
 
 

@@ -67,7 +67,7 @@ class Components:
     def _folds(self) -> list[tuple[Array, Array]]:
         """The rows of each fold, and the components (R, R) that the other rows give, with 0 for any that they lack."""
         f, weights, folds = self.rows.f, self.rows.weights, []
-        labels = shuffled_ranks(self.rows.x / (self.rows.x.std(axis=0) + 1e-300), 0) % FOLDS
+        labels = shuffled_ranks(_standardised(self.rows.x), 0) % FOLDS
         for held in (labels == label for label in np.unique(labels)):
             values, turn = eigenpairs(f[~held].T * weights[~held] @ f[~held])
             folds.append((held, turn * (values > ROUNDING * values[0])))
@@ -135,13 +135,16 @@ def _chosen(inputs: InputSpace, share: float, seed: int, set_aside: Array, rows:
     return rows if keep.all() else rows[keep]
 
 
+def _standardised(x: Array) -> Array:
+    return (x - x.mean(axis=0)) / np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
+
+
 def _diverged(outline: Outline, inputs: InputSpace) -> Array:
     """The runs whose least or greatest value the others contradict."""
     rows = Rows.join(outline.rows)
     if not len(rows):
         return rows.numbers
-    x, (low, high, _) = inputs.warp(rows.x), rows.f.T
-    rows = replace(rows, x=(x - x.mean(axis=0)) / (x.std(axis=0) + 1e-300))
+    rows, (low, high, _) = replace(rows, x=_standardised(inputs.warp(rows.x))), rows.f.T
     found = []
     for end in (replace(rows, f=low), replace(rows, f=high)):
         # An end that hardly varies, such as a common start, says little of how far the runs differ.

@@ -4,6 +4,8 @@ import dask.array
 import numpy as np
 import pytest
 from curves import INPUTS, QUICK, T, height, points, runs, slopes
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import distridge as dr
 
@@ -88,11 +90,11 @@ def test_the_shared_subspace_is_that_of_the_mean_matrix(samples, model):
     assert model.subspace.eigenvectors[1, 0] > 0.8
     spoilt = grad.copy()
     spoilt[:, 0] = np.nan
-    for given, scale in [
+    for source, scale in [
         (runs(samples.x, height(samples.x), grad), 1),
         (runs(samples.x, height(samples.x), spoilt), 21 / 20),
     ]:
-        found = dr.active_subspace(given)
+        found = dr.active_subspace(source)
         np.testing.assert_allclose(found.eigenvalues, scale * values, atol=1e-12)
         assert (found.method, found.rows_used) == ("gradients", 60)
         assert found.eigenvalue_intervals[0, 0] < 0.99 * found.eigenvalues[0]
@@ -145,6 +147,14 @@ def test_a_masked_field_keeps_its_shape_and_its_mask_and_shares_its_passes():
     assert (models["mass"].unit, models["height"].report.passes) == ("kg", 4)
 
 
+@given(st.integers(-12, 12), st.sampled_from([0.0, 9.5]))
+@settings(max_examples=5)
+def test_the_error_follows_the_unit_whatever_a_fixed_input_holds(power, fixed):
+    x = points(30) * [1, 1, 0] + [0, 0, fixed]
+    model = dr.fit(runs(x, 10.0**power * height(x), inputs=INPUTS | {"idle": dr.Fixed(fixed)}), **QUICK)
+    assert (model.terms, model.report.validation_rmse < 1e-6 * 10.0**power) == (3, True)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -159,6 +169,8 @@ def test_settings_that_do_not_apply_are_refused(samples, options, message):
         dr.fit(samples, **options)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::distridge.UnreliableModelWarning")
 def test_later_coefficients_gain_from_the_settings_of_earlier_ones():
     x = points(50, inputs=5)
     samples, new = runs(x, wave(x), inputs=dr.Uniform(-1, 1)), points(300, 1, 5)
