@@ -26,6 +26,14 @@ def by_output(x: Labelled, f: Any, outputs: Any) -> dict[str, Labelled] | None:
     return {names[0]: whole} if len(names) == 1 and _is_one_output(whole, names[0], outputs) else None
 
 
+def without_values(x: Labelled, grad: Any) -> Labelled:
+    """An output of NaN whose gradient this is."""
+    grad = Labelled.of("grad", grad)
+    grad = grad.with_axes([x.dims[0], "run"], *[()] * (len(grad.dims) - 2), [x.dims[1], "input"])
+    axes = {axis: unit for axis, unit in grad.units.items() if axis is not None}
+    return Labelled(np.broadcast_to(np.nan, grad.shape[:-1]), grad.dims[:-1], grad.labels[:-1], units=axes)
+
+
 def flattened(
     x: Labelled, parts: dict[str, Labelled], grad: Any, inputs: InputNames, outputs: Any
 ) -> tuple[Labelled, Any, Any, OutputSpace]:

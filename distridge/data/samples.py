@@ -10,7 +10,7 @@ import numpy as np
 from distridge.data import run_store
 from distridge.data.alignment import InputNames, Labelled, aligned, oriented
 from distridge.data.blocks import block_edges, read_blocks
-from distridge.data.by_output import by_output, flattened
+from distridge.data.by_output import by_output, flattened, without_values
 from distridge.data.location import Location
 from distridge.data.views import widened
 from distridge.errors import DistridgeError, check_choice
@@ -197,6 +197,10 @@ def _arranged(
         x, f, grad, layout = flattened(x, parts, grad, names, outputs)
         arrays, input_labels, _ = aligned(_labelled(x=x, weight=weight), names, None)
         return arrays | {"f": f, "grad": grad}, input_labels, (), layout
+    if f is None and isinstance(grad, Mapping):
+        blank = {name: without_values(x, each) for name, each in grad.items()}
+        arrays, input_labels, _, named = _arranged(x, blank, grad, weight, names, outputs)
+        return arrays | {"f": None}, input_labels, (), named
     if isinstance(grad, Mapping):
         raise DistridgeError("grad is a mapping, and f is not. Give both by the outputs' names, or both as arrays.")
     # A mapping describes some outputs, and leaves out none.

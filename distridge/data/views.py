@@ -1,7 +1,9 @@
 """Lazy views that choose, flatten and join the columns of other arrays, a block of rows at a time."""
 
 import math
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from distridge.numerics.arrays import Array
 
 # Arrays in memory are copied side by side up to this size, and viewed beyond it.
 COPIED_BYTES = 2**27
+# For chunks that are made here. Those of a user stay, up to COPIED_BYTES.
+DASK_CHUNK_BYTES = 2**24
 # Arrays in memory up to this size travel whole in every task, so that stored ones beside them need not.
 CARRIED_BYTES = 2**22
 
@@ -77,7 +81,7 @@ class Widened(View):
         self._continuous = continuous
 
     def read(self, start: int, stop: int) -> Array:
-        return widened(rows_of(self.sources[0], start, stop), self._continuous)  # type: ignore[no-any-return]
+        return widened(rows_of(self.sources[0], start, stop), self._continuous)
 
 
 def widened(grad: Any, continuous: Array) -> Any:
@@ -90,13 +94,10 @@ def widened(grad: Any, continuous: Array) -> Any:
 def joined(parts: Sequence[Any], last: tuple[int, ...] = ()) -> Any:
     """As `Joined`, but Dask arrays give a Dask array, and small NumPy arrays a NumPy array."""
     if dask_arrays := list(filter(_is_dask, parts)):
-        rows = max(1, COPIED_BYTES // sum(map(row_bytes, parts)))
-        heights = max(dask_arrays, key=row_bytes).chunks[0]
-        heights = heights if max(heights) <= rows else rows
-        like = dask_arrays[0]
-        lazy: list[Any] = [p if _is_dask(p) else np.asarray(Joined([p], last), like=like) for p in parts]
-        whole_rows = [part.rechunk((heights, *part.shape[1:])) for part in lazy]
-        return np.concatenate([part.reshape(_flat_shape(part, last)) for part in whole_rows], axis=1)
+        widest, rows = max(parts, key=row_bytes), max(1, DASK_CHUNK_BYTES // sum(map(row_bytes, parts)))
+        is_fit = _is_dask(widest) and max(widest.chunks[0]) <= COPIED_BYTES // DASK_CHUNK_BYTES * rows
+        heights = widest.chunks[0] if is_fit else rows
+        return np.concatenate([_flat_in_dask(part, last, heights, dask_arrays[0]) for part in parts], axis=1)
     if all(isinstance(part, np.ndarray) for part in parts):
         if len(parts) == 1 and parts[0].flags.c_contiguous:
             return parts[0].reshape(_flat_shape(parts[0], last))
@@ -124,6 +125,23 @@ def are_shared(arrays: Iterable[Any]) -> bool:
     carried = [array for array in arrays if not getattr(array, "is_shared", False)]
     in_memory = len(carried) < len(arrays) and all(isinstance(array, np.ndarray) for array in carried)
     return in_memory and sum(array.nbytes for array in carried) <= CARRIED_BYTES
+
+
+def _flat_in_dask(part: Any, last: tuple[int, ...], heights: Any, like: Any) -> Any:
+    """In chunks of whole rows. Only the engine imports Dask, so other arrays reach it through `like`."""
+    shape = _flat_shape(part, last)
+    if _is_dask(part):
+        return part.rechunk((heights, *part.shape[1:])).reshape(shape)
+    numbers: Any = np.arange(shape[0], like=like)
+    numbers, read = numbers.rechunk((heights,)), partial(_rows_numbered, Joined([part], last))
+    chunks, axes = (numbers.chunks[0], *shape[1:]), list(range(1, len(shape)))
+    # With a name, as Dask would read all of an array in memory to make one.
+    name = f"distridge-rows-{uuid.uuid4().hex}"
+    return numbers.map_blocks(read, chunks=chunks, new_axis=axes, meta=np.empty((0,) * len(shape)), name=name)
+
+
+def _rows_numbered(view: View, numbers: Array) -> Array:
+    return view.read(int(numbers[0]), int(numbers[-1]) + 1) if len(numbers) else view.read(0, 0)
 
 
 def _is_dask(array: Any) -> bool:

@@ -328,6 +328,10 @@ def _unnamed_axes(count: int) -> tuple[str, ...]:
 
 def output_names(outputs: Any) -> tuple[str, ...] | None:
     """The names in the argument `outputs`."""
+    if not isinstance(outputs, Iterable | None):
+        raise DistridgeError(
+            f"outputs must be a name, a list of them, or a mapping like {{'voltage': Output(...)}}, got {outputs!r}."
+        )
     return None if outputs is None else check_names("outputs", [outputs] if isinstance(outputs, str) else outputs)
 
 

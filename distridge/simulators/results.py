@@ -123,7 +123,9 @@ def _plain_values(returned: Any, rows: int, request: Request) -> tuple[OutputSpa
         layout = OutputSpace.unnamed(_squeezed(array.shape[request.vectorized :]))
     if len(layout) == 1 and layout.details:
         return _named_values({layout.names[0]: returned}, rows, request)
-    return layout, _shaped("The result", array, rows, (layout.width or 1,), request)
+    is_long = array.size > rows * layout.width
+    advice = " For a curve, return it by name, or describe it in outputs= with an Output." if is_long else ""
+    return layout, _shaped("The result", array, rows, (layout.width or 1,), request, advice)
 
 
 def _default_names(count: int) -> tuple[tuple[str, ...], ...]:
@@ -184,12 +186,12 @@ def _derivatives(what: str, returned: Any, rows: int, shape: tuple[int, ...], re
     return grad
 
 
-def _shaped(what: str, returned: Any, rows: int, shape: tuple[int, ...], request: Request) -> Array:
+def _shaped(what: str, returned: Any, rows: int, shape: tuple[int, ...], request: Request, advice: str = "") -> Array:
     """`returned` as (rows, *shape). Axes of length 1 may be absent or extra."""
     array = _numbers(what, returned)
     leading = (rows,) if request.vectorized else ()
     if array.shape[: len(leading)] != leading or _squeezed(array.shape[len(leading) :]) != _squeezed(shape):
-        raise RunFailed(f"{what} has shape {array.shape}, and {leading + _squeezed(shape)} is expected.")
+        raise RunFailed(f"{what} has shape {array.shape}, and {leading + _squeezed(shape)} is expected.{advice}")
     return array.reshape(rows, *shape)
 
 

@@ -143,8 +143,9 @@ def test_coordinates_may_be_labels_or_dates(values, tmp_path):
     np.testing.assert_array_equal(found, values)
 
 
-def test_gradients_alone_are_samples(tmp_path):
-    dr.Samples(X, grad=2 * X, outputs="drag").to_zarr(tmp_path / "a")
+@pytest.mark.parametrize("grad", [2 * X, {"drag": 2 * X}], ids=["plain", "by name"])
+def test_gradients_alone_are_samples(tmp_path, grad):
+    dr.Samples(X, grad=grad, outputs="drag").to_zarr(tmp_path / "a")
     runs = dr.open_zarr(tmp_path / "a")
     assert (runs.f, runs.outputs) == (None, ("drag",))
     (block,) = blocks.Span(runs.arrays, [0, RUNS])
@@ -163,6 +164,7 @@ def test_gradients_alone_are_samples(tmp_path):
         ({"f": NAMED, "grad": {"voltage": X}}, r"must have shape \(12, 5, 3\)"),
         ({"f": VOLTAGE, "outputs": "voltage"}, "give a curve by its name"),
         ({"f": {"voltage": [[1, 2], [1]] * 6}}, "rectangular"),
+        ({"f": VOLTAGE, "outputs": DESCRIBED["voltage"]}, "outputs must be a name"),
         ({}, "f, grad or both"),
     ],
 )
@@ -201,6 +203,12 @@ def test_a_lazy_field_is_never_whole_in_memory(chunks, tmp_path, monkeypatch):
     assert peak < values.nbytes / 2
     assert (tmp_path / "runs/zarr.json").stat().st_size < 1000
     np.testing.assert_array_equal(dr.open_zarr(tmp_path / "runs").values("field"), values)
+
+
+def test_a_stored_field_beside_a_dask_array_is_read_in_small_chunks(tmp_path):
+    field = zarr.create_array(tmp_path / "field", shape=(2000, 100_000), chunks=(5, 100_000), dtype=float)
+    runs = dr.Samples(np.zeros((2000, 2)), {"field": field, "mass": da.ones(2000)})
+    assert runs.f.chunksize[0] <= 32
 
 
 @pytest.mark.slow
