@@ -113,8 +113,8 @@ class FieldLearning:
             candidates=(),
             notes=(*notes, *learnt[0].notes, *surveyed.notes()),
             members=(),
-            rows_set_aside=tuple(components.set_aside.tolist()),
-            gradients_set_aside=tuple(learnt[0].features.surveyed.set_aside.gradients.tolist()),
+            rows_set_aside=tuple(components.set_aside.values.tolist()),
+            gradients_set_aside=tuple(components.set_aside.gradients.tolist()),
         )
         subspace = self._subspace(surveyed, predictor, extent, basis, points)
         subspace = replace(subspace, rows_used=report.rows_used, rows_skipped=report.rows_skipped, notes=report.notes)

@@ -9,7 +9,7 @@ from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
 from distridge.engine.parallel import TaskMap, thread_map
 from distridge.engine.tuning import tuned_numerics
-from distridge.errors import DistridgeError, check_choice, check_count
+from distridge.errors import DistridgeError, TooFewRowsError, check_choice, check_count
 from distridge.field_learning import FieldLearning
 from distridge.learning import Learning
 from distridge.models.gp.learner import ProcessLearner
@@ -22,7 +22,7 @@ from distridge.numerics.outputs import PlacedOutput
 from distridge.numerics.predictor import in_tiles
 from distridge.preparation import checked_survey, passes_for, reader_of, store_notes, survey_plan
 from distridge.reductions.outer_products import OuterProducts
-from distridge.reductions.rows import Rows
+from distridge.reductions.rows import Reduce, Rows
 from distridge.results.subspace import ActiveSubspace
 from distridge.subspace import spectrum
 from distridge.subspace.bootstrap import group_count
@@ -32,7 +32,7 @@ from distridge.subspace.gradient_check import CHECK_ROWS
 from distridge.subspace.leading_span import DEFAULT_RANK
 from distridge.training.data import TrainingData
 from distridge.training.gradients_alone import survey_of_gradients
-from distridge.training.survey import MAX_DENSE_INPUTS
+from distridge.training.survey import MAX_DENSE_INPUTS, Surveyed, SurveyPlan
 
 METHODS = ("auto", "gradients", "linear", "quadratic", "local", "ridge", "model")
 MAX_REPLICATES = 10_000
@@ -102,13 +102,17 @@ def active_subspace(
     plan, each = survey_plan(samples, placed.name, **wanted), TaskMap.for_fits(scheduler, samples)
     reader = reader_of(passes_for(samples, plan, scheduler, rank), placed)
     with tuned_numerics():
-        if placed.shape and not (by_gradients and plan.has_dense_matrix):
+        try:
+            found = _surveyed(reader, plan, samples, placed, by_gradients, check_gradients)
+        except TooFewRowsError:
+            if not (placed.shape and method == "auto" and samples.f is not None):
+                raise
+            # Only other outputs have gradients.
+            found = None
+        if found is None:
             learning = FieldLearning(Learning(_default_learner(each), each, rank), None, check_gradients, bootstrap)
             return learning.model(reader, replace(plan, pilot_rows=PILOT_ROWS, groups=1), placed).subspace
-        if placed.shape or samples.f is None:
-            surveyed, notes = survey_of_gradients(reader, plan, bool(placed.shape)), tuple[str, ...]()
-        else:
-            surveyed, notes = checked_survey(reader, plan, check_gradients and by_gradients)
+        surveyed, notes = found
         if (
             by_gradients
             and not surveyed.findings.with_gradients
@@ -138,6 +142,22 @@ def _check_method(method: str, samples: Samples, output: PlacedOutput) -> None:
         raise DistridgeError(f"For {output}, method must be one of {', '.join(map(repr, allowed))}, got {method!r}.")
     if output.shape and samples.f is None and len(samples.inputs) > MAX_DENSE_INPUTS:
         raise DistridgeError(f"With over {MAX_DENSE_INPUTS:,} inputs, {output} needs its values too. Give f.")
+
+
+def _surveyed(
+    reader: Reduce, plan: SurveyPlan, samples: Samples, output: PlacedOutput, by_gradients: bool, check: bool
+) -> tuple[Surveyed, tuple[str, ...]] | None:
+    """And the notes of the gradients' check. None for a field whose subspace must come from its model."""
+    if output.shape:
+        return (survey_of_gradients(reader, plan, True), ()) if by_gradients and plan.has_dense_matrix else None
+    if samples.f is not None:
+        try:
+            return checked_survey(reader, plan, check and by_gradients)
+        except TooFewRowsError:
+            # Values that are all NaN are as good as none.
+            if not by_gradients:
+                raise
+    return survey_of_gradients(reader, plan, False), ()
 
 
 def _default_learner(each: TaskMap) -> SearchLearner:

@@ -52,7 +52,12 @@ class FieldSensitivities(Sensitivities):
         """As for a scalar output, and each measure by point under its name with `_along` added."""
         coords = self.layout.coords
         arrays = {f"{name}_along": ((*coords, "input"), values) for name, values in self._by_point.items()}
-        return super().to_xarray().assign_coords(coords).assign(arrays, variance=(tuple(coords), self.along.variance))
+        return (
+            super()
+            .to_xarray()
+            .assign_coords(coords)
+            .assign(arrays | {"variance": (tuple(coords), self.along.variance)})
+        )
 
     def to_dict(self) -> dict[str, Any]:
         by_point = self._by_point | {"variance": self.along.variance}

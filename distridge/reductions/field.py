@@ -140,3 +140,10 @@ def by_point(rows: Rows) -> Rows:
 def any_value(rows: Rows) -> Rows:
     """With one value for each run, of a scalar or a field, that is finite if any of its points is."""
     return replace(rows, f=np.where(np.isfinite(rows.f).any(axis=tuple(range(1, rows.f.ndim))), 0, np.nan), grad=None)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def gradient_sizes(grad: Array) -> Array:
+    """(N, m) from (N, P, m): the root mean square of the derivatives that are there."""
+    seen = np.isfinite(grad)
+    return np.sqrt(np.sum(grad**2, axis=1, where=seen) / seen.sum(axis=1))

@@ -11,9 +11,10 @@ from distridge.numerics.hashing import row_uniforms
 from distridge.numerics.space import InputSpace
 from distridge.numerics.symmetric import eigenpairs
 from distridge.reductions.field import Basis, CovarianceProduct, Outline, Outlining, Projection, any_value
-from distridge.reductions.rows import Mapped, Reduce, Rows
+from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
 from distridge.reductions.standard import usable
-from distridge.training.outliers import Ordinary, contradicted
+from distridge.training.diverged_curves import by_their_ends, by_their_shapes, standardised
+from distridge.training.outliers import SetAside
 from distridge.training.sampling import shuffled_ranks
 from distridge.training.survey import LISTED_ROWS, SurveyPlan, listed
 
@@ -51,7 +52,7 @@ class Components:
     variance: Array
     outside: Array
     has_gaps: bool
-    set_aside: Array
+    set_aside: SetAside
     notes: tuple[str, ...]
 
     @property
@@ -67,7 +68,7 @@ class Components:
     def _folds(self) -> list[tuple[Array, Array]]:
         """The rows of each fold, and the components (R, R) that the other rows give, with 0 for any that they lack."""
         f, weights, folds = self.rows.f, self.rows.weights, []
-        labels = shuffled_ranks(_standardised(self.rows.x), 0) % FOLDS
+        labels = shuffled_ranks(standardised(self.rows.x), 0) % FOLDS
         for held in (labels == label for label in np.unique(labels)):
             values, turn = eigenpairs(f[~held].T * weights[~held] @ f[~held])
             folds.append((held, turn * (values > ROUNDING * values[0])))
@@ -86,45 +87,34 @@ class Components:
         return float(np.average(np.vecdot(left, left), weights=self.rows.weight) + np.nansum(self.outside))
 
 
-def principal_components(source: Reduce, plan: SurveyPlan) -> Components:
-    """Three passes, or four with many points. Diverged runs take one more, and runs with gaps twenty."""
-    inputs = len(plan.inputs)
-    share = min(
-        1.0, KEPT_VALUES / (MAX_VECTORS * (1 + inputs * plan.has_gradients) + PROBES + inputs) / (plan.rows + 1)
-    )
-    chosen, set_aside = partial(_chosen, plan.inputs, share, plan.seed), np.empty(0, np.intp)
-    outline = source(Mapped(Outlining(), partial(chosen, set_aside)))
-    if plan.screen and len(set_aside := _diverged(outline, plan.inputs)):
-        outline = source(Mapped(Outlining(), partial(chosen, set_aside)))
-    counts, defined = Rows.join(outline.rows).f[:, 2], outline.weight > 0
-    varies = _varying(outline, len(counts), plan)
-    mean = np.where(
-        varies, outline.total / np.where(defined, outline.weight, 1), np.where(defined, outline.low, np.nan)
-    )
-    with_gaps = int(np.count_nonzero(counts < defined.sum()))
-    kept = partial(chosen, set_aside)
-    basis = _basis(
-        lambda reduction: source(Mapped(reduction, kept)), mean, varies, len(counts), bool(with_gaps), plan.output
-    )
+def principal_components(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) -> Components:
+    """Three passes, or four with many points. Gaps take 19 more, and runs that are set aside make it start again."""
+    inputs, set_aside = len(plan.inputs), set_aside or SetAside()
+    width = MAX_VECTORS * (1 + inputs * plan.has_gradients) + PROBES + inputs
+    share = min(1.0, KEPT_VALUES / width / max(plan.rows, 1))
+
+    def kept(reduction: Reduction[Summary], /) -> Summary:
+        return source(Mapped(reduction, partial(_chosen, plan.inputs, share, plan.seed, set_aside.values)))
+
+    outline = kept(Outlining())
+    runs, defined = Rows.join(outline.rows), outline.weight > 0
+    if plan.screen and not set_aside and (found := by_their_ends(replace(runs, f=runs.f[:, :2]), plan)):
+        return principal_components(source, plan, found)
+    varies, with_gaps = _varying(outline, len(runs), plan), int(np.count_nonzero(runs.f[:, 2] < defined.sum()))
+    mean = np.divide(outline.total, outline.weight, out=np.where(defined, outline.low, np.nan), where=varies)
+    basis = _basis(kept, mean, varies, len(runs), bool(with_gaps), plan.output)
     probes = np.sort(np.random.default_rng(plan.seed).permutation(np.flatnonzero(varies))[:PROBES])
-    found = source(Mapped(Projection(basis, probes, plan.has_gradients and plan.pilot_gradients), kept))
-    rows = Rows.join(found.rows)
-    doubt = rows.f[:, -1]
-    harmless = max(DOUBTFUL_SHARE * basis.variances.sum(), basis.noise * len(basis.variances) / 2)
-    rows = rows[doubt <= max(DOUBTFUL * np.median(doubt), harmless)]
-    variance, outside = np.where(defined, found.sums[1:] / np.where(defined, found.sums[0], 1), np.nan) * varies
-    # One more turn within the basis makes the coefficients uncorrelated.
-    coefficients, probed = np.split(rows.f[:, :-1], [len(basis.vectors)], axis=1)
-    centre = np.average(coefficients, axis=0, weights=rows.weight)
-    coefficients = coefficients - centre
-    values, turn = eigenpairs(coefficients.T * rows.weights @ coefficients)
-    turn = turn[:, values > ROUNDING * values[0]]
-    vectors = turn.T @ basis.vectors
-    signs = np.sign(vectors[np.arange(len(vectors)), np.abs(vectors).round(9).argmax(axis=1)])
-    turn, vectors = turn * signs, vectors * signs[:, None]
-    rows = replace(rows, f=coefficients @ turn, grad=None if rows.grad is None else turn.T @ rows.grad)
-    notes = _notes(plan, share, set_aside, len(counts), with_gaps, len(counts) - len(rows), defined)
-    mean = basis.mean + centre @ basis.vectors
+    pieces, sums = kept(Projection(basis, probes, plan.has_gradients and plan.pilot_gradients))
+    rows, probed = _well_filled(Rows.join(pieces), basis)
+    if plan.screen:
+        if len((found := by_their_shapes(rows, plan)).values):
+            return principal_components(source, replace(plan, screen=False), set_aside | found)
+        set_aside |= found
+    mean, vectors, rows = _uncorrelated(basis, rows)
+    if rows.grad is not None:
+        rows.grad[np.isin(rows.numbers, set_aside.gradients)] = np.nan
+    variance, outside = sums[1:] / np.where(defined, sums[0], np.nan) * varies
+    notes = _notes(plan, share, set_aside, len(runs), with_gaps, len(runs) - len(rows), defined)
     return Components(mean, vectors, rows, probes, probed, variance, outside, bool(with_gaps), set_aside, notes)
 
 
@@ -135,23 +125,25 @@ def _chosen(inputs: InputSpace, share: float, seed: int, set_aside: Array, rows:
     return rows if keep.all() else rows[keep]
 
 
-def _standardised(x: Array) -> Array:
-    return (x - x.mean(axis=0)) / np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
+def _well_filled(projected: Rows, basis: Basis) -> tuple[Rows, Array]:
+    """The runs that lack little enough, with their coefficients, and their values at the probes."""
+    doubt, count = projected.f[:, -1], len(basis.vectors)
+    harmless = max(DOUBTFUL_SHARE * basis.variances.sum(), basis.noise * count / 2)
+    rows = projected[doubt <= max(DOUBTFUL * np.median(doubt), harmless)]
+    return replace(rows, f=rows.f[:, :count]), rows.f[:, count:-1]
 
 
-def _diverged(outline: Outline, inputs: InputSpace) -> Array:
-    """The runs whose least or greatest value the others contradict."""
-    rows = Rows.join(outline.rows)
-    if not len(rows):
-        return rows.numbers
-    rows, (low, high, _) = replace(rows, x=_standardised(inputs.warp(rows.x))), rows.f.T
-    found = []
-    for end in (replace(rows, f=low), replace(rows, f=high)):
-        # An end that hardly varies, such as a common start, says little of how far the runs differ.
-        ordinary = Ordinary.of(end)
-        reach = max(np.nan_to_num(ordinary.reach, posinf=0), float(np.median(high - low)) / 4) or np.inf
-        found.append(contradicted(end, replace(ordinary, reach=reach)).values)
-    return np.union1d(*found)
+def _uncorrelated(basis: Basis, rows: Rows) -> tuple[Array, Array, Rows]:
+    """The mean, the vectors and the rows, after the turn within the basis that makes them principal components."""
+    centre = np.average(rows.f, axis=0, weights=rows.weight)
+    coefficients = rows.f - centre
+    values, turn = eigenpairs(coefficients.T * rows.weights @ coefficients)
+    turn = turn[:, values > ROUNDING * values[0]]
+    vectors = turn.T @ basis.vectors
+    signs = np.sign(vectors[np.arange(len(vectors)), np.abs(vectors).round(9).argmax(axis=1)])
+    turn, vectors = turn * signs, vectors * signs[:, None]
+    rows = replace(rows, f=coefficients @ turn, grad=None if rows.grad is None else turn.T @ rows.grad)
+    return basis.mean + centre @ basis.vectors, vectors, rows
 
 
 def _varying(outline: Outline, rows: int, plan: SurveyPlan) -> Array:
@@ -194,18 +186,17 @@ def _basis(source: Reduce, mean: Array, varies: Array, runs: int, has_gaps: bool
 
 
 def _notes(
-    plan: SurveyPlan, share: float, set_aside: Array, rows: int, with_gaps: int, doubtful: int, defined: Array
+    plan: SurveyPlan, share: float, set_aside: SetAside, rows: int, with_gaps: int, doubtful: int, defined: Array
 ) -> tuple[str, ...]:
-    notes = []
-    if len(set_aside):
-        notes.append(
-            "The other runs contradict the values of these rows, which were set aside: "
-            f"{listed(list(map(str, set_aside)), LISTED_ROWS)}. Check whether the simulator diverged there. "
-            "keep_outliers=True keeps them."
-        )
+    notes = [
+        f"The {part} of these rows were set aside, as the other runs contradict them: "
+        f"{listed(list(map(str, numbers)), LISTED_ROWS)}. keep_outliers=True keeps them."
+        for part, numbers in vars(set_aside).items()
+        if len(numbers)
+    ]
     if share < 1:
         notes.append(f"A random {rows:,} of the {plan.rows:,} rows were used, as many as are kept in memory.")
-    elif skipped := plan.rows - rows - len(set_aside):
+    elif skipped := plan.rows - rows - len(set_aside.values):
         notes.append(f"{skipped:,} of {plan.rows:,} rows were left out: no result, unusable inputs, or zero weight.")
     if with_gaps:
         notes.append(

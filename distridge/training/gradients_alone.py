@@ -8,7 +8,7 @@ import numpy as np
 from distridge.errors import TooFewRowsError
 from distridge.numerics.arrays import Array
 from distridge.numerics.hashing import row_uniforms
-from distridge.reductions.field import by_point
+from distridge.reductions.field import by_point, gradient_sizes
 from distridge.reductions.rows import Mapped, Reduce, Rows
 from distridge.reductions.standard import OnStandardRows
 from distridge.training.survey import Surveyed, SurveyPlan, survey
@@ -17,7 +17,9 @@ from distridge.training.survey import Surveyed, SurveyPlan, survey
 def survey_of_gradients(source: Reduce, plan: SurveyPlan, is_field: bool) -> Surveyed:
     """Only its gradients mean anything. A field takes one more pass, for the mean of its points' matrices C."""
     try:
-        surveyed = survey(lambda reduction: source(Mapped(reduction, _with_placeholders)), plan)
+        surveyed = survey(
+            lambda reduction: source(Mapped(reduction, partial(_with_placeholders, plan.inputs.continuous))), plan
+        )
     except TooFewRowsError:
         raise TooFewRowsError(
             f"fewer than 2 of {plan.rows} have finite inputs, a gradient of {plan.output} and a positive weight. "
@@ -38,12 +40,9 @@ def _whole_points(needed: Array, rows: Rows) -> Rows:
     return points[np.isfinite(points.grad[:, needed]).all(axis=1)]
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _with_placeholders(rows: Rows) -> Rows:
+def _with_placeholders(continuous: Array, rows: Rows) -> Rows:
     """Values that vary and never stand out, whose scale cancels. A field is screened by its gradients' sizes."""
     assert rows.grad is not None
-    grad, seen = rows.grad, np.isfinite(rows.grad)
-    if grad.ndim == 3:
-        grad = np.sqrt(np.sum(grad**2, axis=1, where=seen) / seen.sum(axis=1))
-    has_any = np.isfinite(grad).any(axis=1)
+    grad = gradient_sizes(rows.grad) if rows.grad.ndim == 3 else rows.grad
+    has_any = np.isfinite(grad[:, continuous]).any(axis=1)
     return replace(rows, f=np.where(has_any, row_uniforms(rows.numbers, 3), np.nan), grad=grad)

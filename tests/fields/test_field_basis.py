@@ -54,14 +54,14 @@ def test_scattered_gaps_are_filled_and_a_run_with_next_to_nothing_is_left_out():
     assert np.abs(found.mean + found.rows.f @ found.vectors - values[found.rows.numbers]).max() < 2e-3
 
 
-@pytest.mark.parametrize("garbage", [1e30, -999])
-def test_a_run_that_diverged_at_one_point_is_set_aside(garbage):
+@pytest.mark.parametrize(("where", "garbage"), [(9, 1e30), (9, -999), (slice(10, 19), 50)])
+def test_a_run_that_diverged_is_set_aside(where, garbage):
     x = points(60)
-    values = height(x)
-    values[17, 9] = garbage
+    values = height(x) + np.linspace(0, 100, 21)
+    values[17, where] = garbage
     found = components(x, values)
-    assert (found.set_aside.tolist(), len(found.vectors)) == ([17], 3)
-    assert not len(components(x, values, screen=False).set_aside)
+    assert (found.set_aside.values.tolist(), len(found.vectors)) == ([17], 3)
+    assert not components(x, values, screen=False).set_aside
 
 
 def test_of_more_runs_than_are_kept_a_share_is_used_and_named(monkeypatch):

@@ -88,6 +88,8 @@ def test_the_shared_subspace_is_that_of_the_mean_matrix(samples, model):
     np.testing.assert_allclose(model.subspace.eigenvalues[:2], values[:2], rtol=1e-4)
     assert model.transform(NEW).shape == (300, model.dim)
     assert model.subspace.eigenvectors[1, 0] > 0.8
+    from_model = dr.active_subspace(runs(samples.x, height(samples.x), np.nan * grad))
+    np.testing.assert_allclose(from_model.eigenvalues[:2], values[:2], rtol=1e-4)
     spoilt = grad.copy()
     spoilt[:, 0] = np.nan
     for source, scale in [
@@ -103,6 +105,10 @@ def test_the_shared_subspace_is_that_of_the_mean_matrix(samples, model):
 def test_gradients_serve_the_coefficients_and_are_checked():
     x = points(14)
     model = dr.fit(runs(x[:6], height(x[:6]), slopes(x[:6])), dim=3, degree=2, gradient_weight=1, smoothing=0, terms=3)
+    np.testing.assert_allclose(model.predict(NEW), height(NEW), atol=1e-6)
+    spoilt = slopes(x) * np.where(np.arange(14) == 4, 1e9, 1)[:, None, None]
+    model = dr.fit(runs(x, height(x), spoilt), dim=3, degree=2, gradient_weight=1, smoothing=0, keep_outliers=False)
+    assert model.report.gradients_set_aside == (4,)
     np.testing.assert_allclose(model.predict(NEW), height(NEW), atol=1e-6)
     with pytest.raises(dr.DistridgeError, match="sign"):
         dr.fit(runs(x, height(x), -slopes(x)), profile="polynomial")
