@@ -14,8 +14,8 @@ from distridge.data.blocks import BLOCK_BYTES
 from distridge.data.streams import Block
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, check_real
-from distridge.numerics.names import folded
 from distridge.tables.cells import is_counter, is_plain_number
+from distridge.tables.columns import Names
 from distridge.tables.table import Grid, Table, listing, text_matrix
 from distridge.tables.variables import Variable, as_strings
 
@@ -58,7 +58,7 @@ class ArrayTable(Table):
         self.variables = {name: variable for name, variable in variables.items() if variable.shape}
         self.arrays: dict[str, _Runs] = {}
         self.places: list[tuple[str, int]] = []
-        wanted = [name for choice in wanted for name in self.variables if folded(name) == folded(choice.lstrip("/"))]
+        wanted = _meant(wanted, list(self.variables))
         self.run_axis = _run_axis([self.variables[name] for name in wanted], self.variables.values())
         labels = {}
         for name, variable in self.variables.items():
@@ -187,6 +187,14 @@ class ArrayTable(Table):
                 f"{name or 'The array'} in {self.path} holds {odd[:60]!r}, which is not a number. Store it as floats, "
                 "or declare the input Categorical."
             ) from error
+
+
+def _meant(choices: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The variables that are chosen by name, by a column's name or by a pattern other than "*"."""
+    finder, found = Names(names), []
+    for choice in (choice.lstrip("/") for choice in choices if choice != "*"):
+        found += finder.find(choice) or finder.match(choice) or finder.find(choice.rstrip("0123456789_"))
+    return [names[place] for place in dict.fromkeys(found)]
 
 
 def _axis_keys(variable: Variable) -> list[str | int]:

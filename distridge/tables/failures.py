@@ -9,11 +9,12 @@ from distridge.data.streams import Block, join, take
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.markers import suspected_marker
+from distridge.numerics.outputs import OutputSpace
 from distridge.tables.cells import PLAIN_NUMBER, is_plain_number
 from distridge.tables.columns import as_list
 from distridge.tables.table import listing
 
-# A marker is looked for in at most this many runs and columns, spread evenly over all.
+# A marker is looked for in about this many runs and columns, spread evenly over all.
 WATCHED_RUNS, WATCHED_COLUMNS = 2**14, 32
 
 
@@ -46,9 +47,11 @@ class Markers:
 class MarkerWatch:
     """Keeps a bounded sample of the runs that pass, and judges it at the end."""
 
-    def __init__(self, names: list[str]) -> None:
-        """`names` has the output of each column."""
-        self.columns = np.unique(np.linspace(0, len(names) - 1, WATCHED_COLUMNS).round().astype(int))
+    def __init__(self, layout: OutputSpace) -> None:
+        names = [name for name, output in layout.items() for _ in range(output.size)]
+        # A number beside a wide field must not fall between the columns that are watched.
+        starts = [output.start for output in layout.values()][:WATCHED_COLUMNS]
+        self.columns = np.union1d(np.linspace(0, len(names) - 1, WATCHED_COLUMNS).round().astype(int), starts)
         self.names = [names[column] for column in self.columns]
         self.kept: list[Block] = []
         self.runs, self.stride = 0, 1

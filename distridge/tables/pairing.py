@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,9 @@ from distridge.tables.cells import is_counter, label_key
 from distridge.tables.columns import INDEX, Chooser
 from distridge.tables.files import read_rows
 from distridge.tables.table import Table, without_blanks
+
+# So many cells show whether a column labels the runs.
+FIRST_LABELS = 1000
 
 
 @dataclass(frozen=True)
@@ -116,15 +119,21 @@ def side_by_side(streams: Sequence[Iterable[Block]], width: int) -> Iterator[lis
 
 
 def _shared_labels(first: Table, other: Table) -> tuple[int, int] | None:
-    """A column that both have, which has a counter's name or comes first."""
-    ours, theirs = ({folded(name): place for place, name in enumerate(each.names)} for each in (first, other))
-    counters = [(ours[name], theirs[name]) for name in ours if name in theirs and is_counter(name)]
+    """A column that both have: their first, or else one that tells the runs apart by text or under a counter's name."""
     named = first.has_header and other.has_header and not (first.groups or other.groups)
-    if named and min(len(first.names), len(other.names)) > 1 and folded(first.names[0]) == folded(other.names[0]):
-        # A row index in front of a column of labels counts rows, and not runs.
-        return counters[0] if counters and INDEX.fullmatch(first.names[0]) else (0, 0)
-    texts = [(ours[name], theirs[name]) for name in ours if name and name in theirs and first.holds_text(ours[name])]
-    return next(iter(counters or texts), None)
+    start_alike = (
+        named and min(len(first.names), len(other.names)) > 1 and folded(first.names[0]) == folded(other.names[0])
+    )
+    # A row index in front of a column of labels counts rows, and not runs.
+    if start_alike and not INDEX.fullmatch(first.names[0]):
+        return 0, 0
+    theirs = {folded(name): place for place, name in enumerate(other.names) if name}
+    for place, name in enumerate(map(folded, first.names)):
+        if name in theirs and (is_counter(name) or first.holds_text(place)):
+            keys = list(islice(_keys(first, place), FIRST_LABELS))
+            if len(set(keys)) == len(keys) and not set(keys).isdisjoint(_keys(other, theirs[name])):
+                return place, theirs[name]
+    return (0, 0) if start_alike else None
 
 
 def _named(table: Table, label: str) -> int:

@@ -102,7 +102,7 @@ class TableRuns:
         first, count = self.tables[0], len(self.inputs)
         streams = [without_blanks(read_inputs(first, self.inputs, columns[0][:count], columns[0][count:]))]
         streams += [each.rows(columns[0][0], chosen) for each, chosen in zip(self.pairings, columns[1:], strict=True)]
-        watch, rows = MarkerWatch([name for name, each in self.layout.items() for _ in range(each.size)]), 0
+        watch, rows = MarkerWatch(self.layout), 0
         for parts in side_by_side(streams, sum(map(len, columns))):
             block = {name: parts[file][:, span] for name, (file, span) in spans.items()}
             self._check(block, rows)

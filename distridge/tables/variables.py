@@ -3,6 +3,7 @@
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -96,15 +97,21 @@ def _matlab_arrays(struct: Mapping[str, Any], prefix: str = "") -> Iterator[tupl
         if isinstance(value, Mapping):
             yield from _matlab_arrays(value, f"{prefix}{name}.")
             continue
-        if isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object):
-            # A cell array, or a field of a struct array. An entry that is empty is a run with no result.
-            filled = [entry for entry in value if np.size(entry)]
-            if len({(np.shape(entry), isinstance(entry, str)) for entry in filled}) != 1:
-                continue
-            empty = "" if isinstance(filled[0], str) else np.full(np.shape(filled[0]), np.nan)
-            value = [entry if np.size(entry) else empty for entry in value]
-        if (array := np.asarray(value)).dtype.kind in "biufcU":
-            yield prefix + name, array
+        # Cells of different shapes make no array.
+        with suppress(ValueError):
+            if isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object):
+                value = _stacked(value)
+            if (array := np.asarray(value)).dtype.kind in "biufcU":
+                yield prefix + name, array
+
+
+def _stacked(cells: Any) -> list[Any] | None:
+    """A cell array, or a field of a struct array, if its entries are alike. An empty one is a run with no result."""
+    filled = [entry for entry in cells if np.size(entry)]
+    if len({(np.shape(entry), isinstance(entry, str)) for entry in filled}) != 1:
+        return None
+    empty = "" if isinstance(filled[0], str) else np.full(np.shape(filled[0]), np.nan)
+    return [entry if np.size(entry) else empty for entry in cells]
 
 
 def hdf5_variables(path: Path) -> tuple[dict[str, Variable], Any]:

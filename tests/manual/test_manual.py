@@ -53,7 +53,7 @@ def test_the_reference_lists_every_public_name_and_verb():
     assert [name for name in [*dr.__all__, *VERBS] if f"`{name}" not in reference] == []
 
 
-@pytest.mark.parametrize("name", ["fit", "active_subspace", "Samples"])
+@pytest.mark.parametrize("name", ["fit", "active_subspace", "Samples", "read_table"])
 def test_docstring_examples(name):
     documented = getattr(dr, name)
     example, *_ = doctest.DocTestFinder().find(documented)

@@ -99,6 +99,12 @@ def test_any_rows_in_any_order_find_their_runs(tmp_path_factory, results, slopes
         assert_array_equal(values, [row + 0.5 if row in rows else NAN for row in range(30)])
 
 
+def test_shared_columns_that_label_no_runs_join_nothing(read):
+    runs = read("a,metal,id\n1,tin,1\n2,iron,2\n3,tin,3\n", "f,metal,id\n10,Sn,7\n20,Fe,8\n30,tin,9\n")
+    assert runs.inputs.names == ("a", "metal")
+    assert_array_equal(runs.f, [10, 20, 30])
+
+
 def test_shared_labels_are_neither_inputs_nor_outputs(read):
     runs = read("run,a\n1,0.5\n2,1.5\n", "run,f\n1.0,10\n2.0,20\n", outputs="*")
     assert (runs.inputs.names, runs.outputs) == (("a",), ("f",))

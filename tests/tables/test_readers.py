@@ -95,6 +95,12 @@ def test_units_labels_fields_and_packed_values(tmp_path, name):
     assert_array_equal(runs.grad[:, runs.layout["voltage"].columns], CURVES[:, :, None] * [-1, 1])
 
 
+def test_arrays_that_hold_no_runs_do_not_get_in_the_way(tmp_path):
+    others = {"bounds": np.ones((2, 15)), "cells": np.array([[1.0, np.array([[1.0], "a"], object)], [2, 3]], object)}
+    savemat(tmp_path / "runs.mat", {"p1": X[:14, 0], "p2": X[:14, 1], "f1": MASS[:14]} | others)
+    assert_array_equal(dr.read_table(tmp_path / "runs.mat", "p*", "f*").x, X[:14])
+
+
 def test_rows_that_netcdf_never_got_are_missing(tmp_path):
     with netCDF4.Dataset(tmp_path / "runs.nc", "w") as file:
         file.createDimension("n", 3)
