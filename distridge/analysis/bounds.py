@@ -51,7 +51,7 @@ class Box:
                 f"An optimum needs finite bounds on every input, and positive ones on a log scale. Give them with "
                 f"bounds= (--bound NAME LOW HIGH on the command line) for {_some(names[unbounded])}."
             )
-        levels = _levels(model, bounded, only_seen=within_data or not extrapolate) | labels
+        levels = _levels(model, ends, only_seen=within_data or not extrapolate) | labels
         rule = "have low ≤ high and overlap the runs" if within_data else "have low ≤ high"
         if (crossed := (ends[0] > ends[1]) & ~np.isin(np.arange(len(inputs)), list(levels))).any():
             raise DistridgeError(f"bounds must {rule}, and do not for {_some(names[crossed])}.")
@@ -69,7 +69,7 @@ class Box:
             if ends[0, column] > ends[1, column]:
                 raise DistridgeError(
                     f"bounds must {rule}, and hold a value that {self.inputs.names[column]!r} can take. It is "
-                    f"{self.inputs.distributions[column] or 'a whole number in the runs'}, and has none from "
+                    f"{self.inputs.distributions[column]}, and has none from "
                     f"{self.ends[0, column]:g} to {self.ends[1, column]:g}."
                 )
         return replace(self, ends=ends + 0.0, levels=levels)
@@ -121,15 +121,16 @@ class Box:
         return x[inside].clip(*self.ends)
 
 
-def _levels(model: Surrogate, bounded: Array, only_seen: bool) -> dict[int, Array | None]:
+def _levels(model: Surrogate, ends: Array, only_seen: bool) -> dict[int, Array | None]:
     """Of a label that no run has, a model knows nothing."""
     inputs = model.inputs
     found: dict[int, Array | None] = {}
     for levels in model.extent.discrete(inputs):
         if not inputs.declared[column := levels.column]:
             values = (inputs.centre[column] + inputs.spread[column] * levels.values).round()
-            # Bounds may lie beyond the levels of the runs.
-            found[column] = None if bounded[column] and (np.diff(values) == 1).all() else values
+            # Bounds that hold none of an undeclared input's levels say that it has other values too.
+            if ((ends[0, column] <= values) & (values <= ends[1, column])).any():
+                found[column] = values
     for column, distribution in inputs.discrete.items():
         is_range = isinstance(distribution, Integer) or np.isinf(distribution.support).any()
         if is_range or not (own := distribution.levels()):

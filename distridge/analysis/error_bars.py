@@ -44,6 +44,11 @@ class ErrorBars:
         factor = special.stdtrit(max(self.runs / 4, 2), (1 + self.level) / 2)
         return factor * np.sqrt(sum(np.square(error) for error in errors))
 
+    @property
+    def _most_missed(self) -> Array:
+        """The error's variance is itself measured on the runs."""
+        return np.square(self.rmse) * (1 + self.reach(np.sqrt(2 / self.runs)))
+
     def mean(self, mean: Any, std: Any, sampling: Any = 0.0) -> Array:
         own = np.hypot(MEAN_OVERLAP * self.rmse, self.from_runs**0.5 * std) / self.runs**0.5
         reach = self.reach(own, sampling, TABLE_ERROR * std)
@@ -52,7 +57,9 @@ class ErrorBars:
     def std(self, std: Any, kurtosis: Any = 3.0, sampling: Any = 0.0) -> Array:
         of_runs = std * np.sqrt(self.from_runs * np.maximum(kurtosis - 1, 0)) / 2
         reach = self.reach(np.hypot(PATTERN_OVERLAP * self.rmse, of_runs) / self.runs**0.5, sampling, TABLE_ERROR * std)
-        return np.stack([np.maximum(std - reach, 0), std + np.hypot(reach, np.hypot(std, self.rmse) - std)], axis=-1)
+        return np.stack(
+            [np.maximum(std - reach, 0), std + np.hypot(reach, np.sqrt(std**2 + self._most_missed) - std)], axis=-1
+        )
 
     def quantile(self, value: Any, probability: Any, mean: Any, std: Any, error: Any = None) -> Array:
         """Around the `value` that has this `probability` below it. `error` is the model's there, if not `rmse`.
@@ -78,9 +85,9 @@ class ErrorBars:
 
     def shares(self, shares: Shares) -> Array:
         """(P, C, 2). The same form holds for every measure, as each is a mean of projections of the output."""
-        value, squared = shares.value, np.square(self.rmse)
-        missed = squared / np.maximum(shares.variance + squared, 1e-300)
-        spread = PATTERN_OVERLAP * np.sqrt(missed / self.runs)
+        value, squares = shares.value, (np.square(self.rmse), self._most_missed)
+        usual, missed = (square / np.maximum(shares.variance + square, 1e-300) for square in squares)
+        spread = PATTERN_OVERLAP * np.sqrt(usual / self.runs)
         # The root of a share is the length of a projection, whose error does not vanish with it.
         angle, turn = np.arcsin(np.sqrt(value)), self.reach(spread)
         low, high = (np.sin(np.clip(angle + side * turn, 0, np.pi / 2)) ** 2 for side in (-1, 1))
@@ -89,6 +96,6 @@ class ErrorBars:
             2 * (np.sqrt(value) if shares.is_dependent else value) * (1 - value) * np.sqrt(self.from_runs / self.runs)
         )
         sampling = self.reach(shares.error, of_runs, TABLE_ERROR)
-        below = np.sqrt((value - low) ** 2 + (value * missed) ** 2 + sampling**2)
+        below = np.sqrt((value - low) ** 2 + (value * usual) ** 2 + sampling**2)
         above = np.sqrt((high - value) ** 2 + ((1 - value) * missed) ** 2 + sampling**2)
         return np.stack([value - below, value + above], axis=-1).clip(0, 1)

@@ -22,7 +22,7 @@ Function = Callable[[Array], Array]
 # Up to this many players, Shapley effects visit every subset. More are taken in random orders.
 MAX_ENUMERATED = 6
 # Orders times players. More orders than this would cost more in overhead than in evaluations.
-ORDER_STEPS = 2**13
+ORDER_STEPS = 2**12
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,12 +196,12 @@ def _plans(
     if 0 < players <= MAX_ENUMERATED:
         yield slice(None), *_every_set(players)
     elif players:
-        height, order = max(1, rows >> max(orders, 2).bit_length() - 1), np.arange(players)
-        steps = np.eye(players) - np.eye(players, k=-1)
+        height, steps = max(1, rows >> max(orders, 1).bit_length() - 1), np.eye(players) - np.eye(players, k=-1)
         for top in range(0, rows, height):
-            # Each order is followed by its reverse, which settles who of any two comes first.
-            order = order[::-1] if top // height % 2 else generator.permutation(players)
-            yield slice(top, top + height), [order[: n + 1] for n in range(players)], steps[np.argsort(order)]
+            # With its reverse on the same rows, the order does not matter to whatever involves at most two players.
+            both = (order := generator.permutation(players)), order[::-1]
+            sets = [own[: size + 1] for own in both for size in range(players)]
+            yield slice(top, top + height), sets, np.hstack([steps[np.argsort(own)] for own in both]) / 2
 
 
 @cache

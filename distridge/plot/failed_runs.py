@@ -16,7 +16,9 @@ from distridge.errors import DistridgeError, check_choice
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 from distridge.plot import canvas
-from distridge.reductions.rows import Rows
+from distridge.preparation import reader_of
+from distridge.reductions.field import any_value
+from distridge.reductions.rows import Mapped, Rows
 from distridge.reductions.shadow import MAX_POINTS, Attempts
 
 if TYPE_CHECKING:
@@ -40,7 +42,9 @@ def locate(source: Any, output: Any, scheduler: Any) -> Failures:
     campaign = status(source) if _is_campaign(source) else None
     failed_rows = None if campaign is None else np.array([failure.row for failure in campaign.failures], int)
     attempts = Attempts(int(np.clip(REGION_VALUES // len(samples.inputs), 200, MAX_POINTS)), failed_rows)
-    tried, failed, sample = Passes(samples, scheduler).of_output(samples.layout.find(output).start, attempts)
+    tried, failed, sample = reader_of(Passes(samples, scheduler), samples.layout.find(output))(
+        Mapped(attempts, any_value)
+    )
     if not tried:
         raise DistridgeError("No run has been tried yet. Evaluate the runs first.")
     regions = campaign.regions if campaign else failure_regions(sample.x, ~np.isfinite(sample.f), samples.inputs)

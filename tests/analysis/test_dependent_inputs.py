@@ -75,7 +75,7 @@ def test_shapley_effects_of_more_inputs_than_can_be_enumerated(exact):
     correlation = {("a", "b"): 0.8, ("b", "c"): 0.4, ("d", "e"): -0.7}
     model = exact(lambda x: x @ slopes, dr.Inputs(dict.fromkeys(names, dr.Normal()), correlation), **LINE)
     found = model.sensitivities(samples=2**14)
-    assert found.shapley == pytest.approx(linear_shapley(slopes, model.inputs.correlation), abs=0.015)
+    assert found.shapley == pytest.approx(linear_shapley(slopes, model.inputs.correlation), abs=0.007)
     assert found.shapley[-1] < 1e-9
 
 
@@ -152,3 +152,17 @@ def test_runs_are_held_against_the_declared_correlation(exact, drawn, declared, 
 
     model = exact(lambda x: x @ SLOPES, inputs(declared), drawn=inputs(drawn), **LINE)
     assert ["a, b move together" in gap.text for gap in model.gaps] == [True] * is_gap
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("design", ["random", "sobol", "lhs"])
+def test_honest_designs_of_every_kind_of_input_are_not_refused(tmp_path, design):
+    kinds = {"n": dr.Integer(1, 5), "on": dr.Categorical([False, True]), "k": stats.poisson(2), "g": dr.Fixed(1)}
+    kinds |= {"t": dr.Normal(), "u": dr.LogUniform(1, 9), "v": dr.Uniform(0, 1)} | dict(MIXTURE)
+    refused = []
+    for seed, (rows, strength) in enumerate(itertools.product([20, 32, 50, 100, 400], [-0.99, -0.9, 0.5, 0.95])):
+        inputs = dr.Inputs(kinds, {("t", "u"): strength, ("n", "on"): strength}, MIXTURE.shares)
+        dr.sample(tmp_path / str(seed), inputs, rows, design=design, seed=seed)
+        x = np.asarray(dr.open_zarr(tmp_path / str(seed)).x)
+        refused += dr.fit(dr.Samples(x, x[:, 4], inputs=inputs), **LINE, smoothing=1e-9, refine=False).gaps
+    assert len(refused) <= 1

@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import distridge as dr
+from distridge.analysis.indices import decompose
+from distridge.analysis.sampler import ActiveSampler
+from distridge.numerics.law import Law
+from distridge.numerics.space import InputSpace
 
 
 def ishigami(x):
@@ -52,3 +58,60 @@ def test_activity_scores_of_the_solar_cell_follow_the_published_eigenvector(sola
     published = np.array([0.7674, -0.4228, 0.4730, -0.0906, 0.0207])
     assert subspace.activity_scores(1) / subspace.eigenvalues[0] == pytest.approx(published**2, abs=5e-3)
     assert subspace.activity_scores(5) == pytest.approx(np.mean(np.asarray(solar.grad) ** 2, axis=0))
+
+
+def test_ishigami_has_its_known_interaction_groups_and_shapley_effects(fitted):
+    model = fitted(ishigami, dr.Uniform(-np.pi, np.pi), 3, 10, count=3, rows=1000, refine=False)
+    found = model.sensitivities(second_order=True, method="shapley", samples=2**12)
+    assert found.second_order == pytest.approx({("x1", "x2"): 0, ("x1", "x3"): 0.2437, ("x2", "x3"): 0}, abs=0.01)
+    assert found.shapley == pytest.approx([0.4357, 0.4424, 0.1218], abs=0.01)
+    assert found.intervals is None
+    assert "x1 × x3  0.24" in repr(found)
+    grouped = model.sensitivities(groups={"odd": ["x3", "x1"]}, samples=2**12)
+    assert grouped.names == ("odd", "x2")
+    assert [grouped.first_order, grouped.total] == pytest.approx(np.tile([0.5576, 0.4424], (2, 1)), abs=0.01)
+    for groups, message in [
+        ({"g": ["x1", "x9"]}, "names 'x9'"),
+        ({"g": ["x1"], "h": "x1"}, "more than once"),
+        ({"x2": ["x1", "x3"]}, "another name"),
+        ({"g": []}, "empty"),
+        (["x1"], "must map"),
+    ]:
+        with pytest.raises(dr.DistridgeError, match=message):
+            model.sensitivities(groups=groups)
+
+
+def test_of_many_inputs_the_pairs_that_interact_are_given(fitted):
+    start = np.eye(20)[:, [17, 19, 0]]
+    start[:17, 2] = 1
+    model = fitted(lambda x: x[:, 17] * x[:, 19] + x[:, :17].sum(axis=1), dr.Normal(), 3, 2, count=20, start=start)
+    pairs = model.sensitivities(second_order=True, samples=2**11).second_order
+    assert len(pairs) == 16 * 15 / 2
+    assert pairs["x18", "x20"] == pytest.approx(sum(pairs.values())) == pytest.approx(1 / 18, rel=0.2)
+
+
+@pytest.mark.slow
+def test_a_group_of_thousands_has_its_own_interactions(wide):
+    models, direction = wide
+    found = models["f"].sensitivities(groups={"rest": models.inputs.names[1:]}, samples=2**9)
+    variance = 1 / 3 + (2 / 9 - 2 / 15 * np.sum(direction**4)) / 4
+    assert found.first_order[0] == pytest.approx((1 / 6 + 1 / 72) / variance, abs=0.06)
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.integers(0, 1000), st.floats(-0.95, 0.95))
+def test_the_shares_of_a_combination_of_values_are_those_of_that_combination(seed, correlation):
+    basis = np.random.default_rng(seed).normal(size=(2, 3))
+    inputs = {"a": dr.Normal(), "b": dr.Integer(0, 3), "c": dr.Uniform(0, 1)}
+    sampler = ActiveSampler.of(Law.of(InputSpace.of(dr.Inputs(inputs, {("a", "b"): correlation}))), np.eye(3))
+
+    def shares(function):
+        return decompose(function, sampler, list(np.arange(3)[:, None]), 64, seed, shapley=True)
+
+    def terms(z):
+        return np.column_stack([z[:, 0] * z[:, 2], z[:, 1] + z[:, 0]])
+
+    mapped, direct = shares(terms), shares(lambda z: terms(z) @ basis)
+    for measure in ("first_order", "total", "shapley"):
+        assert mapped.along(measure, basis).value == pytest.approx(direct.along(measure).value)
+        assert mapped.overall(measure, basis).value == pytest.approx(direct.overall(measure).value)

@@ -89,6 +89,7 @@ def test_an_undeclared_input_keeps_to_its_whole_levels():
     share = effect.var() / (effect.var() + x[:, 1].var())
     assert model.sensitivities().first_order[0] == pytest.approx(share, abs=0.02)
     assert model.maximize().x[0] == 3
+    assert model.maximize(bounds={"x1": (3.5, 3.8)}).x[0] == 3.5
     assert model.report.validation_rmse < 1e-6 < model.predict_std([3.5, 0.5])
 
 
