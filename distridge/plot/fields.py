@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 At = Mapping[str, int] | None
 
+# Shares are left out where their intervals are this wide: the output hardly varies there, beside the model's error.
+UNKNOWN_SHARE = 0.8
 COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.GREY, "#e69f00", "#56b4e9", "black")
 
 
@@ -78,7 +80,8 @@ def sensitivities_along(
     """
     found = model if hasattr(model, "along") else _field(model).sensitivities()
     cut, along = Cut.of(found.layout, at), found.along
-    shares = np.where(along.variance[..., None] > 0, along.ranking, np.nan)
+    widths = np.diff(along.intervals["total"])[..., 0].max(axis=-1)
+    shares = np.where(((along.variance > 0) & (widths < UNKNOWN_SHARE))[..., None], along.ranking, np.nan)
     quantity = "Total Sobol index" if found.shapley is None else "Shapley effect"
     # An input that rules a short stretch belongs in the picture too.
     sizes = found.ranking + cut.is_line * np.nanmax(along.ranking.reshape(-1, len(found.names)), axis=0)

@@ -8,7 +8,7 @@ from distridge.numerics.arrays import Array
 from distridge.reductions.field import gradient_sizes
 from distridge.reductions.rows import Rows
 from distridge.reductions.standard import usable
-from distridge.training.outliers import Ordinary, SetAside, contradicted
+from distridge.training.outliers import Ordinary, SetAside, contradicted, usual_size
 from distridge.training.survey import SurveyPlan
 
 
@@ -38,8 +38,6 @@ def by_their_shapes(rows: Rows, plan: SurveyPlan) -> SetAside:
     if rows.grad is not None and plan.physical_gradients:
         rows = replace(rows, grad=rows.grad * rows.x.std(axis=0))
     rows = replace(rows, x=standardised(rows.x))
-    # Among many noisy points all distances are alike, and a slightly greater one means nothing. Nor does a far greater
-    # one where most runs are the same, as they are before a rare event.
-    ordinary = Ordinary.of(rows)
-    reach = max(ordinary.reach, ordinary.centre / 2) if ordinary.centre else np.inf
-    return contradicted(rows, replace(ordinary, reach=reach))
+    # Where most runs are the same, as they are before a rare event, no distance stands out.
+    reach = usual_size(distance) if np.median(distance) else np.inf
+    return contradicted(rows, replace(Ordinary.of(rows), centre=0.0, reach=reach))

@@ -88,10 +88,12 @@ def test_the_command_line_fits_saves_and_analyses_a_curve_beside_a_constant(tmp_
 def test_the_report_covers_curves_fields_and_constants_and_notices_other_runs(tmp_path):
     x = points(40)
     values = {"<b>curve": height(x), "plate": height(x).reshape(40, 3, 7), "g": np.ones(40), "mass": x[:, 0]}
+    values["plate"][:, 0, 0] = values["plate"][5] = np.nan
     samples = dr.Samples(x, values, inputs=INPUTS, outputs={"plate": "<i>K"})
     models = dr.fit(samples, validate=True, **QUICK)
     page = dr.write_report(samples, tmp_path / "a.html", model=models).read_text()
     assert page.count('alt="Where each input matters"') == 2
+    assert "1 of the 40 runs that were tried failed" in page
     assert "There is no model of g" in page
     assert not any(text in page for text in ("<b>curve", "<i>K", "misses this store"))
     other = dr.Samples(x, values | {"plate": values["plate"] + 1}, inputs=INPUTS)
