@@ -88,7 +88,6 @@ class OnCategories:
         return self.inner.chooses
 
     def prepared(self, data: TrainingData, lower: Callable[[Array], Array], zero: float) -> tuple[Self, TrainingData]:
-        data.check_settings(getattr(self.inner, "dim", None), None)
         inner, encoded = self.inner.prepared(self._encoded(data), lambda u: self.encoding.of_directions(lower(u)), zero)
         return replace(self, inner=inner), replace(data, fold_count=encoded.fold_count)
 
@@ -107,7 +106,12 @@ class OnCategories:
             for place, share in enumerate(self.encoding.shares)
         ]
         deviation, companions = np.append(data.deviation[others], self._deviation), map(self._encoded, data.companions)
-        return data.mapped(self.encoding.of_rows, deviation=deviation, levels=levels, companions=list(companions))
+        # A category's indicators sum to 1.
+        owners = np.repeat([-1, *self.encoding.columns], [len(others), *map(len, self.encoding.positions)])
+        ties = [tie for column in self.encoding.columns if (tie := (owners == column) * (deviation > 0)).any()]
+        ties += [np.append(tie[others], 0 * self._deviation) for tie in data.ties]
+        changes = {"deviation": deviation, "levels": levels, "companions": list(companions), "ties": ties}
+        return data.mapped(self.encoding.of_rows, **changes)
 
     def _decoded(self, fitted: Fitted, data: TrainingData) -> Fitted:
         ridge = fitted.ridge

@@ -106,10 +106,10 @@ class Basis:
         product = self._tables.adjoint @ scaled.reshape(self.dim * self.size(1), -1)
         return product.reshape(self.size(), *stacked.shape[2:])
 
-    def gradient_gram(self, lower_gram: Array) -> Array:
-        """Σ ∇V ∇Vᵀ over the rows, from Σ V Vᵀ of the terms below the highest degree."""
+    def gradient_gram(self, lower_gram: Array, metric: Array | None = None) -> Array:
+        """Σ ∇V·metric·∇Vᵀ over the rows, from Σ V Vᵀ of the terms below the highest degree."""
         halves = [(part @ lower_gram).T / scale for part, scale in zip(self._tables.parts, self.scale, strict=True)]
-        return self.differentiate_adjoint(np.stack(halves))
+        return self.differentiate_adjoint(np.stack(halves) if metric is None else np.tensordot(metric, halves, 1))
 
 
 @lru_cache(maxsize=256)

@@ -162,15 +162,18 @@ class _Tile:
             self.gradients = equations.first_derivatives @ self.lower
         self.missing = missing if self.gamma and (missing := rows.missing) is not None and missing.any() else None
 
-    @functools.cached_property
-    def _missing_parts(self) -> tuple[Array, Array, Array, Array]:
-        """For each of the E missing derivatives: its row, its input, the root of its weight, and that times the
-        derivative (P, E) of the model's in θ.
-        """
-        row, column = np.nonzero(np.asarray(self.missing))
-        root, directions = np.sqrt(self.rows.weights[row]), self.equations.directions
-        stacked = (directions[column].T * root)[:, None, :] * self.lower[:, row]
-        return row, column, root, self.equations.basis.differentiate_adjoint(stacked)
+    def _by_coefficients(self, row: Array, column: Array) -> Array:
+        """(P, E): how the model's derivative in each `column`, at each `row`, moves with θ, by the weight's root."""
+        along = self.equations.directions[column].T * np.sqrt(self.rows.weights[row])
+        return self.equations.basis.differentiate_adjoint(along[:, None, :] * self.lower[:, row])
+
+    def _missing_gram(self, missing: Array, lower_gram: Array) -> Array:
+        """Inputs that no row has a derivative for need no sum of their own."""
+        lacking = ~self.rows.known.any(axis=0)
+        along = self.equations.directions[lacking]
+        gram = self.equations.basis.gradient_gram(lower_gram, along.T @ along)
+        row, column = np.nonzero(missing & ~lacking)
+        return gram + _gram(self._by_coefficients(row, column), None) if len(row) else gram
 
     def _hessian(self) -> Array:
         """(pairs, N): g's second derivatives."""
@@ -203,7 +206,7 @@ class _Tile:
             elif equations.gram:
                 sums["lower_gram"] = _gram(lower, self.grad_weight)
             if equations.gram and self.missing is not None:
-                sums["missing_gram"] = _gram(self._missing_parts[3], None)
+                sums["missing_gram"] = self._missing_gram(self.missing, sums["lower_gram"])
         if equations.gradient and self.gamma:
             weighted_gradients = _weighted(self.gradients, self.grad_weight)
             weighted_gradient += self.gamma * np.einsum(
@@ -233,11 +236,12 @@ class _Tile:
             pair_weights += self.gamma * _weighted(squares, self.grad_weight)
             sums["gradient_cross"] = _products(_weighted(hessian, self.grad_weight), inactive, lower)
         if self.missing is not None:
-            row, column, root, by_coefficients = self._missing_parts
+            row, column = np.nonzero(self.missing)
             bending = np.einsum("abe,eb->ae", hessian[table][:, :, row], self.equations.directions[column])
             by_step = self.gradients[:, None, row] * wanted.normal[column].T + bending[:, None] * inactive[:, row]
-            by_step = by_step.reshape(-1, len(row)) * root
-            sums["missing_cross"], sums["missing_curvature"] = by_coefficients @ by_step.T, by_step @ by_step.T
+            by_step = by_step.reshape(-1, len(row)) * np.sqrt(self.rows.weights[row])
+            sums["missing_cross"] = self._by_coefficients(row, column) @ by_step.T
+            sums["missing_curvature"] = by_step @ by_step.T
         sums["sensitivity"] = dot(weighted_gradients, self.gradients.T)
         sums["curvature"] = _products(pair_weights, inactive, inactive)
         sums["cross"] = _products(weighted_gradients, inactive, terms)

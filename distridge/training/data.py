@@ -44,6 +44,7 @@ class TrainingData:
         fold_count: in place of the usual number.
         whole_rows: for a fold, the `independent_rows` of the data that it was cut from.
         stored_range: the least and the greatest output, which the pilot may lack.
+        ties: directions (m,) along which no run can move, as the sum of some inputs is constant.
     """
 
     pilot: Rows
@@ -59,6 +60,7 @@ class TrainingData:
     fold_count: int | None = None
     whole_rows: float | None = None
     stored_range: tuple[float, float] | None = None
+    ties: Sequence[Array] = ()
     # What learners work out from these rows alone, for each other.
     cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -68,11 +70,12 @@ class TrainingData:
 
     @property
     def varying_inputs(self) -> int:
-        return int(np.count_nonzero(self.deviation))
+        return int(np.count_nonzero(self.deviation)) - len(self.ties)
 
     @cached_property
     def constant_axes(self) -> Array | None:
-        return None if self.deviation.all() else np.eye(self.inputs)[:, self.deviation == 0]
+        axes = [*(np.arange(self.inputs) == np.flatnonzero(self.deviation == 0)[:, None]), *self.ties]
+        return np.array(axes, float).T if axes else None
 
     @cached_property
     def without_derivative(self) -> Array:
@@ -184,7 +187,7 @@ class TrainingData:
     def along(self, directions: Array) -> "TrainingData":
         """With the coordinates along these orthonormal directions as the inputs. Only whole gradients stay."""
         deviation = (self.pilot.x @ directions).std(axis=0)
-        return self.mapped(partial(_along, directions), deviation=deviation, companions=(), levels=())
+        return self.mapped(partial(_along, directions), deviation=deviation, companions=(), levels=(), ties=())
 
     @cached_property
     def sample(self) -> Rows:

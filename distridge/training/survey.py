@@ -187,8 +187,14 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     deviation, stored = found.x.deviation * inputs.gain, partial(_standard, kept, scaling)
     data = TrainingData(rows, found.rows, found.f.weight, deviation, gradients, stored, plan.seed)
     low, high = ((end[0] - scaling.f_mean) / scaling.f_std for end in (found.f.low, found.f.high))
-    data = _with_stand_ins(replace(data, stored_range=(low, high)), plan)
+    data = _with_stand_ins(replace(data, stored_range=(low, high), ties=_ties(inputs)), plan)
     return Surveyed(plan, source, set_aside, replace(found, pilot=[], gradients=None), scaling, data, marker)
+
+
+def _ties(inputs: InputSpace) -> list[Array]:
+    """Shares on a log scale have a constant sum too, but not along a direction."""
+    groups = [group for group in map(list, inputs.shares) if not inputs.logarithmic[group].any()]
+    return [inputs.spread * np.isin(np.arange(len(inputs)), group) for group in groups]
 
 
 def _marker(rows: Rows) -> Marker | None:

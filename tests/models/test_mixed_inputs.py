@@ -40,7 +40,7 @@ def test_an_exact_ridge_is_found_from_too_few_values_and_partial_gradients(holes
 def test_the_local_model_with_missing_derivatives_is_the_objectives_at_an_exact_fit(seed):
     generator = np.random.default_rng(seed)
     x, directions = generator.normal(size=(40, 4)), orthonormal(generator.normal(size=(4, 2)))
-    (a, b), known = (x @ directions).T, generator.random((40, 4)) < 0.6
+    (a, b), known = (x @ directions).T, generator.random((40, 4)) < [0.6, 0.6, 0.6, seed % 2]
     grad = np.column_stack([2 * a * b + 1, a * a]) @ directions.T
     rows = Rows(x, a * a * b + a, grad * known, generator.uniform(0.5, 2, 40), np.arange(40), known)
     objective = Objective(rows.reduce, rows, 1.0, 3, gradient_weight=2.0)
@@ -127,6 +127,14 @@ def test_a_gradients_part_across_the_sum_of_shares_changes_nothing():
     grad = np.outer(2 * x @ slope, slope) + generator.normal(size=(30, 1))
     found = dr.active_subspace(dr.Samples(x, (x @ slope) ** 2, grad, inputs=inputs), method="gradients")
     np.testing.assert_allclose(found.eigenvectors[:, 0], np.array([1, -1, 0]) / 2**0.5, atol=1e-9)
+
+
+def test_a_ridge_does_not_creep_along_the_constant_sum_of_a_categorys_indicators():
+    samples = mixed(300)
+    a, b, _, count, label, _ = samples.x.T
+    f = np.sin(a + EFFECTS[label.astype(int)] + 0.5 * b) + 0.1 * b * count
+    model = dr.fit(dr.Samples(samples.x, f, inputs=samples.inputs), dim=3, degree=7, smoothing=1e-9)
+    assert len(model.report.history) < 20
 
 
 def test_a_wide_problem_refuses_an_input_without_a_derivative():
