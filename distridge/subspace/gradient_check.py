@@ -133,7 +133,7 @@ def _corrections(surveyed: Surveyed, rows: Rows, pairs: Pairs) -> Iterator[tuple
         advice, rescaled = "they look like physical units. Pass grad_units='physical'", grad * stretch
     else:
         half_range = (surveyed.findings.x.high - surveyed.findings.x.low) / 2
-        stretch = np.where(inputs.declared, stretch, np.where(half_range > 0, half_range, 1))
+        stretch = np.where(inputs.declared & ~inputs.fixed, stretch, np.where(half_range > 0, half_range, 1))
         remedy = "Pass" if inputs.declared.all() else "Declare the inputs' distributions and pass"
         advice, rescaled = f"they look like normalised units. {remedy} grad_units='normalized'", grad / stretch
     yield f"{advice}.", rescaled

@@ -83,7 +83,7 @@ def mixed(rows, seed=0, order=range(5), gradients=False):
 def test_a_ridge_learns_each_labels_effect_in_any_order(rows, gradients, tmp_path):
     for order in (range(5), [3, 0, 4, 2, 1]):
         model, new = dr.fit(mixed(rows, 0, order, gradients)), mixed(300, 1, order)
-        assert rms(model.predict(new.x) - new.f) < 1e-5
+        assert rms(model.predict(new.x) - new.f) < 1e-5 * new.f.std()
         assert model.report.validation_rmse < 1e-3
     np.testing.assert_allclose(model.directions[:, -1], [0, 0, 0, 0, 1, 0])
     np.testing.assert_allclose(model.directions.T @ model.directions, np.eye(model.dim), atol=1e-12)
@@ -132,8 +132,10 @@ def test_a_gradients_part_across_the_sum_of_shares_changes_nothing():
 def test_a_ridge_does_not_creep_along_the_constant_sum_of_a_categorys_indicators():
     samples = mixed(300)
     a, b, _, count, label, _ = samples.x.T
-    f = np.sin(a + EFFECTS[label.astype(int)] + 0.5 * b) + 0.1 * b * count
-    model = dr.fit(dr.Samples(samples.x, f, inputs=samples.inputs), dim=3, degree=7, smoothing=1e-9)
+    y = a + EFFECTS[label.astype(int)] + 0.5 * b
+    grad = np.outer(np.cos(y), [1, 0.5, 0, 0, 0, 0]) + np.outer(count, [0, 0.1, 0, 0, 0, 0])
+    samples = dr.Samples(samples.x, np.sin(y) + 0.1 * b * count, grad, inputs=samples.inputs)
+    model = dr.fit(samples, dim=3, degree=7, gradient_weight=0.01, smoothing=1e-11)
     assert len(model.report.history) < 20
 
 
