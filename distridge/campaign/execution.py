@@ -96,7 +96,9 @@ def _saved_points(ledger: Ledger, retry_failed: bool) -> list[Record]:
     again[lacking] = retry_failed | ~ledger.was_run[lacking]
     # Points from the run that gave such a row its values lack the same outputs.
     points = [point[~(again & ledger.was_run)[point.rows]] for point in ledger.unfinished("point")]
-    rows = np.flatnonzero(ledger.stored & ~again & (~ledger.done() | ledger.incomplete() & retry_failed))
+    # A difference from the value of an earlier simulator would be mostly the change between the two.
+    wanting = (~ledger.done() | ledger.incomplete() & retry_failed) & (not ledger.state.mixed)
+    rows = np.flatnonzero(ledger.stored & ~again & wanting)
     for part in np.array_split(rows, len(rows) // 1000 + 1) if len(rows) else ():
         values = ledger.stored_record(part)
         seconds = np.nan_to_num(values.seconds)

@@ -103,8 +103,10 @@ class CampaignStore:
     def new_epoch(self, simulator: dict[str, list[str]], *, rerunning: bool) -> None:
         """Forget failures and stencil points, and keep the results."""
         epoch, mixed = _new_name(), bool(self.ledger.stored.any())
-        if self.ledger.misfits:
-            journal.write_records(self.objects, journal.task_folder(epoch, "kept"), self.ledger.misfits)
+        # These tell what kept results lack.
+        steps = [record for record in self.ledger.unfinished("failure") if record.column >= 0]
+        if carried := [*self.ledger.misfits, *steps]:
+            journal.write_records(self.objects, journal.task_folder(epoch, "kept"), carried)
         self.update(
             epoch=epoch, simulator=simulator, mixed=mixed, successor=None, rerunning=rerunning, open_ended=False
         )

@@ -73,11 +73,11 @@ class Ledger:
     def read(cls, objects: Objects, *, check_gradients: bool = False) -> Self:
         """`check_gradients` reads `grad` too, to find its damaged chunks."""
         while True:
-            # The journal comes first: whatever leaves it meanwhile is in the arrays by the time they are read.
-            entries = journal.read_journal(objects)
             root = read_document(objects, "zarr.json")
             if root is None or read_stamp(root.get("attributes", {}), run_store.KIND, objects.name) is None:
                 raise not_ours(objects.name)
+            # Before the arrays: whatever leaves the journal meanwhile is in them by the time they are read.
+            entries = journal.read_journal(objects)
             found = {name: array for name in NAMES if (array := ChunkedArray.open(objects, name))}
             arrays = {name: array for name, array in found.items() if array.is_plain}
             if root["attributes"][ATTRIBUTE].get("gradients_only"):

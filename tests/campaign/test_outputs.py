@@ -292,6 +292,17 @@ def test_wide_results_of_quick_runs_do_not_pile_up_in_the_journal(tmp_path, monk
     assert max(held) <= 12
 
 
+def test_a_mended_simulator_fills_in_the_derivative_whose_step_failed(tmp_path):
+    path, x = planned(tmp_path, 4)
+    unmoved = x[:, 2].tolist()
+    report = dr.evaluate(path, lambda x: truth(x) / (x[2] in unmoved or None), gradient="central", **HERE)
+    assert len(report.incomplete) == 4
+    mended = {"gradient": "forward", "on_change": "keep", "retry_failed": True}
+    assert not dr.evaluate(path, lambda x: truth(x) + 1e-3, **mended, **HERE).incomplete
+    np.testing.assert_array_equal(plain(path, "f"), truth(x))
+    np.testing.assert_allclose(plain(path, "grad"), slope(x), atol=1e-5)
+
+
 MIXED = {"a": dr.Uniform(0, 1), "n": dr.Integer(1, 4), "kind": dr.Categorical(["p", "q"]), "b": dr.Uniform(0, 1)}
 
 
