@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 import sys
+from time import monotonic
 
 import numpy as np
 import pytest
@@ -18,7 +19,6 @@ import distridge as dr
 from distridge.campaign import dispatch
 from distridge.cli import main
 from distridge.data import merging, run_store
-from distridge.data.campaign_store import CampaignStore
 from distridge.data.journal import Record
 from distridge.data.objects import Objects
 from distridge.numerics.outputs import OutputSpace
@@ -28,8 +28,8 @@ VOLTAGE = {"voltage": dr.Output("V", {"time": TIME})}
 HERE = {"isolate": False, "scheduler": "synchronous"}
 
 
-def curve(x, time=TIME):
-    return x[..., :1] * np.exp(-x[..., 1:2] * time)
+def curve(x, at=TIME):
+    return x[..., :1] * np.exp(-x[..., 1:2] * at)
 
 
 def field(x):
@@ -283,13 +283,20 @@ def test_values_outlive_a_gradient_that_is_wanting(tmp_path):
     np.testing.assert_array_equal(dr.open_zarr(path).values("a"), np.where(x[:, 0] < 0.5, np.nan, x[:, 0]))
 
 
-def test_wide_results_of_quick_runs_do_not_pile_up_in_the_journal(tmp_path, monkeypatch):
+def test_quick_runs_with_wide_results_are_handed_out_no_faster_than_they_are_compacted(tmp_path, monkeypatch):
     monkeypatch.setattr(dispatch, "TASK_BYTES", 2 * 8 * 2000)
     monkeypatch.setattr(dispatch, "COMPACT_BYTES", 4 * 8 * 2000)
-    (path, _), held, write = planned(tmp_path, 64), [], CampaignStore._write_results
-    monkeypatch.setattr(CampaignStore, "_write_results", lambda s: held.append(len(s.ledger.results.rows)) or write(s))
-    dr.evaluate(path, lambda x: np.full(2000, x[0]), **HERE)
-    assert max(held) <= 12
+    (path, _), ahead, hand_out = planned(tmp_path, 32), [], dispatch.Dispatcher._hand_out
+
+    def counting(self, tasks):
+        # A campaign that is 100 s old would hand out all its rows, if its runs were not this quick.
+        self.started, self.total.seconds = monotonic() + (-100 if self.total.done else 100), 0.0
+        hand_out(self, tasks)
+        ahead.append(self.handed_out - self.total.done)
+
+    monkeypatch.setattr(dispatch.Dispatcher, "_hand_out", counting)
+    assert dr.evaluate(path, lambda x: np.full(2000, x[0]), **HERE).done == 32
+    assert max(ahead) <= 6
 
 
 def test_a_mended_simulator_fills_in_the_derivative_whose_step_failed(tmp_path):

@@ -92,11 +92,21 @@ def test_a_format_2_process_predicts_as_it_did(tmp_path):
     np.testing.assert_allclose(model.predict_interval(x)[1], [1.16130668299, 1.52630681449, 1.1395741858], 1e-6)
 
 
+@pytest.mark.filterwarnings("ignore::distridge.UnreliableModelWarning")
 def test_format_3_models_of_every_kind_answer_as_they_did(tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("kinds-version-3.zip"), tmp_path)
-    answers = json.loads((tmp_path / "expected.json").read_text())
-    assert sorted(answers) == ["gradients", "grid", "path", "skewed"]
-    for name, expected in answers.items():
-        model, x = dr.load(tmp_path / f"{name}.zarr"), np.array(expected.pop("x"))
-        for method, values in expected.items():
-            np.testing.assert_allclose(getattr(model, method)(x), values, 1e-4, err_msg=f"{name}.{method}")
+    cases, models = json.loads((tmp_path / "expected.json").read_text()), {}
+    assert {f"{name}.zarr" for name in cases} == {path.name for path in tmp_path.glob("*.zarr")}
+    for name, case in cases.items():
+        loaded, x = dr.load(tmp_path / f"{name}.zarr"), np.array(case["x"])
+        for output, answers in case["answers"].items():
+            model = models[name, output] = loaded[output] if isinstance(loaded, dr.RidgeModels) else loaded
+            for method, values in answers.items():
+                np.testing.assert_allclose(getattr(model, method)(x), values, 1e-4, 1e-7, err_msg=f"{name}.{method}")
+    mixed, voltage, heat = models["mixed", "mass"], models["outputs", "voltage"], models["outputs", "heat"]
+    assert (mixed.unit, mixed.inputs.labels[3], mixed.inputs.correlation[0, 1]) == (
+        "kg",
+        ("steel", "brass", "zinc"),
+        -0.5,
+    )
+    assert (voltage.unit, voltage.coords["time"][-1], heat.coords["part"][0]) == ("V", 2, "anode")
