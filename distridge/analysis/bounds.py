@@ -150,7 +150,12 @@ def _given(inputs: InputSpace, bounds: Any) -> tuple[Array, dict[int, Array]]:
         for name, value in bounds.items():
             if (column := positions.get(name)) is None:
                 raise DistridgeError(f"bounds names {name!r}, but the inputs are {_some(inputs.names)}.")
-            if own := inputs.labels[column]:
+            own = inputs.labels[column]
+            if own and isinstance(value, tuple) and len(value) == 2 and {*map(type, own)} <= {int, float}:
+                # A pair is a range here as elsewhere, and None compares as no end.
+                low, high = _pairs(value, [(2,)])
+                labels[column] = np.flatnonzero(~((np.array(own) < low) | (np.array(own) > high))).astype(float)
+            elif own:
                 several = np.iterable(value) and not isinstance(value, str)
                 labels[column] = np.unique(encoded(name, list(value) if several else [value], own))
             else:

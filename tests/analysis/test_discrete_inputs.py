@@ -87,6 +87,12 @@ def test_a_constrained_optimum_is_that_of_trying_every_combination(exact, seed):
     assert found.x == pytest.approx(candidates[value(candidates).argmax()], abs=1e-3)
 
 
+def test_labels_that_are_numbers_take_a_range_or_a_list(exact):
+    gauge = exact(lambda x: np.array([5.0, 1, 2, 0])[x[:, 0].astype(int)], {"d": dr.Categorical([8, 10, 12, 16])})
+    chosen = [gauge.minimize(bounds={"d": bounds}).inputs["d"] for bounds in ((8, 12), [8, 12], (11, None))]
+    assert chosen == [10, 12, 16]
+
+
 def test_an_integer_among_a_billion(exact):
     wide = exact(lambda x: (x[:, 0] / 1e9 - 0.3) ** 2 + x[:, 1], {"n": dr.Integer(0, 10**9), "u": dr.Uniform(0, 1)})
     assert wide.mean() == pytest.approx(1 / 12 + 0.04 + 0.5, rel=1e-4)
