@@ -94,7 +94,7 @@ def coverage(scratch, quick):
     for profile in ("polynomial",) if quick else ("auto", "polynomial"):
         held = defaultdict(list)
         for (function, true), seed in itertools.product(truths.items(), range(1 if quick else SEEDS)):
-            for figure, ends in intervals(fitted(function, 100 + seed, profile), true).items():
+            for figure, ends in intervals(fitted(function, 200 + seed, profile), true).items():
                 held[figure] += np.ravel((ends[..., 0] <= true[figure]) & (true[figure] <= ends[..., 1])).tolist()
         for figure, own in held.items():
             yield Figure(f"{profile}: {figure.replace('_', ' ')}", f"{len(own)} intervals", np.mean(own), at_least=0.9)

@@ -17,6 +17,8 @@ from distridge.numerics.arrays import Array
 
 # Overlaps, as multiples of what independent noise of the same size would give. `benchmarks.intervals` measures them.
 MEAN_OVERLAP, PATTERN_OVERLAP = 1.0, 1.15
+# Fits flatten what they do not resolve, so the output's deviation is more often too low than too high.
+FLATTENING = 1.8
 # The share of its deviation by which the tables of the inputs' distributions may move an output.
 TABLE_ERROR = 1e-5
 
@@ -56,10 +58,12 @@ class ErrorBars:
 
     def std(self, std: Any, kurtosis: Any = 3.0, sampling: Any = 0.0) -> Array:
         of_runs = std * np.sqrt(self.from_runs * np.maximum(kurtosis - 1, 0)) / 2
-        reach = self.reach(np.hypot(PATTERN_OVERLAP * self.rmse, of_runs) / self.runs**0.5, sampling, TABLE_ERROR * std)
-        return np.stack(
-            [np.maximum(std - reach, 0), std + np.hypot(reach, np.sqrt(std**2 + self._most_missed) - std)], axis=-1
+        below, above = (
+            self.reach(np.hypot(overlap * self.rmse, of_runs) / self.runs**0.5, sampling, TABLE_ERROR * std)
+            for overlap in (PATTERN_OVERLAP, FLATTENING)
         )
+        widened = np.sqrt(std**2 + self._most_missed) - std
+        return np.stack([np.maximum(std - below, 0), std + np.hypot(above, widened)], axis=-1)
 
     def quantile(self, value: Any, probability: Any, mean: Any, std: Any, error: Any = None) -> Array:
         """Around the `value` that has this `probability` below it. `error` is the model's there, if not `rmse`.
