@@ -15,11 +15,13 @@ from distridge.numerics.state import stored
 from distridge.reductions.rows import Rows
 from distridge.training.data import TrainingData
 from distridge.training.levels import Levels
+from distridge.training.sampling import distinct_points
 
 # Two labels are then as far apart as the ends of a normalised input.
 HEIGHT = 2**0.5
 # A part of a ridge's directions that is smaller than this is rounding.
 TRACE = 1e-7
+RANKING_ROWS = 500
 
 
 @stored("encoding", 1, "columns positions shares")
@@ -117,16 +119,16 @@ class OnCategories:
         ridge = fitted.ridge
         return replace(
             fitted,
-            predictor=self._of_positions(fitted.predictor, data.inputs),
+            predictor=self._of_positions(fitted.predictor, data),
             memory=fitted,
             validation=fitted.validation and replace(fitted.validation, rows=held_out_rows(data.folds)),
             ridge=ridge and Explanation(replace(self, inner=ridge.learner), self._decoded(ridge.fitted, data)),
         )
 
-    def _of_positions(self, predictor: Predictor, inputs: int) -> Predictor:
+    def _of_positions(self, predictor: Predictor, data: TrainingData) -> Predictor:
         if not isinstance(predictor, Projected):
             return Encoded(predictor, self.encoding)
-        others, columns = self.encoding.others(inputs), list(self.encoding.columns)
+        others, columns = self.encoding.others(data.inputs), list(self.encoding.columns)
         among_others, among_labels = np.split(predictor.directions, [len(others)])
         turn, sizes, _ = np.linalg.svd(among_others, full_matrices=False)
         # The span, with its axes as near to the ridge's own as can be, and with their signs.
@@ -134,8 +136,18 @@ class OnCategories:
         axes, triangle = np.linalg.qr(turn.T @ among_others)
         span = turn @ axes * np.where(triangle.diagonal() < 0, -1, 1)
         count = span.shape[1]
-        directions = np.zeros((inputs, count + len(columns)))
+        directions = np.zeros((data.inputs, count + len(columns)))
         directions[others, :count], directions[columns, count:] = span, np.eye(len(columns))
         inner = Projected(predictor.inner, np.vstack([span.T @ among_others, among_labels]))
         encoding = replace(self.encoding, columns=tuple(range(count, directions.shape[1])))
-        return Projected(Encoded(inner, encoding), directions)
+        ridge = Projected(Encoded(inner, encoding), directions)
+        return ridge if data.is_fold else _most_active_first(ridge, distinct_points(data.sample.x)[:RANKING_ROWS])
+
+
+def _most_active_first(ridge: Projected, x: Array) -> Projected:
+    """A category has no derivative, so directions are ranked by the change when one takes another run's value."""
+    active, axes = ridge.features(x), np.eye(ridge.directions.shape[1])
+    values = ridge.inner.predict(active)
+    changes = [np.var(ridge.inner.predict(np.where(axis, np.roll(active, 1, 0), active)) - values) for axis in axes]
+    order = np.argsort(changes)[::-1]
+    return Projected(Projected(ridge.inner, axes[order]), ridge.directions[:, order])
