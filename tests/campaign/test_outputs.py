@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from campaign.support import INPUTS, plain, planned, slope, truth
-from campaign.test_storage import Killed, compact, save
+from campaign.test_storage import compact, save, survives
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,7 +20,6 @@ from distridge.campaign import dispatch
 from distridge.cli import main
 from distridge.data import merging, run_store
 from distridge.data.journal import Record
-from distridge.data.objects import Objects
 from distridge.numerics.outputs import OutputSpace
 
 TIME = np.linspace(0, 1, 5)
@@ -213,22 +212,11 @@ def test_a_kill_while_the_outputs_are_laid_out_anew_loses_nothing(tmp_path, monk
     compact(original)
     save(original, record([1, 3], 2.0, onset=[1, 3], **cell(x[[1, 3]])))
     expected = cell(np.where([[0], [1], [0], [1]], x, np.nan)) | {"onset": [np.nan, 1, np.nan, 3]}
-    expected["mass"][0], check_guard = 5, Objects._check_guard
+    expected["mass"][0] = 5
 
     for allowed in itertools.count():
-        path, writes, ended = shutil.copytree(original, tmp_path / f"{allowed}.zarr"), itertools.count(), True
-
-        def dying(objects, allowed=allowed, writes=writes):
-            if objects.guard and next(writes) >= allowed:
-                raise Killed
-            check_guard(objects)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Objects, "_check_guard", dying)
-            try:
-                compact(path)
-            except Killed:
-                ended = False
+        path = shutil.copytree(original, tmp_path / f"{allowed}.zarr")
+        ended = survives(allowed, compact, path)
         np.testing.assert_array_equal(dr.open_zarr(path).values("mass"), expected["mass"])
         compact(path)
         assert_holds(path, expected)

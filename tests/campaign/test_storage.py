@@ -1,5 +1,6 @@
 """The store under faults: a stop between any two writes, damage, a full disk, an outage, a second writer."""
 
+import contextlib
 import itertools
 import json
 import pickle
@@ -67,8 +68,24 @@ class Killed(BaseException):
     pass
 
 
+def survives(allowed, change, path):
+    """Whether `change(path)` ends before its driver is killed, after this many writes."""
+    writes, check_guard = itertools.count(), Objects._check_guard
+
+    def dying(objects):
+        if objects.guard and next(writes) >= allowed:
+            raise Killed
+        check_guard(objects)
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
+        patch.setattr(Objects, "_check_guard", dying)
+        change(path)
+        return True
+    return False
+
+
 @pytest.mark.parametrize("change", ["first compaction", "later compaction", "extension"])
-def test_a_kill_between_any_two_writes_loses_nothing(tmp_path, monkeypatch, small_chunks, change):
+def test_a_kill_between_any_two_writes_loses_nothing(tmp_path, small_chunks, change):
     original, x = planned(tmp_path, 7)
     compact(original)
     save(original, result(x, [0, 5]))
@@ -77,7 +94,7 @@ def test_a_kill_between_any_two_writes_loses_nothing(tmp_path, monkeypatch, smal
     save(original, result(x, [1, 6]))
     if change == "extension":
         compact(original)
-    done, check_guard = [0, 1, 5, 6], Objects._check_guard
+    done = [0, 1, 5, 6]
 
     def assert_intact(path):
         runs = dr.open_zarr(path)
@@ -89,20 +106,8 @@ def test_a_kill_between_any_two_writes_loses_nothing(tmp_path, monkeypatch, smal
 
     for allowed in itertools.count():
         path = shutil.copytree(original, tmp_path / f"{allowed}.zarr")
-        writes = itertools.count()
-
-        def dying(objects, allowed=allowed, writes=writes):
-            if objects.guard and next(writes) >= allowed:
-                raise Killed
-            check_guard(objects)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Objects, "_check_guard", dying)
-            try:
-                dr.extend(path, 3) if change == "extension" else compact(path)
-                break
-            except Killed:
-                pass
+        if survives(allowed, (lambda path: dr.extend(path, 3)) if change == "extension" else compact, path):
+            break
         assert_intact(path)
         compact(path)
         assert_intact(path)
