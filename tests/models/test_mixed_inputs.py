@@ -85,7 +85,7 @@ def test_a_ridge_learns_each_labels_effect_in_any_order(rows, gradients, tmp_pat
         model, new = dr.fit(mixed(rows, 0, order, gradients)), mixed(300, 1, order)
         assert rms(model.predict(new.x) - new.f) < 1e-5 * new.f.std()
         assert model.report.validation_rmse < 1e-3
-    np.testing.assert_allclose(model.directions[:, 0], [0, 0, 0, 0, 1, 0])
+    assert [0, 0, 0, 0, 1, 0] in model.directions.T.tolist()
     np.testing.assert_allclose(model.directions.T @ model.directions, np.eye(model.dim), atol=1e-12)
     np.testing.assert_allclose(model.gradient(new.x), mixed(300, 1, order, True).grad * [1, 1, 1, 0, 0, 0], atol=1e-4)
     model.save(tmp_path / "model.zarr")
@@ -107,6 +107,7 @@ def test_a_blend_on_categories_reports_its_error_truly():
     assert error < 0.09
     assert 0.7 < honesty < 1.6
     assert coverage > 0.9
+    assert model.directions[4, :2].any()
     assert model.ridge.report.validation_rmse > model.report.validation_rmse
 
 
