@@ -14,6 +14,7 @@ SUITES = (
     "accuracy",
     "default_model",
     "fields",
+    "intervals",
 )
 
 failed = []

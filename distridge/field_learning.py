@@ -33,12 +33,12 @@ from distridge.validation.extent import TrainingExtent
 
 # The basis stops growing once all further terms hold this share of the squared error, or after PATIENCE terms that
 # each gained less than GAIN of it.
-REST, GAIN, PATIENCE = 0.1, 0.01, 3
+REST, GAIN, PATIENCE = 0.05, 0.01, 3
 # A quick search goes on to the next coefficient if its error was this many times smaller than the process's. Those
 # that find an exact fit end at once, and of the others there are at most SEARCHES.
 SEARCH_GAIN, SEARCHES = 2.0, 2
 # So many processes learn their settings in full. A coefficient with this share of the error gets the whole search.
-THOROUGH, SEARCHED_SHARE = 10, 0.35
+THOROUGH, SEARCHED_SHARE = 12, 0.35
 GRADIENT_ROWS = 1000
 
 

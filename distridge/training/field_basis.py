@@ -18,7 +18,8 @@ from distridge.training.outliers import SetAside
 from distridge.training.sampling import shuffled_ranks
 from distridge.training.survey import LISTED_ROWS, SurveyPlan, listed
 
-MAX_VECTORS = 64
+# Every task holds a few copies of the basis, so that of a large field has only about this many values.
+MIN_VECTORS, MAX_VECTORS, BASIS_VALUES = 24, 64, 2**22
 # Up to this many points, one pass gives their whole covariance. More take two, from a random start.
 MAX_DENSE_POINTS = 512
 PROBES = 128
@@ -166,8 +167,8 @@ def _varying(outline: Outline, rows: int, plan: SurveyPlan) -> Array:
 def _basis(source: Reduce, mean: Array, varies: Array, runs: int, has_gaps: bool, output: str) -> Basis:
     """Subspace iteration. Between its steps, the gaps are filled from the basis so far."""
     points = len(mean)
-    is_dense = points <= MAX_DENSE_POINTS
-    start = np.eye(points) if is_dense else np.random.default_rng(0).standard_normal((MAX_VECTORS, points))
+    is_dense, count = points <= MAX_DENSE_POINTS, int(np.clip(BASIS_VALUES // points, MIN_VECTORS, MAX_VECTORS))
+    start = np.eye(points) if is_dense else np.random.default_rng(0).standard_normal((count, points))
     basis = Basis(mean, start, np.zeros(len(start)), 0.0)
     del start
     for step in [*[0.0] * (not is_dense), *(FILLING_NOISE if has_gaps else [0.0])]:
@@ -177,7 +178,7 @@ def _basis(source: Reduce, mean: Array, varies: Array, runs: int, has_gaps: bool
         if not np.isfinite(product).all():
             raise DistridgeError(f"Some values of {output} are too large to square. Mark failed runs with NaN instead.")
         _, variances, vectors = np.linalg.svd(product, full_matrices=False)
-        vectors, variances = vectors[:MAX_VECTORS], variances[:MAX_VECTORS]
+        vectors, variances = vectors[:count], variances[:count]
         # The least variances show the runs' own noise, which a filling must not amplify.
         noise = step and max(step * variances[0], 2 * float(np.quantile(variances[: runs - 1], 0.25)))
         basis = Basis(basis.mean + shift, vectors, variances, noise)

@@ -67,7 +67,7 @@ def assess_field(
         error *= np.average((actual - predicted)[seen] ** 2, weights=weight[seen]) / (at_probes + 1e-300)
     kept = seen & (row_uniforms(common, 2) < CALIBRATING_ROWS / len(rows))[:, None]
     run_weight = weight[kept].sum() / min(len(rows), CALIBRATING_ROWS)
-    # Related rows count as one.
-    run_weight *= max(coefficients[0].run_weight / coefficients[0].weight.mean(), 1)
+    # A new run brings about as many independent errors as there are terms. Related rows count as one run.
+    run_weight *= max(coefficients[0].run_weight / coefficients[0].weight.mean(), 1) / terms
     pooled = actual[kept], predicted[kept], deviation[kept] + 1e-300, weight[kept]
     return bands, HeldOut(*pooled, float(np.sqrt(error / components.points)), float(run_weight), 1.0)
