@@ -29,11 +29,12 @@ CHECKED_ROWS, MAX_ANCHORS = 2000, 500
 REMOTENESS_POWER, MIN_SPACING = 0.8, 0.02
 
 
-@stored("networks", 1, "weights biases metric anchors usual spacing")
+@stored("networks", 1, "weights biases metric anchors usual spacing floor")
 @dataclass(frozen=True, eq=False)
 class Networks(Predictor):
     """Their mean, of x @ metric. The uncertainty is their disagreement beside the `usual` one. Where runs are lacking
     they err alike, so it also grows with the distance from some runs, the `anchors`, over the `spacing` of those.
+    The `floor` is what they miss of their own runs.
     """
 
     weights: tuple[Array, ...]
@@ -42,6 +43,7 @@ class Networks(Predictor):
     anchors: Array
     usual: float = 0.0
     spacing: float = 1.0
+    floor: float = 0.0
 
     @property
     def width(self) -> int:
@@ -65,7 +67,7 @@ class Networks(Predictor):
 
     def uncertainty(self, x: Array) -> Array:
         remoteness = (0.2 + nearest(np.atleast_2d(x) @ self.metric, self.anchors) / self.spacing) ** REMOTENESS_POWER
-        return (np.hypot(self.disagreement(x), self.usual) * remoteness).reshape(x.shape[:-1])[()]
+        return np.hypot(np.hypot(self.disagreement(x), self.usual) * remoteness, self.floor).reshape(x.shape[:-1])[()]
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,8 @@ class NetworkLearner:
             draws_like(rows.x),
         )
         usual, spacing = np.median([networks.disagreement(new), nearest(new @ metric, anchors)], axis=1) + 1e-8
-        networks = replace(networks, usual=usual, spacing=max(spacing, MIN_SPACING))
         error = np.average((rows.f - predicted(networks, rows.x)) ** 2, weights=rows.weight)
+        networks = replace(networks, usual=usual, spacing=max(spacing, MIN_SPACING), floor=float(error) ** 0.5)
         return Fitted(networks, {}, [float(error)], Convergence.CONVERGED)
 
 
