@@ -45,6 +45,13 @@ def _front():
     return x, (1 + 0.2 * x[:, :1]) * np.tanh((T - 0.5 - 0.2 * place) / (0.06 * np.exp(0.4 * width))), dr.Uniform(-1, 1)
 
 
+def _decay():
+    """Every point is a nearly exact ridge, for which one scalar fit ends at once."""
+    generator = np.random.default_rng(3)
+    x = generator.uniform(-1, 1, (RUNS + NEW_RUNS, 8))
+    return x, np.exp(-T * (2 + x @ generator.normal(size=(8, 1)) / 4)), dr.Uniform(-1, 1)
+
+
 def _peer(z, values, new):
     """Its predictions with each number of components. Each process has a length for each input."""
     from sklearn.decomposition import PCA
@@ -65,7 +72,7 @@ def _timed_fit(samples):
 
 def curves(scratch, quick):
     runs = 30 if quick else RUNS
-    for problem in (_oscillator,) if quick else (_battery, _oscillator, _front):
+    for problem in (_oscillator,) if quick else (_battery, _oscillator, _front, _decay):
         (x, values, inputs), name = problem(), problem.__name__.strip("_")
         new, truth = x[RUNS:], values[RUNS:]
         model, seconds = _timed_fit(dr.Samples(x[:runs], {"curve": values[:runs]}, inputs=inputs))
@@ -73,7 +80,7 @@ def curves(scratch, quick):
         z = model.inputs.normalize(x)
         # The peer gets the number of components that suits the new runs best.
         peer = np.sqrt(np.mean((_peer(z[:runs], values[:runs], z[RUNS:]) - truth) ** 2, axis=(1, 2))).min()
-        detail = f"{error / deviation:.2%} / {peer / deviation:.2%} of the deviation; {model.terms} terms"
+        detail = f"{error / deviation:.2g} / {peer / deviation:.2g} of the deviation; {model.terms} terms"
         yield Figure(f"{name}: error / that of PCA and scikit-learn's process", detail, error / peer, at_most=0.75)
         low, high = model.predict_interval(new)
         yield Figure("… share of points in the 95% band", "", np.mean((low <= truth) & (truth <= high)), 0.9, 0.98)

@@ -1,17 +1,21 @@
 """A curve's or a field's way from its runs to a validated model: a basis, and a fit for each coefficient."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from distridge.engine.parallel import thread_map
-from distridge.errors import DistridgeError
+from distridge.errors import DistridgeError, TooFewRowsError
 from distridge.learning import Learning
 from distridge.models.gp.continued import ContinuedLearner
 from distridge.models.learner import NEGLIGIBLE, Fitted
+from distridge.models.ridge.learner import RidgeLearner
+from distridge.models.ridge.selection import MAX_TERMS
 from distridge.models.search import SearchLearner
 from distridge.models.stack import stacked
 from distridge.numerics.arrays import Array
+from distridge.numerics.basis import term_count
 from distridge.numerics.outputs import PlacedOutput
 from distridge.numerics.predictor import Projected, in_tiles
 from distridge.preparation import checked_survey
@@ -40,6 +44,7 @@ SEARCH_GAIN, SEARCHES = 2.0, 2
 # So many processes learn their settings in full. A coefficient with this share of the error gets the whole search.
 THOROUGH, SEARCHED_SHARE = 12, 0.35
 GRADIENT_ROWS = 1000
+HIGHER_DEGREE, FEW_STEPS = 2, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +69,14 @@ class FieldLearning:
 
     def _coefficients(self, components: Components, plan: SurveyPlan) -> tuple[list[Learnt], Array]:
         """Their fits, and for each number of them the squared error on a new run, summed over the points."""
-        fitter, learnt, errors, missed = _Fitter(replace(self.learning, validate=True)), [], list[float](), 0.0
-        least = components.truncation(len(components.vectors)) + NEGLIGIBLE**1.5 * np.nansum(components.variance)
+        negligible = NEGLIGIBLE * float(np.nansum(components.variance))
+        fitter, learnt, errors, missed = (
+            _Fitter(replace(self.learning, validate=True), negligible),
+            [],
+            list[float](),
+            0.0,
+        )
+        least = components.truncation(len(components.vectors)) + negligible
         for term in range(self.terms or len(components.vectors)):
             # The first coefficient's gradients stand for those of the field.
             learnt.append(
@@ -152,17 +163,25 @@ class FieldLearning:
 class _Fitter:
     """Fits one coefficient after another. In place of the search, most get one process that continues the last."""
 
-    def __init__(self, learning: Learning) -> None:
+    def __init__(self, learning: Learning, negligible: float) -> None:
+        """A squared error that is `negligible` in the whole field counts as none."""
         self.learning, self.searches, self.earlier, self.processes = learning, SEARCHES, (), 0
+        self.negligible = negligible
+        self.ridge: Learning | None = None
 
     def __call__(self, surveyed: Surveyed, notes: tuple[str, ...]) -> Learnt:
         learning, search = self.learning, self.learning.learner
         if not isinstance(search, SearchLearner):
             return learning.alone(surveyed, notes)
+        if self.ridge:
+            with suppress(TooFewRowsError):
+                if self._is_exact(alike := self.ridge.alone(surveyed, notes)):
+                    return alike
         searched = (
             replace(learning, learner=replace(search, quick=True)).alone(surveyed, notes) if self.searches else None
         )
-        if searched and _is_exact(searched):
+        if searched and self._is_exact(searched):
+            self.ridge = self._like(searched)
             return searched
         learner = ContinuedLearner(search, self.earlier, is_brief=self.processes >= THOROUGH)
         continued = replace(learning, learner=learner).alone(surveyed, notes)
@@ -177,15 +196,29 @@ class _Fitter:
     def improved(self, learnt: Learnt, whole_error: float) -> Learnt:
         """By the whole search, if this coefficient makes up enough of the field's squared error."""
         search = self.learning.learner
-        if not isinstance(search, SearchLearner) or search.quick or _is_exact(learnt):
+        if not isinstance(search, SearchLearner) or search.quick or self._is_exact(learnt):
             return learnt
         if _error(learnt) ** 2 < SEARCHED_SHARE * whole_error:
             return learnt
         return min(learnt, self.learning.alone(learnt.features.surveyed, learnt.notes), key=_error)
 
+    def _is_exact(self, learnt: Learnt) -> bool:
+        return _error(learnt) ** 2 <= self.negligible
 
-def _is_exact(learnt: Learnt) -> bool:
-    return bool(learnt.held_out and learnt.held_out.rmse**2 <= NEGLIGIBLE)
+    def _like(self, exact: Learnt) -> Learning | None:
+        """If one coefficient is an exact ridge, the next is often one along the same directions, of a higher degree."""
+        settings, predictor = exact.fitted.settings, exact.fitted.predictor
+        if (
+            "degree" not in settings
+            or not isinstance(predictor, Projected)
+            or predictor.directions.shape[1] != exact.dim
+        ):
+            return None
+        start, degree = exact.features.lift(predictor.directions), settings["degree"] + HIGHER_DEGREE
+        if term_count(exact.dim, degree) > MAX_TERMS:
+            return None
+        ridge = RidgeLearner(exact.dim, degree, settings["gradient_weight"], 0.0, start=start, max_iterations=FEW_STEPS)
+        return replace(self.learning, learner=ridge, chooses=False, each=map)
 
 
 def _error(learnt: Learnt) -> float:

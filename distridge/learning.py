@@ -18,9 +18,10 @@ from distridge.training.data import TrainingData
 from distridge.training.groups import condensed
 from distridge.training.levels import Levels
 from distridge.training.outliers import SetAside
+from distridge.training.sampling import subsample
 from distridge.training.survey import Surveyed
 from distridge.validation.assessment import Assessed, Target, assess
-from distridge.validation.coverage import are_lopsided
+from distridge.validation.coverage import MAX_POINTS, are_lopsided
 from distridge.validation.extent import is_discrete
 
 TARGET_POINTS = 512
@@ -123,7 +124,7 @@ def _target(features: Features, data: TrainingData) -> Target:
 
 
 def _is_lopsided(data: TrainingData, scaling: Scaling) -> bool:
-    rows, free = condensed(data.sample), data.deviation > 0
+    rows, free = condensed(subsample(data.sample, MAX_POINTS, data.seed)), data.deviation > 0
     free[[each.column for each in data.levels]] = False
     free &= scaling.inputs.continuous
     shares = Marginals.of(scaling.inputs).probability(rows.x + scaling.origin)[:, free]

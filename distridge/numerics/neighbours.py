@@ -16,7 +16,7 @@ def squared_distances(left: Array, right: Array) -> Array:
 
 def nearest(points: Array, others: Array, skip: int = 0) -> Array:
     """Each point's distance to the nearest of `others`. With `skip=1` they are among those, and do not count."""
-    height, found = max(16, BLOCK_VALUES // len(others)), []
+    height, found = max(64, BLOCK_VALUES // len(others)), []
     # One product gives each squared distance, less the point's own squared length.
     lifted, columns = (
         np.column_stack([points, np.ones(len(points))]),

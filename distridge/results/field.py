@@ -257,7 +257,8 @@ class ConstantModel(FieldModel):
         return repr(self), self.to_dict()
 
     def __repr__(self) -> str:
-        return f"Model of {self.title}\n  Note: {self.report.notes[0]}"
+        value = f": {self.centre.flat[0]:.6g}" if np.ptp(self.centre) == 0 else ""
+        return f"Model of {self.title}{value}\n  Note: {self.report.notes[0]}"
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"kind": "constant", "value": field_sensitivities.without_nan(self.centre)}

@@ -101,7 +101,7 @@ def _pairings(rows: Rows) -> Iterator[Pairs]:
     distances = np.vecdot(rows.x, rows.x) - 2 * rows.x @ rows.x.T
     np.fill_diagonal(distances, np.inf)
     for second in (np.roll(first, 1), distances.argmin(axis=1)):
-        one, other = np.unique(np.sort([first, second], axis=0), axis=1)
+        one, other = np.divmod(np.unique(np.minimum(first, second) * len(rows) + np.maximum(first, second)), len(rows))
         if len(one) >= MIN_ROWS:
             yield Pairs(one, other, rows.x[other] - rows.x[one], rows.f[other] - rows.f[one])
 

@@ -17,7 +17,7 @@ from distridge.training.sampling import centroids, shuffled_ranks
 MIN_LINKED_GROUPS = 5
 MIN_CLUSTERS = 10
 FEW_LEVELS = 12
-PROBES, TAIL_POINTS = 256, 3
+PROBES, FIRST_DRAWS, TAIL_POINTS = 256, 16, 3
 # Shares of the distance from a new draw to its nearest run, within which too many runs may have a neighbour.
 CLOSE = (0.5, 0.2, 0.03)
 # Rows of a group within this share of the distance between groups share one run's weight.
@@ -119,7 +119,11 @@ def _linked(points: Array) -> Array:
 
 def _excess_radius(points: Array) -> float:
     """The largest radius within which far more points have a neighbour than independent draws would, or 0."""
-    own, fresh = nearest(points[:PROBES], points, skip=1), nearest(draws_like(points), points)
+    own = nearest(points[:PROBES], points, skip=1)
+    # In many inputs, independent runs are all about equally far apart, as a few draws show.
+    if own.min() > CLOSE[0] * nearest(draws_like(points[: 2 * PROBES], FIRST_DRAWS), points).max():
+        return 0.0
+    fresh = nearest(draws_like(points), points)
     for share in CLOSE:
         radius = share * float(np.median(fresh))
         expected = len(own) * np.mean(fresh < radius)

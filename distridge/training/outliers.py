@@ -82,12 +82,11 @@ def contradicted(rows: Rows, ordinary: Ordinary) -> SetAside:
 
 def unsupported(rows: Rows, size: Array, view: Array | None = None, fence: float = FENCE) -> Array:
     """Marks the rows whose `size` stands out with nothing to back it. `view` (N,) is one more way to look."""
-    if not len(rows) or size.max() <= fence:
+    # Few rows can be near a gap, and it is far cheaper to look among those first.
+    near = np.flatnonzero(size > fence / GAP)
+    if not len(near) or not has_gap(size[near][_descending(rows.x[near], size[near])], fence):
         return np.zeros(len(rows), bool)
-    # A repeat of a row is no second opinion.
-    ranks = shuffled_ranks(rows.x, 0)
-    order = np.argsort(-size, kind="stable")
-    order = order[np.sort(np.unique(ranks[order], return_index=True)[1])]
+    order = _descending(rows.x, size)
     ordered = size[order]
     gaps = np.flatnonzero((ordered[:-1] > fence) & (ordered[:-1] > GAP * ordered[1:]))
     gaps = np.array([place for place in gaps.tolist() if not _is_like_the_tail(ordered, place)])
@@ -102,6 +101,18 @@ def unsupported(rows: Rows, size: Array, view: Array | None = None, fence: float
         if chance[row] < max(BENEFIT_OF_DOUBT * (level / ordered[row]) ** 0.5, SURE):
             level = ordered[row]
     return size > max(GAP * level, fence)
+
+
+def has_gap(sizes: Array, fence: float = FENCE) -> bool:
+    """Whether one of the sizes is beyond the fence, and far beyond the next."""
+    ordered = np.sort(np.append(sizes[sizes > fence / GAP], 0))
+    return bool(((ordered[1:] > fence) & (ordered[1:] > GAP * ordered[:-1])).any())
+
+
+def _descending(x: Array, size: Array) -> Array:
+    """The largest row at each point, largest first. A repeat of a row is no second opinion."""
+    order = np.argsort(-size, kind="stable")
+    return order[np.sort(np.unique(shuffled_ranks(x, 0)[order], return_index=True)[1])]
 
 
 def _is_like_the_tail(ordered: Array, place: int) -> bool:

@@ -15,7 +15,7 @@ from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
 from distridge.reductions.standard import OnStandardRows, Scaling
 from distridge.reductions.survey import Findings, Pilot, Survey
 from distridge.training.data import TrainingData
-from distridge.training.outliers import FENCE, GAP, Ordinary, SetAside, contradicted
+from distridge.training.outliers import FENCE, GAP, Ordinary, SetAside, contradicted, has_gap
 from distridge.training.sampling import shuffled_ranks
 from distridge.training.stand_ins import StandIns
 
@@ -243,17 +243,17 @@ def _screened(pilot: Rows, found: Findings, scaling: Scaling, kept: Reduce) -> S
 
 
 def _may_hold_garbage(pilot: Rows, found: Findings, scaling: Scaling, ordinary: Ordinary) -> bool:
-    offsets = pilot.f - ordinary.centre
-    # Both are what the pilot would show without a few rows of garbage of its own.
-    usual = np.quantile(np.abs(offsets), 0.99, method="lower")
-    farthest = max(found.f.high[0] - ordinary.centre, ordinary.centre - found.f.low[0])
-    if farthest > max(FENCE * ordinary.reach, GAP * usual) or np.abs(offsets).max() > GAP * FENCE * ordinary.reach:
+    # More rows can only narrow the gaps among the pilot's values and the extremes of all.
+    offsets = (np.append(pilot.f, [found.f.low[0], found.f.high[0]]) - ordinary.centre) / ordinary.reach
+    if has_gap(offsets) or has_gap(-offsets):
         return True
     if pilot.grad is None or ordinary.steepness == np.inf:
         return False
     if found.gradients is None:
         return True
-    norms = np.minimum(gradient_norms(pilot.grad), FENCE * ordinary.steepness)
+    norms = gradient_norms(pilot.grad)
+    if has_gap(norms / ordinary.steepness):
+        return True
     mean_square = found.gradients.matrix.diagonal() @ scaling.gradient_gain**2
     return not mean_square < 1.2 * np.average(norms**2, weights=pilot.grad_weights)
 

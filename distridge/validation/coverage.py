@@ -38,6 +38,8 @@ UNSEEN = 0.01
 # Dependent inputs are compared with this many designs from their declared distribution, of at most so many runs.
 REPLICATES, REPLICATE_RUNS = 100, 256
 NAMED = 6
+# This many runs show any gap that is large enough to count.
+MAX_POINTS = 1024
 
 
 @dataclass(frozen=True)
@@ -78,14 +80,14 @@ def _range_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:
     if not len(columns):
         return
     ends = inputs.normalize(np.array([extent.low, extent.high]))
-    z = np.sort(np.vstack([ends, extent.points])[:, columns], axis=0)
+    z = np.sort(np.vstack([ends, extent.points[:MAX_POINTS]])[:, columns], axis=0)
     below, up_to = Marginals.of(inputs, extent)[columns].cells(z)
     steps, widest = (below[1:] - up_to[:-1]).clip(0), np.diff(z, axis=0).argmax(axis=0)[None]
     hole, width = (np.take_along_axis(each, widest, 0)[0] for each in (steps, np.diff(z, axis=0)))
     end = np.maximum(below[0], 1 - up_to[-1])
     allowed = FALSE_ALARM / len(columns)
     is_short = _is_short(end, count)
-    is_hollow, seen = np.zeros(len(columns), bool), min(count, len(extent.points))
+    is_hollow, seen = np.zeros(len(columns), bool), min(count, len(extent.points), MAX_POINTS)
     if seen:
         # A grid of midpoints, or of quadrature nodes, leaves half a step at each end.
         is_short &= (end > 0.6 * steps.max(axis=0)) | (end > 0.3)
@@ -118,7 +120,7 @@ def labels_seen(inputs: InputSpace, extent: TrainingExtent, column: int) -> Arra
 
 
 def _joint_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:
-    points, count = extent.points, len(np.unique(extent.groups))
+    points, count = extent.points[:MAX_POINTS], len(np.unique(extent.groups[:MAX_POINTS]))
     columns = np.flatnonzero(np.ptp(points, axis=0) > 0) if len(points) else np.empty(0, int)
 
     def gap(chosen: Array, text: str) -> Gap:

@@ -39,6 +39,7 @@ def test_the_default_fit_is_not_misled_by_oscillation(samples):
     assert angle(dr.fit(samples, dim=1).directions, [1, 0]) < 0.05
 
 
+@pytest.mark.slow
 def test_slightly_wrong_gradients_do_not_spoil_the_fit(solar):
     runs = changed(solar, slice(200), grad=solar.grad[:200] * [1.02, 1, 1, 1, 1])
     errors = [rms(dr.fit(s, profile="polynomial").predict(solar.x) - solar.f) for s in (runs, changed(runs, grad=None))]

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distridge as dr
+from distridge.models.search import SearchLearner
 
 NEW = points(300, 1)
 ALONE, VARIANCE = np.array([T**2 / 3, 4 * T**4 / 3, 0 * T]).T, T**2 / 3 + 4 * T**4 / 3 + T**6 / 9
@@ -204,3 +205,13 @@ def test_the_battery_curves_are_predicted_within_their_bands(public_data):
     assert error < 0.02 * np.sqrt(values.var(axis=0).mean())
     assert 0.9 <= cover <= 0.98
     assert 0.7 < model.report.validation_rmse / error < 1.5
+
+
+def test_a_curve_that_is_a_ridge_needs_one_search(monkeypatch):
+    searches, search = [], SearchLearner.prepared
+    monkeypatch.setattr(SearchLearner, "prepared", lambda *given: searches.append(1) or search(*given))
+    x = np.random.default_rng(0).uniform(-1, 1, (300, 6))
+    decay = np.exp(-np.linspace(0, 1, 50) * (2 + x @ np.linspace(-0.3, 0.4, 6))[:, None])
+    model = dr.fit(dr.Samples(x[:120], {"decay": decay[:120]}))
+    assert (len(searches), model.terms > 2) == (1, True)
+    np.testing.assert_allclose(model.predict(x[120:]), decay[120:], atol=1e-4)

@@ -24,6 +24,8 @@ from distridge.subspace.from_values import gradient_moments
 from distridge.training.data import TrainingData
 
 RETRIES = 4
+# Runs for each unknown.
+PLENTY = 10
 HELD_CONSTANT = "Beyond the runs' active variables the model is held constant, as the polynomial strays there."
 
 
@@ -57,7 +59,7 @@ class RidgeLearner(Given):
         if settings := given.complete():
             solution, choice = self._solve(data, settings), None
         else:
-            solution, choice = self._solve_determined(data, given._choice(data, warm))
+            solution, choice = self._continuing(data, warm)._solve_determined(data, given._choice(data, warm))
             settings = choice.chosen.settings
         iterate, fading, region, runs = solution.iterate, None, None, None
         # A degree that was asked for stays a polynomial everywhere.
@@ -65,7 +67,12 @@ class RidgeLearner(Given):
             fading = fading_of(iterate, data.sample, choice.chosen.error, data.unit_weight)
             runs = ClampRegion.around(data.pilot.x @ iterate.directions)
             # A larger store has runs beyond the pilot's region.
-            if settings.degree > 2 and (warm.notes if warm and self._reuses(warm) else data.is_in_memory):
+            is_exact = choice.chosen.error <= NEGLIGIBLE
+            if (
+                settings.degree > 2
+                and not is_exact
+                and (warm.notes if warm and self._reuses(warm) else data.is_in_memory)
+            ):
                 objective = pilot_objective(data, settings)
                 region = trusted_region(objective, iterate.directions, choice.chosen.error, data.unit_weight)
         turn = _principal_axes(iterate) if settings.refined else np.eye(settings.dim)
@@ -80,6 +87,13 @@ class RidgeLearner(Given):
             Memory(settings, iterate, choice),
             may_be_floored=self.degree is None,
         )
+
+    def _continuing(self, data: TrainingData, warm: Fitted | None) -> Self:
+        """From the directions of an exact fit, if these rows are so many that they would find them too."""
+        if warm is None or warm.memory.choice is None or warm.memory.choice.chosen.error > NEGLIGIBLE:
+            return self
+        is_determined = data.independent_rows > PLENTY * warm.memory.settings.unknowns(data.inputs)
+        return replace(self, start=warm.memory.iterate.directions) if is_determined else self
 
     def _solve(self, data: TrainingData, settings: Settings) -> Solution:
         return fit_ridge(data, settings, self.start, self.method, self.max_iterations)

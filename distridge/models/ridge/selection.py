@@ -26,7 +26,7 @@ MAX_REFINED_DIM = 6
 MAX_REFINED_TERMS = 130
 GRADIENT_WEIGHTS = (1e-4, 1e-3, 0.01, 0.1, 0.3, 1.0, 10.0)
 SMOOTHINGS = (0.0, 1e-11, 1e-9, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
-FIRST_SMOOTHING = 0.03
+FIRST_SMOOTHING, EXACT_WEIGHT = 0.03, 0.1
 # More held-out rows than this hardly sharpen the choice, so further folds are not run.
 ENOUGH_HELD_OUT = 1500
 ROUGH = Stopping(tolerance=3e-3, iterations=12, rough=True)
@@ -125,9 +125,10 @@ class Search:
         dims = given.dims(self.data.varying_inputs)
         if given.degree and not given.dim:
             dims = [dim for dim in dims if dim == 1 or term_count(dim, given.degree) <= 2 * MAX_TERMS]
-        if not given.refine and (rank := self._gradients_rank()) in dims[1:]:
-            # No fewer directions can be exact, so those are tried only if these are not.
-            shortcut = Search(self.data, given)
+        if not given.refine and (rank := self._gradients_rank()) in dims:
+            # No fewer directions can be exact, and an exact fit needs no search of its weights.
+            weight = EXACT_WEIGHT if given.gradient_weight is None else given.gradient_weight
+            shortcut = Search(self.data, replace(given, gradient_weight=weight, smoothing=given.smoothing or 0.0))
             shortcut.scores = shortcut._scan(self._leading(rank), MAX_TERMS, False)
             if shortcut._is_exact():
                 return Choice.among(self.contest, shortcut.scores)
