@@ -17,6 +17,7 @@ from distridge.analysis.sensitivity import sensitivities
 from distridge.analysis.sensitivity_result import Sensitivities
 from distridge.analysis.surrogate import Surrogate
 from distridge.data.location import Location
+from distridge.engine.tuning import tuned_numerics
 from distridge.errors import check_choice
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
@@ -25,6 +26,9 @@ from distridge.results import summaries
 from distridge.results.report import DO_NOT_RELY, FitReport
 from distridge.results.saving import write_state
 from distridge.results.subspace import ActiveSubspace, Displayed
+
+# A search is thousands of small products. With BLAS threads on a busy machine, they take ten times as long.
+_optimum = tuned_numerics()(optimum)
 
 
 class Saved:
@@ -211,7 +215,7 @@ class RidgeModel(Surrogate, Saved, Displayed):
             starts: how many local searches to make. By default 32, and down to 4 with thousands of inputs.
             extrapolate: search the box even where the runs do not cover it, which is otherwise an error.
         """
-        return optimum(
+        return _optimum(
             self, "minimum", {self.output: self}, constraints, bounds, within_data, starts, seed, extrapolate, region
         )
 
@@ -227,7 +231,7 @@ class RidgeModel(Surrogate, Saved, Displayed):
         extrapolate: bool = False,
     ) -> Optimum:
         """The greatest predicted value. See `minimize`."""
-        return optimum(
+        return _optimum(
             self, "maximum", {self.output: self}, constraints, bounds, within_data, starts, seed, extrapolate, region
         )
 
@@ -278,10 +282,10 @@ class RidgeModels(Mapping[str, RidgeModel], Saved, Displayed):
 
     def minimize(self, output: str, **options: Any) -> Optimum:
         """As `RidgeModel.minimize`, and constraints may name the other outputs: `constraints=["Lift>=0.3"]`."""
-        return optimum(self[check_choice("output", output, self)], "minimum", self, **options)
+        return _optimum(self[check_choice("output", output, self)], "minimum", self, **options)
 
     def maximize(self, output: str, **options: Any) -> Optimum:
-        return optimum(self[check_choice("output", output, self)], "maximum", self, **options)
+        return _optimum(self[check_choice("output", output, self)], "maximum", self, **options)
 
     def to_dict(self) -> dict[str, Any]:
         return {output: model.to_dict() for output, model in self.items()}

@@ -113,7 +113,6 @@ def test_bad_constraints_are_refused(fitted):
             model.minimize(constraints=[constraint])
 
 
-@pytest.mark.slow
 def test_least_drag_at_a_given_lift(naca):
     models = dr.fit(naca, dim=3, degree=3, gradient_weight=0, smoothing=0, validate=True)
     anywhere = models.minimize("Drag", constraints=["Lift>=0.5"])
