@@ -275,15 +275,17 @@ def test_a_compaction_that_fails_midway_does_not_end_the_runs(tmp_path, monkeypa
     monkeypatch.setattr(dispatch, "COMPACT_SECONDS", 0)
     monkeypatch.setattr(dispatch, "COMPACT_TIME_SHARE", 1e9)
     path, x = planned(tmp_path, 24)
-    write, refusals, last = Objects._write_file, iter([True]), x[-1, 0]
+    write, refused, last = Objects._write_file, threading.Event(), x[-1, 0]
 
     def unreliable(self, key, *args):
-        if key == "f/c.1.0" and next(refusals, False):
+        if key == "f/c.1.0" and not refused.is_set():
+            refused.set()
             raise OSError("No space left on device")
         write(self, key, *args)
 
     def simulator(x):
-        wait_until(lambda: x[0] != last or caplog.records)
+        # Not caplog: the fingerprint covers all that a simulator can reach, and from there that is every test.
+        wait_until(lambda: x[0] != last or refused.is_set())
         return both(x)
 
     monkeypatch.setattr(Objects, "_write_file", unreliable)
