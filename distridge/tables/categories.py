@@ -20,7 +20,8 @@ from distridge.tables.files import read_rows
 from distridge.tables.table import Table, without_blanks
 
 QUANTITY = re.compile(r"\W*\d+([.,]\d.*|\s\D+\d?|\W*)")
-FRACTION = re.compile(r"\d[.,]\d|^\W*\d+\D+\d?$")
+# In another encoding, a space between thousands is unreadable.
+FRACTION = re.compile(r"\d[.,\ufffd]\d|^\W*\d+\D+\d?$")
 REMARKS = re.compile(r"(note|remark|comment|description)s?")
 # More different cells than this are not counted.
 MAX_COUNTED = 1000
@@ -91,7 +92,9 @@ class Tally:
         rows, example = sum(cells.values()), next(iter(cells))
         is_series = len({re.sub(r"\d+", "", cell) for cell in cells}) == 1
         is_unique = len(cells) == rows > 1 or len(cells) > max(FEW_RUNS, rows / 2)
-        if is_unique and (is_series or len(cells) > FEW_RUNS or is_counter(self.table.names[self.column])):
+        if "\ufffd" in "".join(cells):
+            cause = "is not UTF-8. Give the file's encoding, such as encoding='cp1252' (--encoding)"
+        elif is_unique and (is_series or len(cells) > FEW_RUNS or is_counter(self.table.names[self.column])):
             cause = f"differs from run to run ({example!r}, …), as a label does. Leave it out of the inputs"
         elif len(cells) > MAX_FOUND_LABELS:
             cause = f"has over {MAX_FOUND_LABELS} different texts, such as {example!r}. Leave it out of the inputs"
@@ -99,8 +102,6 @@ class Tally:
             cause = f"has text such as {example!r}, but is empty in most runs. Fill it in, or leave it out"
         elif twins:
             cause = f"has both {twins[0][0]!r} and {twins[0][1]!r}. Spell them alike"
-        elif "\ufffd" in "".join(cells):
-            cause = "is not UTF-8. Give the file's encoding, such as encoding='cp1252' (--encoding)"
         else:
             return
         raise DistridgeError(

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import islice, product, zip_longest
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from distridge.tables.table import Table, without_blanks
 
 # So many cells show whether a column labels the runs.
 FIRST_LABELS = 1000
+# Each column that is tried costs a read, and a word for a failed run may stand in thousands.
+MAX_LABEL_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ class Pairing:
         blocks = read_rows(self.other, columns)
         if self.labels is None:
             runs, census = _Census.of(self.first, first_column), _Census.of(self.other, columns[0])
-            return blocks if _blanks_are_runs(self.first, runs, self.other, census) else without_blanks(blocks)
+            keeps_blanks = _blanks_are_runs(self.first, runs, self.other, census)
+            _refuse_reordered(self.first, self.other)
+            return blocks if keeps_blanks else without_blanks(blocks)
         if self._agree(_keys(self.other, self.labels[1])):
             return without_blanks(blocks)
         if self._agree(_keys(self.other, self.labels[1], with_blanks=True)):
@@ -136,6 +140,37 @@ def _shared_labels(first: Table, other: Table) -> tuple[int, int] | None:
     return (0, 0) if start_alike else None
 
 
+def _refuse_reordered(first: Table, other: Table) -> None:
+    """The same labels in another order, under another name, may mean that the rows are in another order too."""
+    for ours, theirs in product(_telling_columns(first), _telling_columns(other)):
+        total, is_reordered = 0, False
+        for our, their in zip_longest(_keys(first, ours), _keys(other, theirs)):
+            # A sum of hashes is the same in any order, and needs no memory. A bare number would be its own hash.
+            total += hash((our,)) - hash((their,))
+            is_reordered |= our != their
+        if is_reordered and not total:
+            raise DistridgeError(
+                f"{first.label(ours)} of {first.path} and {other.label(theirs)} of {other.path} have the same labels "
+                "in different orders. Give both the name 'run' to join the files by them, or delete one to pair the "
+                "rows in order."
+            )
+
+
+def _telling_columns(table: Table) -> list[int]:
+    """Those that tell the runs apart, by text or by whole numbers under a counter's name or an index's."""
+
+    def may_label(place: int) -> bool:
+        name = table.names[place]
+        is_index = bool(INDEX.fullmatch(name)) if name else place == 0
+        return is_index or is_counter(name) or table.holds_text(place)
+
+    def tells_apart(place: int) -> bool:
+        keys = list(islice(_keys(table, place), FIRST_LABELS))
+        return len(set(keys)) == len(keys) and all(isinstance(k, str) or k == k.to_integral_value() for k in keys)
+
+    return list(filter(tells_apart, islice(filter(may_label, range(len(table.names))), MAX_LABEL_COLUMNS)))
+
+
 def _named(table: Table, label: str) -> int:
     found = Chooser(table).choose("label", label, bare_names=False)
     if len(found) > 1:
@@ -179,5 +214,6 @@ def _blanks_are_runs(inputs: Table, runs: _Census, table: Table, census: _Census
         )
     raise DistridgeError(
         f"{inputs.path} has {runs.filled:,} rows and {table.path} has {census.filled:,}. "
-        "Each needs one row for each run, in the same order, with NaN for a failed run."
+        "Each needs one row for each run, in the same order, with NaN for a failed run. "
+        "Or give both a column of labels, under one name, to join them by."
     )

@@ -259,6 +259,8 @@ class TextTable(Table):
                 f"The decimal mark here is {notation.decimal!r}. Use one mark, and name it with decimal= (--decimal); "
                 "the other may then separate thousands."
             )
+        elif "\ufffd" in cell:
+            remedy = "It is not UTF-8. Give the file's encoding, such as encoding='cp1252' (--encoding)."
         else:
             remedy = (
                 "Write a plain number, with no unit. If it marks a failed run, name it with failed= (--failed). "

@@ -61,6 +61,8 @@ def test_empty_rows_never_shift_the_outputs(read, inputs, outputs, expected):
         ("run,a\nA,1\nB,2\nC,3\n", "run,f\nA,10\nC,20\nC,30\n", "run 3 of .* has 'C' again"),
         ("run,a\nA,1\nB,2\nC,3\n", "run,f\nA,10\n,20\n", "run 2 of .* has none"),
         (",a\n0,1.5\n1,2.5\n2,3.5\n", ",f\n0,10\n1,30\n", "may have been numbered anew"),
+        ("run,a\n1,1.5\n2,2.5\n3,3.5\n", "f,case_id\n30,3\n10,1\n20,2\n", "'run'.*'case_id'.* in different orders"),
+        ("a,tag\n1,p\n2,q\n3,r\n", "name,f\nq,20\np,10\nr,30\n", "'tag'.*'name'.* in different orders"),
     ],
 )
 def test_rows_that_may_not_correspond_are_refused(read, inputs, outputs, message):
@@ -103,6 +105,14 @@ def test_shared_columns_that_label_no_runs_join_nothing(read):
     runs = read("a,metal,id\n1,tin,1\n2,iron,2\n3,tin,3\n", "f,metal,id\n10,Sn,7\n20,Fe,8\n30,tin,9\n")
     assert runs.inputs.names == ("a", "metal")
     assert_array_equal(runs.f, [10, 20, 30])
+
+
+def test_labels_with_no_header_may_not_contradict_the_order(read):
+    inputs = "run,a\n1,1.5\n2,2.5\n3,3.5\n"
+    for outputs in ("1 10\n2 20\n3 30\n", "0 10\n1 20\n2 30\n", "0 10\n4 20\n2 30\n"):
+        assert_array_equal(read(inputs, outputs, outputs="f=2").f, [10, 20, 30])
+    with pytest.raises(dr.DistridgeError, match="same labels in different orders"):
+        read(inputs, "2 20\n1 10\n3 30\n", outputs="f=2")
 
 
 def test_shared_labels_are_neither_inputs_nor_outputs(read):

@@ -199,3 +199,13 @@ def test_floats_come_back_exactly(tmp_path_factory, values, style, by_cell):
 def test_mean_may_label_a_first_run_or_several(read, labels):
     rows = "".join(f"{label},{row},2,3\n" for row, label in enumerate(labels))
     assert len(read(f"case,x1,x2,f\n{rows}", inputs=["x1", "x2"], outputs="f")) == 3
+
+
+@pytest.mark.parametrize("column", ["{0};{1}", "{1};{0}"])
+def test_unreadable_spaces_between_thousands_name_the_encoding(tmp_path, column):
+    path, rows = tmp_path / "runs.csv", [column.format(f"{row}\xa0250", row) for row in range(1, 31)]
+    path.write_text("b;a;f\n" + "".join(f"{n},5;{row}\n" for n, row in enumerate(rows)), encoding="cp1252")
+    with pytest.raises(dr.DistridgeError, match=r"not UTF-8.*--encoding"):
+        dr.read_table(path, "*", "f")
+    runs = dr.read_table(path, "*", "f", encoding="cp1252")
+    assert max(runs.x[-1, 1], runs.f[-1]) == 30250
