@@ -188,6 +188,16 @@ class _Task:
         """Pass `save` a result or a failure for every row."""
         if self.stopped():
             raise Stopped
+        if np.isnan(x).any():
+            # A table may have had an empty cell.
+            lacking = np.asarray(np.isnan(x).any(axis=1))
+            for row, values in zip(*_chosen(lacking, rows, x), strict=True):
+                name = self.request.inputs[int(np.isnan(values).argmax())]
+                reason = f"The input {name!r} has no value, so the row cannot be run"
+                save(Record("failure", np.array([row]), np.zeros(1), reason=reason))
+            if lacking.all():
+                return
+            rows, x = _chosen(~lacking, rows, x)
 
         def solve_halves() -> None:
             for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):

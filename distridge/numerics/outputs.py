@@ -346,9 +346,16 @@ def descriptions(outputs: Any) -> dict[str, Output]:
 def _coordinate(axis: str, given: Any) -> Array | None:
     if given is None:
         return None
+    if isinstance(given, Mapping) and list(given) == ["linspace"]:
+        try:
+            first, last, count = given["linspace"]
+            given = np.linspace(first, last, count)
+        except (TypeError, ValueError) as error:
+            raise DistridgeError(
+                f"linspace of the coordinate {axis!r} must be [first, last, whole number of points], "
+                f"got {given['linspace']!r:.60}."
+            ) from error
     try:
-        if isinstance(given, Mapping) and list(given) == ["linspace"]:
-            given = np.linspace(*given["linspace"])
         values = np.array(given)
     except (TypeError, ValueError):
         values = np.array(None)

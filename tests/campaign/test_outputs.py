@@ -328,3 +328,20 @@ def test_chunks_are_sized_by_the_width_of_their_rows(tmp_path):
     dr.extend(path, 1)
     assert np.isnan(plain(path, "f")[:, 0]).tolist() == [False] * 4 + [True] * 5
     np.testing.assert_allclose(plain(path, "f")[:4], x[:4] @ slopes.T)
+
+
+@pytest.mark.parametrize("options", [{}, {"vectorized": True}, {"gradient": "forward"}])
+def test_an_imported_row_that_lacks_an_input_is_not_run(tmp_path, options):
+    x, path = np.column_stack([np.linspace(0.1, 0.9, 6), [0, 1] * 3]), tmp_path / "runs.zarr"
+    x[1, 0] = x[4, 1] = np.nan
+    inputs = {"a": dr.Uniform(0, 1), "metal": dr.Categorical(["tin", "iron"])}
+    dr.Samples(x, np.r_[np.exp(0.1), [np.nan] * 5], inputs=inputs).to_zarr(path)
+    report = dr.evaluate(path, lambda a, metal: np.exp(np.nan_to_num(a)), **HERE, **options)
+    assert (report.done, report.pending) == (4, 0)
+    assert [(each.row, each.reason.split("'")[1]) for each in report.failures] == [(1, "a"), (4, "metal")]
+
+
+@pytest.mark.parametrize("entry", [[0, 60], [0, 60, 2.5], [0, 60, 3, 0], 60])
+def test_a_linspace_needs_its_ends_and_a_count(entry):
+    with pytest.raises(dr.DistridgeError, match="first, last, whole number of points"):
+        dr.Samples(np.zeros((2, 1)), np.zeros((2, 50)), outputs={"v": {"coords": {"time": {"linspace": entry}}}})
