@@ -39,8 +39,9 @@ class UnfitDataError(DistridgeError, ValueError):
 class _Plane:
     """The least-squares plane with the least slope in standardised inputs. Active variables after the first are 0."""
 
-    def __init__(self, x: Array, f: Array, weight: Array, dim: int) -> None:
-        x, f, weight = x[weight > 0], f[weight > 0], weight[weight > 0]
+    def __init__(self, inputs: InputSpace, x: Array, f: Array, weight: Array, dim: int) -> None:
+        self.inputs = inputs
+        x, f, weight = self._columns(x[weight > 0]), f[weight > 0], weight[weight > 0]
         self.dim, self.centre = dim, np.average(x, axis=0, weights=weight)
         self.level = f[0] + np.average(f - f[0], weights=weight)
         offsets, root = x - self.centre, np.sqrt(weight / weight.sum())
@@ -48,11 +49,18 @@ class _Plane:
         slope = np.linalg.lstsq(offsets / deviation * root[:, None], (f - self.level) * root, rcond=1e-10)[0]
         self.gradient, self.steepness = slope / deviation, np.linalg.norm(slope) or 1.0
 
+    def _columns(self, x: Array) -> Array:
+        """Labels have no order, so each gets a column of its own."""
+        labels = self.inputs.labels
+        return np.column_stack(
+            [x[:, [column]] == np.arange(len(own)) if own else x[:, column] for column, own in enumerate(labels)]
+        ).astype(float)
+
     def predict(self, x: Array) -> Array:
-        return self.level + (x - self.centre) @ self.gradient
+        return self.level + (self._columns(x) - self.centre) @ self.gradient
 
     def transform(self, x: Array) -> Array:
-        return np.outer((x - self.centre) @ self.gradient / self.steepness, np.eye(self.dim)[0])
+        return np.outer((self._columns(x) - self.centre) @ self.gradient / self.steepness, np.eye(self.dim)[0])
 
 
 class RidgeRegressor(_Estimator):
@@ -141,7 +149,7 @@ class RidgeRegressor(_Estimator):
         if not (np.isfinite(weight).all() and weight.min() >= 0 and weight.any()):
             raise DistridgeError("sample_weight must be finite, not negative, and not all zero.")
         if not np.ptp(f[weight > 0]):
-            return _Plane(x, f, weight, self.dim or 1)
+            return _Plane(runs.inputs, x, f, weight, self.dim or 1)
         try:
             return fit(runs, **{name: value for name, value in self.get_params().items() if name != "inputs"})
         except TooFewRowsError as error:
@@ -150,7 +158,7 @@ class RidgeRegressor(_Estimator):
             if not allowed:
                 raise
             warnings.warn(f"{error} A linear function was fitted instead.", stacklevel=3)
-            return _Plane(x, f, weight, 1)
+            return _Plane(runs.inputs, x, f, weight, 1)
 
     def predict(self, X: Any) -> Array:
         X = self._checked(X)

@@ -30,7 +30,7 @@ from distridge.subspace import spectrum
 from distridge.subspace.bootstrap import group_count
 from distridge.subspace.features import Features
 from distridge.training.field_basis import Components, principal_components
-from distridge.training.survey import Surveyed, SurveyPlan
+from distridge.training.survey import Surveyed, SurveyPlan, named
 from distridge.validation.bands import assess_field
 from distridge.validation.coverage import described
 from distridge.validation.extent import TrainingExtent
@@ -57,6 +57,8 @@ class FieldLearning:
     bootstrap: int = 0
 
     def model(self, source: Reduce, plan: SurveyPlan, layout: PlacedOutput) -> FieldModel:
+        # Gradients that nothing will use are not kept. A wide problem finds its span from them.
+        plan = replace(plan, has_gradients=plan.has_gradients and (plan.pilot_gradients or not plan.has_dense_matrix))
         components = principal_components(source, plan)
         if (self.terms or 0) > (found := len(components.vectors)):
             raise DistridgeError(
@@ -129,6 +131,9 @@ class FieldLearning:
         )
         subspace = self._subspace(surveyed, predictor, extent, basis, points)
         subspace = replace(subspace, rows_used=report.rows_used, rows_skipped=report.rows_skipped, notes=report.notes)
+        if (categories := first.inputs.categorical).any() and not surveyed.findings.with_gradients:
+            left_out = f"A category has no slope, so the directions leave out {named(first.inputs, categories)}."
+            subspace = replace(subspace, notes=(*subspace.notes, left_out))
         parts = (
             components.mean.reshape(layout.shape),
             basis.reshape(terms, *layout.shape),
@@ -146,7 +151,10 @@ class FieldLearning:
         step = -(-len(extent.active) // GRADIENT_ROWS)
         active, weight, span = extent.active[::step], extent.weight[::step], predictor.directions
         grad = in_tiles(predictor.inner.gradient, active, predictor.width) / surveyed.scaling.f_std
-        grad = (grad @ span.T * surveyed.scaling.inputs.continuous) @ span
+        if surveyed.findings.with_gradients and surveyed.scaling.inputs.discrete:
+            # Like the simulator's gradients, these leave out the discrete inputs, and so may leave the model's span.
+            span, within = np.linalg.qr(span * surveyed.scaling.inputs.continuous[:, None])
+            grad = grad @ within.T
         rows = Rows(active, weight, grad * np.sqrt(len(basis) / points), weight, np.arange(len(active)))
         sums = by_point(rows).reduce(
             OuterProducts(group_count(span.shape[1]) if self.bootstrap else 1, surveyed.plan.seed)
@@ -155,9 +163,8 @@ class FieldLearning:
         sums = sums._replace(rows=len(rows), total=len(basis) * weight @ (basis.sum(axis=1) / points @ grad))
         data = replace(surveyed.data, gradients=sums)
         estimate = replace(spectrum.from_gradients(data), method="model")
-        return ActiveSubspace(
-            **spectrum.spectrum(Features(surveyed, data, span), estimate, [], self.bootstrap, thread_map)
-        )
+        replicates = self.bootstrap if grad.any() else 0
+        return ActiveSubspace(**spectrum.spectrum(Features(surveyed, data, span), estimate, [], replicates, thread_map))
 
 
 class _Fitter:

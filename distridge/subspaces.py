@@ -32,7 +32,7 @@ from distridge.subspace.gradient_check import CHECK_ROWS
 from distridge.subspace.leading_span import DEFAULT_RANK
 from distridge.training.data import TrainingData
 from distridge.training.gradients_alone import survey_of_gradients
-from distridge.training.survey import MAX_DENSE_INPUTS, Surveyed, SurveyPlan
+from distridge.training.survey import MAX_DENSE_INPUTS, Surveyed, SurveyPlan, named
 
 METHODS = ("auto", "gradients", "linear", "quadratic", "local", "ridge", "model")
 MAX_REPLICATES = 10_000
@@ -111,7 +111,9 @@ def active_subspace(
             found = None
         if found is None:
             learning = FieldLearning(Learning(_default_learner(each), each, rank), None, check_gradients, bootstrap)
-            return learning.model(reader, replace(plan, pilot_rows=PILOT_ROWS, groups=1), placed).subspace
+            shared = learning.model(reader, replace(plan, pilot_rows=PILOT_ROWS, groups=1), placed).subspace
+            shared.require_directions()
+            return shared
         surveyed, notes = found
         if (
             by_gradients
@@ -131,12 +133,21 @@ def active_subspace(
             _estimate(features.data, method, each),
             [*notes, *surveyed.notes(), *store_notes(samples)],
         )
+        if (categories := samples.inputs.categorical).any() and estimate.method != "gradients":
+            all_notes.append(
+                f"For {named(samples.inputs, categories)}, the slope is along the labels' positions, and so depends "
+                "on their order. A model's sensitivities() do not."
+            )
         return ActiveSubspace(**spectrum.spectrum(features, estimate, all_notes, bootstrap, thread_map))
 
 
 def _check_method(method: str, samples: Samples, output: PlacedOutput) -> None:
     if samples.f is None and method not in ("auto", "gradients"):
         raise DistridgeError(f"method={method!r} needs values, and these runs have gradients alone. Leave it out.")
+    if (samples.f is None or method == "gradients") and not samples.inputs.continuous.any():
+        raise DistridgeError(
+            "No input is continuous, so gradients say nothing of these runs. Give f, and leave method out."
+        )
     allowed = ("auto", "model") + ("gradients",) * (samples.grad is not None)
     if output.shape and method not in allowed:
         raise DistridgeError(f"For {output}, method must be one of {', '.join(map(repr, allowed))}, got {method!r}.")

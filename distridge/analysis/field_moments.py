@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from distridge.analysis.error_bars import ErrorBars
+from distridge.analysis.moments import each, probabilities, tie
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, real_array
 
@@ -22,6 +23,7 @@ class FieldDistribution:
     """Of centre + coefficients @ basis, for draws of the `coefficients` (N, K) with these probabilities.
 
     `centre` has the output's shape, and so has each result. A tail that holds less than `resolution` is refused.
+    `has_steps` says that some input is discrete.
     """
 
     centre: Array
@@ -30,6 +32,7 @@ class FieldDistribution:
     weight: Array
     bars: ErrorBars
     resolution: float = 0.0
+    has_steps: bool = False
 
     @cached_property
     def _mean(self) -> Array:
@@ -44,9 +47,7 @@ class FieldDistribution:
         return 0 * self.centre + np.sqrt(variance.clip(0)).reshape(self.centre.shape)
 
     def quantile(self, probability: Any) -> Any:
-        levels = real_array("probability", probability).astype(float)
-        if not ((levels >= 0) & (levels <= 1)).all():
-            raise DistridgeError(f"probability must lie between 0 and 1, such as 0.95, got {probability!r}.")
+        levels = probabilities(probability)
         tails = np.minimum(levels, 1 - levels)
         if ((tails > 0) & (tails < self.resolution)).any():
             raise DistridgeError(
@@ -62,12 +63,15 @@ class FieldDistribution:
 
     def exceedance(self, threshold: Any) -> Any:
         given = real_array("threshold", threshold).astype(float)
-        if np.isnan(given).any() or given.shape not in ((), self.centre.shape):
+        if given.ndim and not self.centre.ndim:
+            return each(self.exceedance, given)
+        # A point that no run has needs no threshold.
+        if given.shape not in ((), self.centre.shape) or (np.isnan(given) & ~np.isnan(self.centre)).any():
             raise DistridgeError(
                 f"threshold must be a number, or an array of the output's shape {self.centre.shape}, "
                 f"got {threshold!r:.60}."
             )
-        margins = np.ravel(given - self.centre)
+        margins = np.ravel(given - self.centre + (tie(self.std(), self.bars.rmse) if self.has_steps else 0))
         above = self._by_tile(lambda offsets, points: (offsets > margins[points, None]) @ self.weight)
         return 0 * self.centre + np.minimum(above, 1).reshape(self.centre.shape)
 
@@ -85,7 +89,7 @@ class FieldDistribution:
     def exceedance_interval(self, threshold: Any) -> tuple[Any, Any]:
         """The model's error is as if the threshold were off by as much as that quantile may be."""
         chance = self.exceedance(threshold)
-        given = np.broadcast_to(threshold, self.centre.shape)
+        given = np.broadcast_to(threshold, np.shape(chance))
         below, above = _ends(
             np.nan_to_num(self.bars.quantile(given, 1 - chance, self.mean(), self.std())) - given[..., None]
         )

@@ -1,6 +1,6 @@
 """Which inputs matter to a curve or a field: at each point, and overall."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -50,14 +50,12 @@ class FieldSensitivities(Sensitivities):
 
     def to_xarray(self) -> Any:
         """As for a scalar output, and each measure by point under its name with `_along` added."""
-        coords = self.layout.coords
-        arrays = {f"{name}_along": ((*coords, "input"), values) for name, values in self._by_point.items()}
-        return (
-            super()
-            .to_xarray()
-            .assign_coords(coords)
-            .assign(arrays | {"variance": (tuple(coords), self.along.variance)})
-        )
+        overall = super().to_xarray()
+        along = {f"{name}_along": values for name, values in self._by_point.items()}
+        names = axis_names(self.layout, [*overall.variables, *along, "variance"])
+        coords = {names[axis]: values for axis, values in self.layout.coords.items()}
+        arrays = {name: ((*coords, "input"), values) for name, values in along.items()}
+        return overall.assign_coords(coords).assign(arrays | {"variance": (tuple(coords), self.along.variance)})
 
     def to_dict(self) -> dict[str, Any]:
         by_point = self._by_point | {"variance": self.along.variance}
@@ -66,6 +64,11 @@ class FieldSensitivities(Sensitivities):
     @property
     def _by_point(self) -> dict[str, Array]:
         return {name: values for name in MEASURES if (values := getattr(self.along, name)) is not None}
+
+
+def axis_names(layout: PlacedOutput, taken: Collection[Any]) -> dict[str, str]:
+    """For a Dataset whose own names are `taken`. An axis such as a wind's "direction" gets the output's name too."""
+    return {axis: f"{layout.name}_{axis}" if axis in taken else axis for axis in layout.coords}
 
 
 def without_nan(values: Any) -> Any:

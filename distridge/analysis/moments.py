@@ -14,6 +14,7 @@ from distridge.errors import DistridgeError, check_choice
 from distridge.numerics.arrays import Array, real_array
 from distridge.numerics.law import Law
 from distridge.numerics.predictor import predicted
+from distridge.numerics.space import InputSpace
 from distridge.training.survey import named
 
 SAMPLES = 2**16
@@ -88,11 +89,8 @@ class OutputDistribution:
 
     @cached_property
     def _tie(self) -> float:
-        """Discrete inputs can give a threshold exactly, which an all but exact model must not exceed by its error."""
         inputs, held_out = self.model.inputs, self.model.held_out
-        least, most = self.std() * np.array(TIES)
-        tie = max(10 * held_out.rmse if held_out else 0, least)
-        return 0.0 if (inputs.continuous | inputs.fixed).all() else float(tie if tie < most else least)
+        return float(tie(self.std(), held_out.rmse if held_out else 0)) if has_steps(inputs) else 0.0
 
     def _is_unresolved(self, tail: float, care: float) -> bool:
         if self.sampler is None:
@@ -110,6 +108,17 @@ class OutputDistribution:
         return upper_tail(
             lambda scores: side * predicted(model.profile, sampler.active(scores)), sampler.width, self.seed, **target
         )
+
+
+def has_steps(inputs: InputSpace) -> bool:
+    return not (inputs.continuous | inputs.fixed).all()
+
+
+def tie(deviation: Any, rmse: Any) -> Array:
+    """Discrete inputs can give a threshold exactly, which an all but exact model must not exceed by its error."""
+    least, most = (share * deviation for share in TIES)
+    margin = np.maximum(10 * rmse, least)
+    return np.where(margin < most, margin, least)
 
 
 def probabilities(probability: Any) -> Array:

@@ -213,12 +213,16 @@ def _output_term(model: Surrogate, box: Array, side: int, level: float | None = 
     return term(model.inputs, box, model.span, model.profile, level, unit)
 
 
+def no_optimum(model: Surrogate) -> DistridgeError:
+    return DistridgeError(
+        f"An optimum and its constraints need outputs that are one varying number, and {model.output!r} is a "
+        "curve, a field or a constant. Give the number that you want of it as an output of its own."
+    )
+
+
 def _scalar(model: Surrogate) -> Surrogate:
     if hasattr(model, "shape"):
-        raise DistridgeError(
-            f"An optimum and its constraints need outputs that are one varying number, and {model.output!r} is a "
-            "curve, a field or a constant. Give the number that you want of it as an output of its own."
-        )
+        raise no_optimum(model)
     return model
 
 

@@ -83,7 +83,12 @@ def dots(count: int) -> dict[str, Any]:
 
 def leading_directions(result: Any) -> Array:
     """A model's directions, or a subspace's eigenvectors, as columns."""
-    return result.eigenvectors if hasattr(result, "eigenvectors") else one_model(result, or_field=True).directions
+    if hasattr(result, "eigenvectors"):
+        result.require_directions()
+        return result.eigenvectors
+    if hasattr(one_model(result, or_field=True), "shape"):
+        result.subspace.require_directions()
+    return result.directions
 
 
 def one_model(model: Any, or_field: bool = False) -> Any:

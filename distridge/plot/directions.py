@@ -105,6 +105,7 @@ def _spectrum(result: Any) -> Any:
     subspace = result if hasattr(result, "eigenvalues") else canvas.one_model(result, or_field=True).subspace
     if subspace is None:
         raise DistridgeError("This model was fitted without gradients. Pass the result of active_subspace instead.")
+    subspace.require_directions()
     return subspace
 
 

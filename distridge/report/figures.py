@@ -110,11 +110,12 @@ def of_field(model: Any, sensitivities: Any, over: str, run: tuple[Any, Any] | N
     yield drawn("The basis", "The patterns that the model sums, each times a fitted coefficient.", plot.basis, model)
     if len(model.errors_by_terms) > 1:
         yield drawn("The size of the basis", "Terms are added while they lower the held-out error.", plot.terms, model)
-    yield drawn(
-        "The directions that the points share",
-        "The directions of the model's steepest change, on average over the points. Weights apply to scaled inputs.",
-        plot.components, model.subspace,
-    )  # fmt: skip
+    if model.dim:
+        yield drawn(
+            "The directions that the points share",
+            "Those of the model's steepest change, on average over the points. Weights apply to scaled inputs.",
+            plot.components, model.subspace,
+        )  # fmt: skip
 
 
 def of_failures(found: Failures) -> Figure:

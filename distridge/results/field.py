@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from distridge.analysis import field_sensitivities
 from distridge.analysis.error_bars import ErrorBars
 from distridge.analysis.field_moments import RESOLVING_DRAWS, RESOLVING_RUNS, SAMPLES, FieldDistribution
-from distridge.analysis.moments import output_distribution, undeclared_inputs
+from distridge.analysis.moments import has_steps, output_distribution, undeclared_inputs
+from distridge.analysis.optimum import no_optimum
 from distridge.analysis.surrogate import Surrogate, check_level
 from distridge.errors import DistridgeError
 from distridge.models.stack import Stack
@@ -153,7 +154,8 @@ class FieldModel(Surrogate, Saved):
         resolution = (RESOLVING_DRAWS if drawn.sampler else RESOLVING_RUNS * drawn.is_strict) / len(weight)
         from_runs = drawn.sampler is None or bool(undeclared_inputs(self).any())
         bars = ErrorBars(self.pointwise_rmse, self.extent.independent_runs, check_level(level), from_runs)
-        return FieldDistribution(self.centre, self._vectors, predicted(self.profile, active), weight, bars, resolution)
+        draws = predicted(self.profile, active), weight
+        return FieldDistribution(self.centre, self._vectors, *draws, bars, resolution, has_steps(self.inputs))
 
     def mean(self, **options: Any) -> Any:
         """The mean at each point, under the inputs' distributions. The options are those of `distribution`."""
@@ -171,18 +173,18 @@ class FieldModel(Surrogate, Saved):
         """At each point, the share of the samples above `threshold`: one number, or one for each point."""
         return self.distribution(**options).exceedance(threshold)
 
-    def mean_interval(self, **options: Any) -> tuple[Any, Any]:
+    def mean_interval(self, level: float = 0.95, **options: Any) -> tuple[Any, Any]:
         """Bounds (low, high) at each point on the simulator's own mean, which include the model's error."""
-        return self.distribution(**options).mean_interval()
+        return self.distribution(level=level, **options).mean_interval()
 
-    def std_interval(self, **options: Any) -> tuple[Any, Any]:
-        return self.distribution(**options).std_interval()
+    def std_interval(self, level: float = 0.95, **options: Any) -> tuple[Any, Any]:
+        return self.distribution(level=level, **options).std_interval()
 
-    def quantile_interval(self, probability: Any, **options: Any) -> tuple[Any, Any]:
-        return self.distribution(**options).quantile_interval(probability)
+    def quantile_interval(self, probability: Any, level: float = 0.95, **options: Any) -> tuple[Any, Any]:
+        return self.distribution(level=level, **options).quantile_interval(probability)
 
-    def exceedance_interval(self, threshold: Any, **options: Any) -> tuple[Any, Any]:
-        return self.distribution(**options).exceedance_interval(threshold)
+    def exceedance_interval(self, threshold: Any, level: float = 0.95, **options: Any) -> tuple[Any, Any]:
+        return self.distribution(level=level, **options).exceedance_interval(threshold)
 
     def sensitivities(
         self,
@@ -202,6 +204,12 @@ class FieldModel(Surrogate, Saved):
         return field_sensitivities.field_sensitivities(
             self, self.layout, self._vectors, self.pointwise_rmse.ravel(), samples, seed, level, **question
         )
+
+    def minimize(self, **options: Any) -> NoReturn:
+        """Refused, as is `maximize`: an optimum is of one number."""
+        raise no_optimum(self)
+
+    maximize = minimize
 
     def analysis(
         self, levels: Sequence[float], thresholds: Sequence[float], **options: Any

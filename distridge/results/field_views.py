@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distridge.analysis.field_sensitivities import without_nan
+from distridge.analysis.field_sensitivities import axis_names, without_nan
 from distridge.analysis.surrogate import quantity
 from distridge.errors import import_extra
 from distridge.results.findings import number, percent
@@ -44,9 +44,11 @@ def accuracy(model: "FieldModel") -> str:
 
 
 def directions(model: "FieldModel") -> str:
-    subspace = model.subspace
+    subspace, sums = model.subspace, f"The model sums {counted(model.terms, 'fixed pattern')}."
+    if not model.dim:
+        return f"{sums} It changes only with discrete inputs, so it has no directions."
     return (
-        f"The model sums {counted(model.terms, 'fixed pattern')}. Its points share {counted(model.dim, 'direction')} "
+        f"{sums} Its points share {counted(model.dim, 'direction')} "
         f"in the space of {counted(len(model.inputs), 'input')}, with "
         f"{percent(subspace.eigenvalues[: model.dim].sum() / (subspace.trace or 1))} of the mean squared gradient."
     )
@@ -99,7 +101,11 @@ def facts(model: "FieldModel") -> dict[str, Any]:
 
 
 def dataset(model: "FieldModel") -> Any:
-    axes, report = tuple(model.coords), model.report
+    xarray, report = import_extra("xarray", "xarray"), model.report
+    shared = to_dataset(model.subspace) if model.terms else xarray.Dataset()
+    taken = [*shared.variables, "term", "centre", "basis", "pointwise_rmse", "validation_rmse", "output_std"]
+    names = axis_names(model.layout, taken)
+    axes = tuple(names.values())
     units = {"units": model.unit} if model.unit else {}
     arrays = {
         "centre": (axes, model.centre, units),
@@ -108,11 +114,11 @@ def dataset(model: "FieldModel") -> Any:
         "validation_rmse": np.nan if report.validation_rmse is None else report.validation_rmse,
         "output_std": report.output_std,
     }
-    coords = model.coords | {"term": np.arange(model.terms) + 1}
-    own = import_extra("xarray", "xarray").Dataset(arrays, coords, {"output": model.output}).copy(deep=True)
+    coords = {names[axis]: values for axis, values in model.coords.items()} | {"term": np.arange(model.terms) + 1}
+    own = xarray.Dataset(arrays, coords, {"output": model.output}).copy(deep=True)
     for axis, unit in model.layout.coord_units.items():
-        own[axis].attrs["units"] = unit
-    return own.merge(to_dataset(model.subspace)) if model.terms else own
+        own[names[axis]].attrs["units"] = unit
+    return own.merge(shared)
 
 
 def analysis(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from distridge.analysis.sensitivity import activity_scores
+from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.state import stored
 from distridge.results import summaries
@@ -34,6 +35,13 @@ class ActiveSubspace(Spectrum, Displayed):
     def activity_scores(self, dim: int | None = None) -> Array:
         """(m,): each input's Σ λⱼ wᵢⱼ² over the first `dim` directions, by default the suggested number."""
         return activity_scores(self.eigenvalues, self.eigenvectors, self.dim if dim is None else dim)
+
+    def require_directions(self) -> None:
+        if not self.dim:
+            raise DistridgeError(
+                f"{self.output} has no active directions, as it changes only with inputs that have no slope, such "
+                "as categories. Its model's sensitivities() say which of them matter."
+            )
 
     def __repr__(self) -> str:
         return summaries.subspace_text(self)

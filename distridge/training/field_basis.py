@@ -105,7 +105,7 @@ def principal_components(source: Reduce, plan: SurveyPlan, set_aside: SetAside |
     mean = np.divide(outline.total, outline.weight, out=np.where(defined, outline.low, np.nan), where=varies)
     basis = _basis(kept, mean, varies, len(runs), bool(with_gaps), plan.output)
     probes = np.sort(np.random.default_rng(plan.seed).permutation(np.flatnonzero(varies))[:PROBES])
-    pieces, sums = kept(Projection(basis, probes, plan.has_gradients and plan.pilot_gradients))
+    pieces, sums = kept(Projection(basis, probes, plan.has_gradients))
     rows, probed = _well_filled(Rows.join(pieces), basis)
     if plan.screen:
         if len((found := by_their_shapes(rows, plan)).values):

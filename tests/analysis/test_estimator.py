@@ -78,3 +78,10 @@ def test_columns_of_text_are_categories_and_a_joint_declaration_is_kept():
     assert estimator.predict(pd.DataFrame({"a": [1.0], "metal": ["tin"], "b": [0.0]})) == pytest.approx([4])
     assert estimator.model_.inputs.labels == (None, ("brass", "tin"), None)
     assert estimator.model_.inputs.correlation[0, 2] == 0.1
+
+
+def test_the_plane_of_a_small_fold_gives_each_label_its_own_level():
+    x, y = np.array([[0.0], [1], [2]]), [0, 2, 0]
+    with pytest.warns(UserWarning, match="linear function"):
+        fitted = dr.RidgeRegressor(inputs={"metal": dr.Categorical(list("abc"))}).fit(x, y)
+    np.testing.assert_allclose(fitted.predict(x), y, atol=1e-12)
