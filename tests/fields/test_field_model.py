@@ -215,3 +215,13 @@ def test_a_curve_that_is_a_ridge_needs_one_search(monkeypatch):
     model = dr.fit(dr.Samples(x[:120], {"decay": decay[:120]}))
     assert (len(searches), model.terms > 2) == (1, True)
     np.testing.assert_allclose(model.predict(x[120:]), decay[120:], atol=1e-4)
+
+
+def test_a_missing_derivative_does_not_discard_a_curves_others():
+    x = points(120, inputs=4)
+    grad = T[:, None] * (1 + x[:, None, :1]) * [1.0, 2, 3, 4]
+    whole = dr.active_subspace(dr.Samples(x, grad={"y": grad}, inputs=dr.Uniform(-1, 1)), bootstrap=0)
+    grad[np.arange(120), :, np.arange(120) % 4] = np.nan
+    found = dr.active_subspace(dr.Samples(x, grad={"y": grad}, inputs=dr.Uniform(-1, 1)), bootstrap=10)
+    np.testing.assert_allclose(found.eigenvalues, whole.eigenvalues, atol=0.005 * whole.trace)
+    np.testing.assert_allclose(found.eigenvectors[:, 0], whole.eigenvectors[:, 0], atol=0.005)
