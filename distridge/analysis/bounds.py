@@ -69,8 +69,7 @@ class Box:
             if ends[0, column] > ends[1, column]:
                 raise DistridgeError(
                     f"bounds must {rule}, and hold a value that {self.inputs.names[column]!r} can take. It is "
-                    f"{self.inputs.distributions[column]}, and has none from "
-                    f"{self.ends[0, column]:g} to {self.ends[1, column]:g}."
+                    f"{self.inputs.distributions[column]}, and has none within them."
                 )
         return replace(self, ends=ends + 0.0, levels=levels)
 

@@ -157,6 +157,8 @@ def _corrections(surveyed: Surveyed, rows: Rows, pairs: Pairs) -> Iterator[tuple
     missed = pairs.rise - predicted
     for order in _orders(pairs, stored, to_standard, missed @ missed > DISORDER * (pairs.rise @ pairs.rise)):
         moved = np.flatnonzero(order != np.arange(len(order)))
+        if surveyed.data.without_derivative[moved].any():
+            continue
         if len(moved) == 2:
             one, other = (inputs.names[column] for column in moved)
             advice = f"the columns for {one!r} and {other!r} look swapped. Put grad's columns in the order of x's."

@@ -233,8 +233,9 @@ class TrainingData:
     def folds(self) -> list[Fold]:
         """Of `sample`. Each row is held out once, together with its group."""
         if self.groups < (2 if self.is_fold else MIN_GROUPS):
+            where = f" at {self.groups} unrelated points" if self.groups < len(self.sample) else ""
             raise TooFewRowsError(
-                f"{self.count} usable runs are not enough to hold some out for validation. Add runs, or "
+                f"{self.count} usable runs{where} are not enough to hold some out for validation. Add runs, or "
                 "give dim, degree, gradient_weight and smoothing."
             )
         count = min(self.groups, self.fold_count or (10 if self.groups <= FEW_GROUPS else 5))

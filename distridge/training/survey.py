@@ -173,6 +173,9 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     marker = _marker(rows)
     scaling = replace(scaling, f_mean=float(found.f.mean[0]), f_std=float(found.f.deviation[0]))
     rows, gradients = replace(rows, f=(rows.f - scaling.f_mean) / scaling.f_std), None
+    if found.partial_gradients and found.gradients and not found.gradients.outer.any():
+        # The output may well depend on the inputs without a derivative alone.
+        found = replace(found, with_gradients=0, partial_gradients=0, gradients=None)
     if not found.with_gradients:
         rows = replace(rows, grad=None, has_grad=None)
     elif rows.grad is not None:

@@ -140,6 +140,15 @@ def test_a_ridge_does_not_creep_along_the_constant_sum_of_a_categorys_indicators
     assert len(model.report.history) < 20
 
 
+@pytest.mark.parametrize("slope", [0, 1])
+def test_right_gradients_are_taken_where_an_integer_matters_most(slope):
+    generator = np.random.default_rng(0)
+    x = np.column_stack([generator.integers(1, 7, 200), generator.random((200, 2))])
+    inputs = {"n": dr.Integer(1, 6), "u": dr.Uniform(0, 1), "v": dr.Uniform(0, 1)}
+    model = dr.fit(dr.Samples(x, x @ [1, slope, 0], np.tile([np.nan, slope, 0], (200, 1)), inputs=inputs))
+    assert model.predict([3, 0.5, 0.1]) == pytest.approx(3 + slope / 2, abs=1e-4)
+
+
 def test_a_wide_problem_refuses_an_input_without_a_derivative():
     x = np.random.default_rng(0).normal(size=(20, 1001))
     with pytest.raises(dr.DistridgeError, match="has none for x1\\."):
