@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from distridge.analysis.search import POOL, Search
+from distridge.analysis.search import MARGIN, POOL, Search
 from distridge.numerics.arrays import Array
 
 # With nothing continuous, this many combinations are all tried.
@@ -57,6 +57,7 @@ class MixedSearch:
     def lowest_point(self, starts: int) -> tuple[Array, bool]:
         """As `Search.lowest_point`. The most promising combinations of a pool are solved, and the best then climb."""
         levels, t = self._pool()
+        t = self._onto_a_limit(t, t[self._orders(t)[0][0]])
         order = np.column_stack(self._orders(t)).ravel()
         distinct = order[np.sort(np.unique(levels[order], axis=0, return_index=True)[1])][:starts]
         each = max(2, min(starts, 2 * starts // len(distinct)))
@@ -98,6 +99,19 @@ class MixedSearch:
         t = self._generator.uniform(-1.3, 1.3, (len(levels), self.search.size)).clip(-1, 1)
         return levels, self._placed(levels, self.search.settle(t))
 
+    def _onto_a_limit(self, t: Array, near: Array) -> Array:
+        """Where that is better, with the continuous coordinates one Newton step toward the tightest limit at `near`.
+
+        Under a budget, they take up what a change of levels leaves or lacks, and that decides which change is best.
+        """
+        if not (self.is_free and self.search.limits):
+            return t
+        limit = max(self.search.limits, key=lambda limit: limit.value(near))
+        slope = limit.gradient(near)
+        slope[self._columns] = 0
+        moved = (t - np.outer(limit.values(t) + MARGIN, slope / (slope @ slope + 1e-100))).clip(-1, 1)
+        return np.where((self.search.merit(moved) < self.search.merit(t))[:, None], moved, t)
+
     def _orders(self, t: Array) -> tuple[Array, Array]:
         """From the best point on: by how they are, and by what they promise if a broken limit can be mended."""
         value, excess = self.search.objective.values(t), self.search.excess(t)
@@ -117,7 +131,7 @@ class MixedSearch:
     def _climbed(self, point: _Point) -> _Point:
         for _ in range(MAX_MOVES):
             levels, singles = self._neighbours(point.levels)
-            t = self._placed(levels, point.t)
+            t = self._onto_a_limit(self._placed(levels, point.t), point.t)
             best, promising = self._orders(t)
             found = self._point(levels[best[0]], t[best[0]])
             if self.is_free and found.rank >= point.rank:
