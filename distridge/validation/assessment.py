@@ -18,7 +18,7 @@ from distridge.training.levels import Levels
 from distridge.training.outliers import MIN_ROWS, unsupported, usual_size
 from distridge.training.sampling import subsample
 from distridge.validation.between_levels import label_gaps, level_gaps
-from distridge.validation.held_out import HeldOut, Remoteness
+from distridge.validation.held_out import UNTESTED, HeldOut, Remoteness
 
 WORST_ROWS = 200
 # A model is chosen again if its error on all rows is this many times that on the sample that chose it.
@@ -30,6 +30,8 @@ MAX_ANCHORS = 1000
 NEW_POINTS, MAX_GAIN, MAX_LOSS = 1000, 1.5, 4.0
 # Far from clustered runs, the error is taken to level off at this many times the output's deviation.
 MAX_REMOTE_ERROR = 2.0
+# There, this share of what a model predicts beyond the runs' outputs is taken to be wrong.
+EXCESS_ERROR = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +100,7 @@ def assess(
         uncertainty = np.maximum(uncertainty, least)
         remote = np.maximum(_uncertainty(fitted.predictor, target.points), remoteness.at(target.points))
         error *= np.clip(_growth(remote, rows, uncertainty), 1, remoteness.most**2)
+        error += _untested_excess(fitted.predictor, target.points, remoteness, data.output_range)
     elif len(data.sample) == data.count and not data.levels:
         # The folds learnt from fewer rows, and a few held-out rows seldom reach where the error is greatest. A model
         # that knows its own uncertainty tells what both are worth.
@@ -129,6 +132,13 @@ def _with_the_intervals(held_out: HeldOut, points: Array, uncertainty: Array) ->
     deviations = held_out.reach(points, uncertainty, None)
     ratio = np.sqrt(np.mean(deviations**2)) / (held_out.rmse + 1e-300)
     return float(held_out.rmse * np.clip(ratio, MAX_GAIN**-2, MAX_LOSS**2) ** 0.5)
+
+
+def _untested_excess(predictor: Predictor, points: Array, remoteness: Remoteness, seen: tuple[float, float]) -> float:
+    """The squared error of going beyond every output that was `seen`, where no held-out run was as remote."""
+    values = predicted(predictor, points)
+    untested = np.interp(nearest(points, remoteness.anchors) / remoteness.reach, (1, UNTESTED[0]), (0, EXCESS_ERROR))
+    return float(np.mean((untested * (values - values.clip(*seen))) ** 2))
 
 
 def _uncertainty(predictor: Predictor, points: Array) -> Array:

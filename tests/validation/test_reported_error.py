@@ -59,6 +59,13 @@ def test_runs_that_crowd_in_a_part_of_the_box_do_not_speak_for_all_of_it():
     assert designs.honesty(model, designs.bumps, generator)[0] < 1.6
 
 
+def test_predictions_far_beyond_the_outputs_of_a_path_count_as_error():
+    generator = np.random.default_rng(20)
+    x = designs.path(generator, designs.bumps)
+    model = dr.fit(dr.Samples(x, designs.bumps(x), inputs=BOX), profile="polynomial")
+    assert designs.honesty(model, designs.bumps, generator)[0] < 1.6
+
+
 def test_runs_that_converge_on_a_point_have_no_levels():
     generator = np.random.default_rng(0)
     x = np.vstack([generator.uniform(-1, 1, (12, 3)), 0.2 * generator.normal(size=(40, 3)) * 0.8 ** np.c_[:40]])
