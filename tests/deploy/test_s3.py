@@ -251,11 +251,11 @@ np.asarray(runs.x)
 def test_the_draft_of_a_killed_overwrite_goes_with_the_next(host, minio):
     script = f"""
 import dask.array as da, os
-def die(block):
-    os._exit(9)
-x = da.ones((4, 3))
-dr.Samples(x, x[:, 0]).to_zarr({STORE!r}, overwrite=True)
-dr.Samples(x.map_blocks(die, meta=np.empty((0, 0))), x[:, 0]).to_zarr({STORE!r}, overwrite=True)
+def die_at_the_end(block, block_id):
+    return os._exit(9) if block_id[0] == 199 else block
+dr.Samples(np.eye(3), np.ones(3)).to_zarr({STORE!r}, overwrite=True)
+x = da.ones((2_000_000, 3), chunks=(10_000, 3))
+dr.Samples(x.map_blocks(die_at_the_end, meta=np.empty((0, 0))), x[:, 0]).to_zarr({STORE!r}, overwrite=True)
 """
     host.run(sys.executable, "-c", f"import distridge as dr, numpy as np\n{script}", code=9)
     count = "import s3fs; print(len(s3fs.S3FileSystem().ls('study', refresh=True)))"
