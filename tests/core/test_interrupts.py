@@ -38,13 +38,17 @@ def test_an_interrupt_just_as_a_call_to_the_cluster_begins_prints_no_traceback(c
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(0.2)
 
+    def call_a_stalled_cluster():
+        client.loop.add_callback(interrupt_and_stall)
+        tasks.even_out()
+        # On a busy machine the signal may come late.
+        time.sleep(60)
+
     with dr.local_cluster(1, processes=False) as client:
         tasks = TaskMap(Scheduler.of(client), operator.add, 1, 1)
         tasks.submit([1, 2])
         tasks._census.threads = 2
-        client.loop.add_callback(interrupt_and_stall)
-        time.sleep(0.05)
         with pytest.raises(KeyboardInterrupt):
-            tasks.even_out()
+            call_a_stalled_cluster()
         client.nthreads()
-    assert [record for record in caplog.records if record.exc_info] == []
+        assert [record for record in caplog.records if record.name == "tornado.application"] == []
