@@ -50,10 +50,9 @@ class Tally:
     def labels_runs(self) -> bool:
         """Whether nearly every run has a cell of its own that is no measurement, or they are remarks on the runs."""
         cells = self.filled
-        rows = sum(cells.values())
         if REMARKS.fullmatch(folded(self.table.names[self.column])):
             return True
-        if not (len(cells) == rows > 1 or len(cells) > max(FEW_RUNS, rows / 2)) or all(map(_is_boolean, cells)):
+        if not _are_mostly_unique(cells) or all(map(_is_boolean, cells)):
             return False
         if is_counter(self.table.names[self.column]):
             # 1.005 may be a run's number, but only in a column that also has numbers with no mark.
@@ -91,7 +90,7 @@ class Tally:
         ]
         rows, example = sum(cells.values()), next(iter(cells))
         is_series = len({re.sub(r"\d+", "", cell) for cell in cells}) == 1
-        is_unique = len(cells) == rows > 1 or len(cells) > max(FEW_RUNS, rows / 2)
+        is_unique = _are_mostly_unique(cells)
         if "\ufffd" in "".join(cells):
             cause = "is not UTF-8. Give the file's encoding, such as encoding='cp1252' (--encoding)"
         elif is_unique and (is_series or len(cells) > FEW_RUNS or is_counter(self.table.names[self.column])):
@@ -162,6 +161,11 @@ def _positions(table: Table, column: int, name: str, labels: Sequence[Label], ce
         return encoded(name, list(map(as_declared, distinct)), labels)[places]
     except DistridgeError as error:
         raise DistridgeError(f"In {table.path}, {table.label(column)}: {error}") from error
+
+
+def _are_mostly_unique(counts: dict[str, int]) -> bool:
+    rows = sum(counts.values())
+    return len(counts) == rows > 1 or len(counts) > max(FEW_RUNS, rows / 2)
 
 
 def _has_room(each: Tally) -> bool:
