@@ -1,0 +1,1 @@
+"""Campaigns with a goal: one loop, and a proposer for each goal."""
