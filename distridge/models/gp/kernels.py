@@ -42,6 +42,11 @@ class Sites(NamedTuple):
         lower = matrix[count:]
         return matrix[:count, :count], lower[:, :count].reshape(*shape, count), lower[:, count:].reshape(shape * 2)
 
+    def split_each(self, weights: Array) -> tuple[Array, Array]:
+        """Rows of weights, as those of the values (T, N) and of the derivatives (T, q, K)."""
+        count = len(self.points)
+        return weights[:, :count], weights[:, count:].reshape(len(weights), self.directions.shape[1], self.sloped)
+
     def split(self, weights: Array) -> tuple[Array, Array]:
         """One weight an observation, as those of the values (N,) and a vector (K, m) for each gradient."""
         count = len(self.points)
@@ -63,7 +68,12 @@ class Kernel(Protocol):
     def cross(self, x: Array, sites: Sites) -> Array:
         """(T, observations), with the values at x."""
 
+    def cross_gradient(self, x: Array, sites: Sites, weights: Array) -> Array:
+        """(T, m): the gradient at each x of its row of `cross` times its row of `weights` (T, observations)."""
+
     def variance(self, x: Array) -> Array | float: ...
+
+    def variance_gradient(self, x: Array) -> Array | float: ...
 
     def expansion(self, sites: Sites, weights: Array) -> Expansion: ...
 
@@ -156,8 +166,22 @@ class Radial:
         offsets = (own @ directions)[:, :, None] - (mapped[:sloped] @ directions).T
         return np.hstack([kernel, (higher[0][:, None, :sloped] * offsets).reshape(len(x), -1)])
 
+    def cross_gradient(self, x: Array, sites: Sites, weights: Array) -> Array:
+        (points, sloped, directions), (on_values, on_gradients) = sites, sites.split_each(weights)
+        own, mapped = x @ self.metric, points @ self.metric
+        _, first, second, *_ = self.shapes(_squares(x, own, points, mapped), 3 if sloped else 2)
+        weighted, direct = first * on_values, 0.0
+        if sloped:
+            offsets = (own @ directions)[:, :, None] - (mapped[:sloped] @ directions).T
+            weighted[:, :sloped] += second[:, :sloped] * (offsets * on_gradients).sum(axis=1)
+            direct = np.vecdot(on_gradients, first[:, None, :sloped]) @ directions.T @ self.metric
+        return weighted @ mapped - weighted.sum(axis=1)[:, None] * own + direct
+
     def variance(self, x: Array) -> float:
         return self.matern + self.gaussian
+
+    def variance_gradient(self, x: Array) -> float:
+        return 0.0
 
     def expansion(self, sites: Sites, weights: Array) -> "_RadialExpansion":
         on_values, on_gradients = sites.split(weights)
@@ -263,9 +287,21 @@ class Quadratic:
         to_gradients = (first * (own @ sites.directions)[:, :, None]).reshape(len(x), -1)
         return np.hstack([(self.linear + self.square * products) * products, to_gradients])
 
+    def cross_gradient(self, x: Array, sites: Sites, weights: Array) -> Array:
+        (points, sloped, directions), (on_values, on_gradients) = sites, sites.split_each(weights)
+        own = x @ self.metric
+        first = self.linear + 2 * self.square * own @ points.T
+        weighted = first * on_values
+        weighted[:, :sloped] += 2 * self.square * np.einsum("tak,ta->tk", on_gradients, own @ directions)
+        return (weighted @ points + np.vecdot(on_gradients, first[:, None, :sloped]) @ directions.T) @ self.metric
+
     def variance(self, x: Array) -> Array:
         products = np.vecdot(x @ self.metric, x)
         return (self.linear + self.square * products) * products
+
+    def variance_gradient(self, x: Array) -> Array:
+        own = x @ self.metric
+        return 2 * (self.linear + 2 * self.square * np.vecdot(own, x))[:, None] * own
 
     def expansion(self, sites: Sites, weights: Array) -> "_QuadraticExpansion":
         (on_values, on_gradients), mapped = sites.split(weights), sites.points @ self.metric
@@ -331,8 +367,16 @@ class Additive:
         own = (self.terms(x, 1)[0] * self.variances).reshape(len(x), -1)
         return own @ self._features(sites, self.terms(sites.points, 2)).T
 
+    def cross_gradient(self, x: Array, sites: Sites, weights: Array) -> Array:
+        sums = (weights @ self._features(sites, self.terms(sites.points, 2))).reshape(len(x), *self.variances.shape)
+        return np.vecdot(self.terms(x, 2)[1], sums * self.variances)
+
     def variance(self, x: Array) -> Array:
         return np.einsum("ijd,jd->i", self.terms(x, 1)[0] ** 2, self.variances)
+
+    def variance_gradient(self, x: Array) -> Array:
+        terms, slopes = self.terms(x, 2)
+        return 2 * np.vecdot(terms * slopes, self.variances)
 
     def expansion(self, sites: Sites, weights: Array) -> "_AdditiveExpansion":
         (on_values, on_gradients), (terms, slopes) = sites.split(weights), self.terms(sites.points, 2)

@@ -65,20 +65,25 @@ class GaussianProcess(Predictor):
 
     @classmethod
     def conditioned(
-        cls, kernels: tuple[Kernel, ...], constant: float, sites: Sites, observed: Array, noise: Array
+        cls,
+        kernels: tuple[Kernel, ...],
+        constant: float,
+        sites: Sites,
+        observed: Array,
+        noise: Array,
+        consulted: int = MAX_CONSULTED,
     ) -> Self:
         factor = factored_covariance(kernels, constant, sites, noise)
         weights = solve_factored(factor, observed)
-        process = cls(
-            kernels, constant, *sites, noise, weights, float(abs(weights @ observed) / len(weights)) ** 0.5 + 1e-100
-        )
+        scale = float(abs(weights @ observed) / len(weights)) ** 0.5 + 1e-100
+        process = cls(kernels, constant, *sites, noise, weights, scale, consulted)
         size = process._consulted.size
-        vars(process)["_factor"] = factor if size == len(factor) else np.asfortranarray(factor[:size, :size])
+        vars(process)["factor"] = factor if size == len(factor) else np.asfortranarray(factor[:size, :size])
         return process
 
     def __getstate__(self) -> dict[str, Any]:
         """The factor is far larger than the rest, and can be found again."""
-        return {name: value for name, value in vars(self).items() if name != "_factor"}
+        return {name: value for name, value in vars(self).items() if name != "factor"}
 
     @property
     def sites(self) -> Sites:
@@ -100,7 +105,7 @@ class GaussianProcess(Predictor):
         return self.sites if self.sloped else Sites.of_values(self.points[: self.consulted])
 
     @cached_property
-    def _factor(self) -> Array:
+    def factor(self) -> Array:
         return factored_covariance(self.kernels, self.constant, self._consulted, self.noise[: self._consulted.size])
 
     def predict(self, x: Array) -> Array:
@@ -112,7 +117,7 @@ class GaussianProcess(Predictor):
 
     def uncertainty(self, x: Array) -> Array:
         at, count = np.atleast_2d(x), len(self.points)
-        half = solve_lower(self._factor, cross_covariance(self.kernels, self.constant, self._consulted, at).T)
+        half = solve_lower(self.factor, cross_covariance(self.kernels, self.constant, self._consulted, at).T)
         prior = self.constant + sum(kernel.variance(at) for kernel in self.kernels)
         variance = np.maximum(prior - np.einsum("ij,ij->j", half, half), 1e-14) + np.median(self.noise[:count])
         return self.scale * np.sqrt(variance).reshape(x.shape[:-1])[()]
