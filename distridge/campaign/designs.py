@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from distridge.data.campaign_store import CampaignStore, create_campaign, writin
 from distridge.data.chunk_file import ChunkedArray
 from distridge.data.location import Location
 from distridge.data.objects import Objects
+from distridge.data.reasons import DESIGN
 from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.numerics.arrays import Array, real_array
 from distridge.numerics.labels import in_input_order
@@ -106,8 +108,20 @@ def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: M
 def _draw(store: CampaignStore, rows: int, **notes: Any) -> None:
     attributes = store.ledger.arrays["x"].metadata.get("attributes", {})
     plan = attributes.get("design", {"kind": "sobol", "seed": int(store.ledger.stamp["id"][:8], 16), "drawn": 0})
-    blocks = _design(store.ledger.inputs, plan, rows) if rows else ()
+    reasons, start = store.ledger.reasons(), plan["drawn"]
+    if DESIGN in reasons.words:
+        # A goal has drawn from the sequence too.
+        start = int((~reasons.chosen).sum())
+    blocks = _design(store.ledger.inputs, plan | {"drawn": start}, rows) if rows else ()
     store.append(blocks, design=plan | notes | {"drawn": plan["drawn"] + rows})
+
+
+def design_rows(space: InputSpace, seed: int, drawn: int, rows: int, size: int | None = None) -> Array:
+    """The Sobol points after the first `drawn`, or those of the hypercube that `sample` prefers for `size` rows."""
+    if size and drawn + rows <= size and not _sobol_is_sound(len(space), size, seed):
+        return np.vstack(list(_design(space, {"kind": "lhs", "seed": seed, "drawn": 0}, size)))[drawn : drawn + rows]
+    blocks = _design(space, {"kind": "sobol", "seed": seed, "drawn": drawn}, rows)
+    return np.vstack([np.empty((0, len(space))), *blocks])
 
 
 def _design(space: InputSpace, plan: Mapping[str, Any], rows: int) -> Iterator[Array]:
@@ -126,6 +140,7 @@ def _design(space: InputSpace, plan: Mapping[str, Any], rows: int) -> Iterator[A
     return (_finite(space, block) for block in cube)
 
 
+@lru_cache(maxsize=8)
 def _sobol_is_sound(inputs: int, rows: int, seed: int) -> bool:
     """Whether no two columns are correlated both strongly and more than in a random design."""
     if inputs > MAX_CHECKED_INPUTS:

@@ -12,12 +12,13 @@ from distridge.data.journal import Record
 from distridge.data.location import ATTRIBUTE, FORMAT_VERSIONS, read_stamp
 from distridge.data.merging import any_finite, has_gradient
 from distridge.data.objects import Objects
+from distridge.data.reasons import ARRAYS, CODES, Reasons
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.outputs import OutputSpace
 from distridge.numerics.space import InputSpace
 
-NAMES = ("x", "f", "grad", "seconds", "weight")
+NAMES = ("x", "f", "grad", "seconds", "weight", *ARRAYS)
 # Stored only while they are set.
 OPTIONAL_FIELDS = ("successor", "rerunning", "described", "open_ended")
 
@@ -230,10 +231,16 @@ class Ledger:
         array = self.arrays[name]
         values = np.full((len(rows), *array.shape[1:]), np.nan)
         for chunk, part in by_chunk(rows, array.height).items():
-            block = array.require(chunk) if name == "x" else array.read(chunk)
+            block = array.require(chunk) if name in ("x", CODES) else array.read(chunk)
             if block is not None:
                 values[part] = block[rows[part] % array.height]
         return values
+
+    def reasons(self) -> Reasons:
+        if CODES not in self.arrays:
+            return Reasons.none(len(self))
+        codes, scores = (self.column(name, np.arange(len(self))) for name in ARRAYS)
+        return Reasons.decoded(codes, scores, self.arrays[CODES].metadata["attributes"])
 
     def _packed(self, values: Array) -> Array:
         return np.packbits(self.layout.present(values), axis=1)

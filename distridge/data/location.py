@@ -16,7 +16,7 @@ from distridge.data.remote import keys_under
 from distridge.errors import DistridgeError, import_extra
 
 ATTRIBUTE = "distridge"
-FORMAT_VERSIONS = {"runs": 2, "model": 3}
+FORMAT_VERSIONS = {"runs": 3, "model": 3}
 S3_SCHEMES = ("s3://", "s3a://")
 # A password can hold slashes, but digits and a slash after the colon are a port.
 USER = r"(?:[^/\s]*@|[^/:\s]*:(?!\d*/)[^@\s]*@)"

@@ -11,7 +11,8 @@ from distridge.data.chunk_file import ChunkedArray
 from distridge.data.creation import creating
 from distridge.data.location import Location
 from distridge.data.objects import Objects
-from distridge.data.streams import Block, height_of
+from distridge.data.reasons import CODES, WORDS, Reasons
+from distridge.data.streams import Block, height_of, take
 from distridge.numerics.arrays import Array
 from distridge.numerics.outputs import Output, OutputSpace
 from distridge.numerics.space import InputSpace
@@ -73,10 +74,12 @@ def write_runs(
     rows: int | None = None,
     may_grow: bool = False,
     overwrite: bool = False,
+    reasons: Reasons | None = None,
     **x_attributes: Any,
 ) -> None:
     """A new store from at least one block of its arrays, whose f is flat. `rows` is their number, if it is known."""
-    blocks = iter(blocks)
+    columns, words = reasons.encoded() if reasons else ({}, [])
+    blocks = _with_columns(blocks, columns)
     layout = outputs if isinstance(outputs, OutputSpace) else OutputSpace(tuple(outputs))
     description = {"inputs": inputs.to_list(), **stamp_of(layout), "grad_units": grad_units}
     head = [next(blocks)]
@@ -95,7 +98,15 @@ def write_runs(
             name: new_array(objects, name, shape, chunk_height(shape, len(inputs), rows, may_grow=may_grow))
             for name, shape in shapes.items()
         }
+        if columns:
+            arrays[CODES] = arrays[CODES].resized(0, **{WORDS: words})
         append_rows(arrays, chain(head, blocks), x_attributes)
+
+
+def _with_columns(blocks: Iterable[Block], columns: Block) -> Iterator[Block]:
+    first = 0
+    for block in blocks:
+        yield block | take(columns, slice(first, first := first + height_of(block)))
 
 
 def append_rows(arrays: Mapping[str, ChunkedArray], blocks: Iterable[Block], x_attributes: Mapping[str, Any]) -> None:

@@ -1,0 +1,50 @@
+"""Drives a goal's proposer in memory, with no store and no child process."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from distridge.adaptive.history import History
+from distridge.numerics.outputs import OutputSpace
+from distridge.numerics.space import InputSpace
+from distridge.simulators.base import Function, Request
+from distridge.simulators.results import call
+
+
+def blank_history(inputs):
+    space, none = InputSpace.of(inputs), np.empty(0, bool)
+    x, f = np.empty((0, len(space))), np.empty((0, 1))
+    return History(space, OutputSpace(("f",)), x, f, None, none, none, np.empty(0, str), np.empty(0), {})
+
+
+def rehearse(proposer, function, inputs, budget, batch, gradient=False):
+    """The history of a synchronous campaign. `function` takes one row, and returns what a simulator may."""
+    history, simulator, outcomes = blank_history(inputs), Function(function), []
+    request = Request.of(history.inputs, None, gradient, False)
+    simulator.check(request)
+    while left := budget - len(history):
+        proposal = proposer.propose(history, min(batch, left), left)
+        if proposal.notes is not None:
+            history = replace(history, notes=proposal.notes)
+        if not len(proposal.x):
+            break
+        assert len(proposal.x) == len(proposal.reasons) <= min(batch, left)
+        outcomes += [call(simulator, row[None].copy(), request, None) for row in proposal.x]
+        history = _extended(history, proposal, outcomes)
+    return history
+
+
+def _extended(history, proposal, outcomes):
+    x = np.vstack([history.x, proposal.x])
+    done = np.array([not each.reason and np.isfinite(each.values).any() for each in outcomes])
+    results = [outcomes[row] for row in np.flatnonzero(done)]
+    layout = results[0].layout if results else history.layout
+    f, grad = np.full((len(x), layout.width), np.nan), None
+    if results:
+        f[done] = np.vstack([each.values for each in results])
+    if results and results[0].grad is not None:
+        grad = np.full((*f.shape, x.shape[1]), np.nan)
+        grad[done] = np.vstack([each.grad for each in results])
+    scores = np.append(history.scores, np.full(len(proposal.x), np.nan) if proposal.scores is None else proposal.scores)
+    reasons = np.append(history.reasons, proposal.reasons)
+    return replace(history, layout=layout, x=x, f=f, grad=grad, done=done, failed=~done, reasons=reasons, scores=scores)
