@@ -21,6 +21,7 @@ from distridge.numerics.predictor import predicted
 from distridge.training.survey import listed
 
 # For each relation, the sides of the limit that are forbidden.
+RULE = r"(.+?)([<>=]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*"
 RELATIONS = {">=": (-1,), "<=": (1,), "==": (-1, 1)}
 SHOWN_INPUTS = 40
 LEVEL = 0.95
@@ -228,7 +229,7 @@ def _scalar(model: Surrogate) -> Surrogate:
 
 def _rule(constraint: Any, model: Surrogate, models: Mapping[str, Surrogate]) -> tuple[Surrogate, str, float]:
     if isinstance(constraint, str) and (
-        match := re.fullmatch(r"(.+?)([<>=]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", constraint)
+        match := re.fullmatch(RULE, constraint)
     ):
         if (name := match[1].strip()) not in models:
             raise DistridgeError(

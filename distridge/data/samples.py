@@ -1,8 +1,9 @@
 """A set of runs, wherever its arrays live."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from distridge.data.alignment import InputNames, Labelled, aligned, oriented
 from distridge.data.blocks import block_edges, read_blocks
 from distridge.data.by_output import by_output, flattened, without_values
 from distridge.data.location import Location
-from distridge.data.views import widened
+from distridge.data.reasons import Reasons
+from distridge.data.views import rows_of, widened
 from distridge.errors import DistridgeError, check_choice
-from distridge.numerics.labels import are_names, with_categories
+from distridge.numerics.arrays import Array
+from distridge.numerics.labels import are_names, row_order, with_categories
 from distridge.numerics.outputs import Output, OutputSpace, descriptions, output_names
 from distridge.numerics.space import InputSpace, check_names
 
@@ -39,8 +42,11 @@ class Samples:
         inputs: a mapping of names to distributions, a list of names, or one distribution for all.
         outputs: the name of the output, a name for each, or a mapping of names to `Output`s, which describe them.
         grad_units: "normalized" if `grad` was taken in normalised inputs.
+        reasons: (N,) words that say why each run was made. "design" and "" mark draws from the inputs' distribution.
+            Any other word marks a chosen run, which teaches a model and counts in no statistic.
 
     Attributes:
+        reasons: their `words`, `scores` and `chosen`, each (N,). None if no run has one.
         f, grad: with all outputs' columns side by side.
         outputs: the names.
         layout: by name, each output's `shape`, `unit`, `coords` and its `columns` in `f`.
@@ -68,10 +74,12 @@ class Samples:
         inputs: Any = None,
         outputs: Any = None,
         grad_units: str = "physical",
+        reasons: Any = None,
     ) -> None:
         if f is None and grad is None:
             raise DistridgeError("Samples needs f, grad or both, got neither. To plan runs, use sample.")
         inputs, outputs = (list(each) if isinstance(each, Iterator) else each for each in (inputs, outputs))
+        labelled_x = x
         x, inputs = with_categories(x, inputs, weight)
         names = input_names(inputs)
         known = InputNames(names, () if grad is None else _continuous_names(inputs))
@@ -86,6 +94,7 @@ class Samples:
         ):
             self.grad = widened(self.grad, continuous)
         width = self._checked_width()
+        self.reasons = None if reasons is None else _reasons(reasons, labelled_x, len(self))
         # Whether the inputs are known by more than their positions.
         self.has_input_names = names is not None or are_names(input_labels)
         if names is None and are_names(input_labels):
@@ -122,8 +131,22 @@ class Samples:
     def __len__(self) -> int:
         return int(self.x.shape[0])
 
+    def __getitem__(self, rows: Any) -> "Samples":
+        """The runs that a slice, their numbers or a mask picks, with their reasons. Stored ones are read."""
+        numbers = np.atleast_1d(np.arange(len(self))[rows])
+        part = copy(self)
+        vars(part).update({name: _taken(array, numbers) for name, array in self.arrays.items()})
+        part.reasons = None if self.reasons is None else self.reasons[numbers]
+        return part
+
+    @property
+    def chosen(self) -> Array:
+        """The numbers of the runs that are no draws from the inputs' distribution."""
+        return np.flatnonzero(() if self.reasons is None else self.reasons.chosen)
+
     def __repr__(self) -> str:
         extras = "".join(f", with {name}" for name in self.arrays if name not in ("x", "f"))
+        extras += f", {len(self.chosen):,} of them chosen" * bool(len(self.chosen))
         return f"<Samples: {len(self):,} runs of {len(self.inputs)} inputs → {self.layout}{extras}>"
 
     @property
@@ -162,7 +185,34 @@ class Samples:
         readers = [read_blocks(array, edges) for array in arrays.values()]
         blocks = (dict(zip(arrays, parts, strict=True)) for parts in zip(*readers, strict=True))
         location, description = Location.of(path, storage_options), (self.inputs, self.layout, self.grad_units)
-        run_store.write_runs(location, blocks, *description, rows=len(self), overwrite=overwrite)
+        run_store.write_runs(location, blocks, *description, rows=len(self), overwrite=overwrite, reasons=self.reasons)
+
+
+def _reasons(given: Any, x: Any, rows: int) -> Reasons:
+    if not isinstance(given, Reasons):
+        words = np.asarray(given, object)
+        if hasattr(given, "iloc") and hasattr(x, "iloc"):
+            order = row_order("reasons", given.index, "x", x.index)
+            words = words if order is None else words[order]
+        # A table's empty cells come as None or NaN.
+        words = np.where(np.equal(words, None) | (words != words), "", words)  # type: ignore[call-overload]
+        if odd := [word for word in words.flat if not isinstance(word, str)]:
+            raise DistridgeError(f"reasons must be words, such as 'design' or 'improvement', got {odd[0]!r}.")
+        given = Reasons(words.astype(str), np.full(words.shape, np.nan))
+    if given.words.shape != (rows,):
+        raise DistridgeError(f"reasons must have shape ({rows},) to match x, got {given.words.shape}.")
+    return given
+
+
+def _taken(array: Any, numbers: Array) -> Any:
+    """These rows, from only the blocks of a stored array that hold them."""
+    if isinstance(array, np.ndarray) or hasattr(array, "rechunk"):
+        return array[numbers]
+    taken = np.empty((len(numbers), *array.shape[1:]))
+    for start, stop in pairwise(block_edges([array], WRITING_SCALE)):
+        if (inside := (start <= numbers) & (numbers < stop)).any():
+            taken[inside] = rows_of(array, start, stop)[numbers[inside] - start]
+    return taken
 
 
 def input_names(inputs: Any) -> Sequence[str] | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from distridge.data import run_store
+from distridge.data import reasons, run_store
 from distridge.data.alignment import Labelled, oriented, unit_of
 from distridge.data.conventions import dimension_names, is_from_xarray
 from distridge.data.ledger import Ledger
@@ -18,6 +18,7 @@ from distridge.data.objects import Objects
 from distridge.data.samples import Samples
 from distridge.data.snapshot import Snapshot, snapshots
 from distridge.data.stored_array import StoredArray
+from distridge.data.stored_reasons import reasons_in_dataset, reasons_in_group
 from distridge.errors import DistridgeError
 from distridge.numerics.space import InputSpace
 
@@ -102,7 +103,9 @@ def open_zarr(
         arrays |= {role: views.get(role) for role in ("f", "grad", "weight") if names[role] == role}
         recorded["outputs"] = ledger.described_layout()
     present = {role: labelled(array) for role, array in arrays.items() if array is not None}
-    return named_samples(present, coordinates, recorded, inputs, outputs, grad_units)
+    samples = named_samples(present, coordinates, recorded, inputs, outputs, grad_units)
+    samples.reasons = reasons_in_group(group, len(samples), label)
+    return samples
 
 
 def as_samples(source: Any) -> Samples:
@@ -151,7 +154,8 @@ def _from_dataset(dataset: Any) -> Samples:
     arrays: dict[str, Any] = {role: _variable(dataset, role) for role in ROLES if role in dataset}
     if "x" in arrays and "f" not in arrays:
         runs = set(oriented({"x": arrays["x"]})["x"].dims[:1])
-        others = [name for name, each in dataset.data_vars.items() if name not in ROLES and runs & set(each.dims)]
+        taken = (*ROLES, *reasons.ARRAYS)
+        others = [name for name, each in dataset.data_vars.items() if name not in taken and runs & set(each.dims)]
         arrays |= {"f": {name: _variable(dataset, name) for name in others}} if others else {}
     if "x" not in arrays or not {"f", "grad"} & set(arrays):
         raise DistridgeError(
@@ -164,7 +168,9 @@ def _from_dataset(dataset: Any) -> Samples:
         values = np.ravel(dataset[dimension] if known else ())
         return list(values) if values.dtype.kind in "mM" else values.tolist()
 
-    return named_samples(arrays, coordinates, _recorded(read_stamp(dataset.attrs, run_store.KIND, "The Dataset")))
+    samples = named_samples(arrays, coordinates, _recorded(read_stamp(dataset.attrs, run_store.KIND, "The Dataset")))
+    samples.reasons = reasons_in_dataset(dataset)
+    return samples
 
 
 def _variable(dataset: Any, name: str) -> Labelled:
