@@ -9,7 +9,15 @@ from typing import Any
 
 
 class DistridgeError(Exception):
-    """Bad input or a damaged store. The message names the cause and the remedy."""
+    """Bad input or a damaged store. The message names the cause and the remedy.
+
+    Example:
+        >>> try:
+        ...     dr.load("nowhere.zarr")
+        ... except dr.DistridgeError as error:
+        ...     print(type(error).__name__)
+        DistridgeError
+    """
 
 
 class ConstantOutputError(DistridgeError):

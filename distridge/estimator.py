@@ -66,7 +66,9 @@ class _Plane:
 class RidgeRegressor(_Estimator):
     """A ridge surrogate f(x) ≈ g(Uᵀx). It is not ridge regression. `transform` gives the active variables.
 
-    `inputs` is that of `Samples`, and the other parameters are those of `fit`. `profile="auto"` gives its blend.
+    `inputs` is that of `Samples`. `dim`, `degree`, `profile`, `method`, `start`, `refine`, `gradient_weight`,
+    `smoothing`, `validate`, `check_gradients`, `keep_outliers`, `log_output`, `search` and `seed` are those of
+    `distridge.fit`, whose blend `profile="auto"` gives.
     A DataFrame's columns of text or booleans are categories. Declare them if a fold may lack one of their labels.
 
     Attributes:
@@ -75,8 +77,9 @@ class RidgeRegressor(_Estimator):
 
     Example:
         >>> x = np.random.default_rng(0).normal(size=(100, 5))
-        >>> RidgeRegressor(dim=1, degree=3).fit(x, x.sum(axis=1) ** 3).transform(x).shape
-        (100, 1)
+        >>> estimator = dr.RidgeRegressor(dim=1, degree=3).fit(x, x.sum(axis=1) ** 3)
+        >>> estimator.predict(x).shape, estimator.transform(x).shape
+        ((100,), (100, 1))
     """
 
     def __init__(
@@ -115,8 +118,9 @@ class RidgeRegressor(_Estimator):
         self.seed = seed
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, grad: Any = None) -> Self:
-        """`grad` (N, m) is the gradient with respect to X as it arrives here, after any earlier step of a pipeline.
+        """Fit to the inputs `X` (N, m) and the output `y` (N,). A `sample_weight` (N,) of 2 equals a repeated row.
 
+        `grad` (N, m) is the gradient with respect to X as it arrives here, after any earlier step of a pipeline.
         Its columns are matched by name. Rows are paired in order, as everywhere in scikit-learn.
         """
         X, y = validation.validate_data(self, _as_table(X), y, skip_check_array=True)
@@ -161,10 +165,12 @@ class RidgeRegressor(_Estimator):
             return _Plane(runs.inputs, x, f, weight, 1)
 
     def predict(self, X: Any) -> Array:
+        """The output (N,) at `X` (N, m)."""
         X = self._checked(X)
         return self._fitted.predict(X)
 
     def transform(self, X: Any) -> Array:
+        """The active variables (N, dim) of `X` (N, m)."""
         X = self._checked(X)
         return self._fitted.transform(X)
 

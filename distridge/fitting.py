@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import psutil
@@ -33,6 +33,7 @@ from distridge.numerics.outputs import PlacedOutput
 from distridge.preparation import checked_survey, chosen_outputs, passes_for, reader_of, store_notes, survey_plan
 from distridge.results.building import Learnt, build_model
 from distridge.results.field import ConstantModel, FieldModel
+from distridge.results.fitted import Fitted
 from distridge.results.model import RidgeModels
 from distridge.results.report import DO_NOT_RELY
 from distridge.subspace.leading_span import DEFAULT_RANK
@@ -69,7 +70,7 @@ def fit(
     max_iterations: int = 200,
     seed: int = 0,
     scheduler: Any = None,
-) -> Any:
+) -> Fitted:
     """Fit the best surrogate that validation finds, with the ridge f(x) ≈ g(Uᵀx) that explains it.
 
     Any of `dim`, `degree`, `method`, `start`, `smoothing`, `refine`, `shared` or a positive `gradient_weight` asks for
@@ -112,9 +113,8 @@ def fit(
     The search works on at most 4,000 rows, or 60 for each input.
 
     Example:
-        >>> import numpy as np, distridge as dr
         >>> x = np.random.default_rng(0).normal(size=(200, 10))
-        >>> fit(dr.Samples(x, (x[:, 0] + x[:, 1]) ** 3)).dim
+        >>> dr.fit(dr.Samples(x, (x[:, 0] + x[:, 1]) ** 3)).dim
         1
     """
     samples = as_samples(source)
@@ -173,7 +173,7 @@ def fit(
         _stand_in(one, job) if isinstance(one, DistridgeError) else one for one, job in zip(found, jobs, strict=True)
     ]
     models = [model.after_passes(passes.count) for model in models]
-    return RidgeModels(models) if len(models) > 1 or isinstance(output, list | tuple) else models[0]
+    return cast(Fitted, RidgeModels(models) if len(models) > 1 or isinstance(output, list | tuple) else models[0])
 
 
 class _Job(NamedTuple):

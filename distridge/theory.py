@@ -29,7 +29,10 @@ RUNS_PER_DIRECTION = 5
 
 @dataclass(frozen=True, eq=False)
 class ConditionalAverage:
-    """For each y: the `mean` μ(y), its `standard_error`, and the output's deviation `std` about it."""
+    """For each y: the `mean` μ(y), its `standard_error`, and the output's deviation `std` about it.
+
+    Each is (K,). `notes` counts the runs that failed.
+    """
 
     mean: Array
     standard_error: Array
@@ -68,8 +71,14 @@ def conditional_average(
         directions: U, (m, dim) with orthonormal columns, or (m,).
         y: (K, dim), or one point (dim,), or for one direction K values.
         output: which output, if the simulator has several.
+        seed: for the draws of the inputs.
         store: keep the runs here, so that the same call resumes. The default is a temporary folder, which the
             workers of other machines do not see.
+
+    Example:
+        >>> average = dr.conditional_average(lambda x: x[0] ** 2, dr.Normal(), [1, 0], [1, 2], samples=2)
+        >>> average.mean.round(6).tolist()
+        [1.0, 4.0]
     """
     space, basis = _checked(inputs, directions)
     points = real_array("y", y)
@@ -99,9 +108,14 @@ def ridge_error(
 ) -> RidgeError:
     """R(U) = ½ E[(f − μ(Uᵀz))²], from `samples` pairs of runs that share their active variables.
 
-    The arguments are those of `conditional_average`, with independent inputs that are continuous or fixed. The
-    gradient needs Gaussian inputs and the simulator's own gradient: pass `gradient=True`, or `gradient="central"`
-    for finite differences.
+    `simulator`, `inputs`, `directions` (m, dim), `output`, `seed` and `store` are those of `conditional_average`, with
+    independent inputs that are continuous or fixed. The gradient needs Gaussian inputs and the simulator's own
+    gradient: pass `gradient=True`, or `gradient="central"` for finite differences.
+
+    Example:
+        >>> error = dr.ridge_error(lambda x: x[:, 0] + x[:, 1], dr.Normal(), [1, 0], vectorized=True)
+        >>> round(error.value, 1)
+        0.5
     """
     space, basis = _checked(inputs, directions)
     if space.is_dependent or not (space.continuous | space.fixed).all():
@@ -142,6 +156,16 @@ def poincare_bound(subspace: Spectrum, dim: int | None = None) -> float:
 
     c is 1 if all inputs are Gaussian, and 2√m/π if all are uniform; the log kinds count as those. For other or
     dependent inputs it raises a DistridgeError. The eigenvalues are estimates, and so is the bound.
+
+    Args:
+        subspace: an `ActiveSubspace` from the simulator's own gradients.
+        dim: by default the subspace's.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal(size=(2000, 2))
+        >>> subspace = dr.active_subspace(dr.Samples(x, grad=x * [4, 0.5], inputs=dr.Normal()))
+        >>> round(dr.poincare_bound(subspace, dim=1), 1)
+        0.5
     """
     tail, inputs = _tail(subspace, dim)[0], subspace.inputs
     if not (not_gaussian := _first_outside(inputs, GAUSSIAN)):
@@ -160,6 +184,16 @@ def stationarity_bound(subspace: Spectrum, lipschitz: float, dim: int | None = N
 
     It needs Gaussian inputs, and `lipschitz` = L to bound the gradient's norm everywhere, in normalised inputs.
     No set of runs can establish L. Where the assumptions visibly fail, it raises a DistridgeError.
+
+    Args:
+        subspace: an `ActiveSubspace` from the simulator's own gradients.
+        dim: by default the subspace's.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal(size=(2000, 2))
+        >>> subspace = dr.active_subspace(dr.Samples(x, grad=np.cos(x) * [1, 0.01], inputs=dr.Normal()))
+        >>> round(dr.stationarity_bound(subspace, lipschitz=1.01, dim=1), 2)
+        0.02
     """
     (tail, dim), inputs = _tail(subspace, dim), int(np.sum(~subspace.inputs.fixed))
     if other := _first_outside(subspace.inputs, GAUSSIAN):

@@ -35,7 +35,17 @@ KINDS: dict[str, dict[str, Any]] = {
 
 @contextmanager
 def local_cluster(workers: int, **options: Any) -> Iterator[Any]:
-    """A Client on single-threaded worker processes of this machine. Scripts need a `__main__` guard."""
+    """A Client on single-threaded worker processes of this machine. Scripts need a `__main__` guard.
+
+    Args:
+        workers: how many. They listen on loopback only, and stop as the `with` block ends.
+        options: for `distributed.LocalCluster`, such as `memory_limit`.
+
+    Example:
+        >>> with dr.local_cluster(2) as client:
+        ...     len(client.nthreads())
+        2
+    """
     from distributed import Client, LocalCluster
 
     loopback = {"host": LOOPBACK, "dashboard_address": DASHBOARD, "worker_dashboard_address": DASHBOARD}
@@ -55,6 +65,11 @@ def connect(
         description: the table.
         base: the folder from which its relative paths start. Batch jobs must be able to read it.
         run_cores: the cores that one run of the simulator uses.
+
+    Example:
+        >>> with dr.connect({"workers": 1, "memory": "1GiB"}) as client:
+        ...     len(client.nthreads())
+        1
     """
     table, base = dict(description), Path(base).resolve()
     implied = "running" if table.keys() & {"address", "scheduler_file"} else "local"

@@ -57,7 +57,7 @@ class Integer(Discrete):
     """Every whole number from `low` to `high`, both included, is equally likely.
 
     Example:
-        >>> Integer(1, 4).quantile([0.1, 0.3, 0.9]).tolist()
+        >>> dr.Integer(1, 4).quantile([0.1, 0.3, 0.9]).tolist()
         [1.0, 2.0, 4.0]
     """
 
@@ -104,7 +104,7 @@ class Categorical(Discrete):
         probabilities: one for each label, summing to 1. By default they are equal.
 
     Example:
-        >>> Categorical(["steel", "brass"], [0.8, 0.2]).quantile([0.7, 0.9]).tolist()
+        >>> dr.Categorical(["steel", "brass"], [0.8, 0.2]).quantile([0.7, 0.9]).tolist()
         [0.0, 1.0]
     """
 
@@ -155,7 +155,7 @@ class Fixed(Discrete):
     """An input that always has this value: a number, a boolean or a string. In `x`, a string is 0.
 
     Example:
-        >>> Fixed(9.81).quantile([0.1, 0.9]).tolist()
+        >>> dr.Fixed(9.81).quantile([0.1, 0.9]).tolist()
         [9.81, 9.81]
     """
 

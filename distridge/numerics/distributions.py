@@ -38,7 +38,12 @@ class Distribution(ABC):
     def _quantile(self, probability: Array) -> Array: ...
 
     def quantile(self, probability: Any) -> Array:
-        """The inverse of the cumulative distribution: finite, and inside the support."""
+        """The inverse of the cumulative distribution at `probability`, of any shape: finite, and inside the support.
+
+        Example:
+            >>> dr.Uniform(0, 4).quantile([0.25, 0.5]).tolist()
+            [1.0, 2.0]
+        """
         return np.clip(self._quantile(np.clip(probability, TAIL, 1 - TAIL)), *self.support)
 
     def to_dict(self) -> dict[str, Any]:
@@ -52,7 +57,12 @@ class Distribution(ABC):
 
 @dataclass(frozen=True)
 class Uniform(Distribution):
-    """Every value from `low` to `high` is equally likely."""
+    """Every value from `low` to `high` is equally likely.
+
+    Example:
+        >>> dr.Uniform(0.6, 0.8).quantile([0.5]).tolist()
+        [0.7]
+    """
 
     low: float
     high: float
@@ -80,7 +90,12 @@ class Uniform(Distribution):
 
 @dataclass(frozen=True)
 class LogUniform(Distribution):
-    """The logarithm is uniform: every decade from `low` to `high` is equally likely."""
+    """The logarithm is uniform: every decade from `low` to `high` is equally likely.
+
+    Example:
+        >>> dr.LogUniform(1, 10_000).quantile([0.25, 0.5]).round().tolist()
+        [10.0, 100.0]
+    """
 
     low: float
     high: float
@@ -110,7 +125,12 @@ class LogUniform(Distribution):
 
 @dataclass(frozen=True)
 class Normal(Distribution):
-    """A Gaussian input."""
+    """A Gaussian input with this `mean` and the standard deviation `std`.
+
+    Example:
+        >>> dr.Normal(mean=2, std=0.5).quantile([0.5, 0.975]).round(2).tolist()
+        [2.0, 2.98]
+    """
 
     mean: float = 0.0
     std: float = 1.0
@@ -135,7 +155,12 @@ class Normal(Distribution):
 
 @dataclass(frozen=True)
 class LogNormal(Distribution):
-    """The natural logarithm is Gaussian, with mean `mu` and deviation `sigma`."""
+    """The natural logarithm is Gaussian, with mean `mu` and deviation `sigma`.
+
+    Example:
+        >>> dr.LogNormal(np.log(100), 0.2).quantile([0.5, 0.975]).round().tolist()
+        [100.0, 148.0]
+    """
 
     mu: float = 0.0
     sigma: float = 1.0

@@ -29,8 +29,8 @@ class Inputs(Mapping[str, Any]):
         units: the unit of each input that has one, for summaries and plots.
 
     Example:
-        >>> from distridge import Normal, Uniform
-        >>> inputs = Inputs({"a": Normal(), "b": Uniform(1, 2)}, correlation={("a", "b"): -0.9}, units={"b": "m"})
+        >>> each = {"a": dr.Normal(), "b": dr.Uniform(1, 2)}
+        >>> inputs = dr.Inputs(each, correlation={("a", "b"): -0.9}, units={"b": "m"})
         >>> list(inputs), inputs.correlation
         (['a', 'b'], {('a', 'b'): -0.9})
     """

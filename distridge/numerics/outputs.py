@@ -29,7 +29,7 @@ class Output:
         coord_units: the units of some axes, by name.
 
     Example:
-        >>> Output("V", {"time": np.linspace(0, 3600, 120)}, coord_units={"time": "s"}).shape
+        >>> dr.Output("V", {"time": np.linspace(0, 3600, 120)}, coord_units={"time": "s"}).shape
         (120,)
     """
 

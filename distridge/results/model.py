@@ -33,7 +33,17 @@ _optimum = tuned_numerics()(optimum)
 
 class Saved:
     def save(self, path: Any, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Write a Zarr group that `distridge.load` reads. An existing model is replaced only with `overwrite`."""
+        """Write a Zarr group that `distridge.load` reads.
+
+        Args:
+            path: a folder or a URL.
+            overwrite: replace a model that is there.
+            storage_options: for fsspec. They are never saved or printed.
+
+        Example:
+            >>> x = np.random.default_rng(0).normal(size=(60, 3))
+            >>> dr.fit(dr.Samples(x, x.sum(axis=1))).save("model.zarr")
+        """
         state = to_state(tuple(self.values()) if isinstance(self, Mapping) else self)
         write_state(state, Location.of(path, storage_options), overwrite)
 
@@ -47,12 +57,38 @@ def _without_unit(state: State) -> State:
 @dataclass(frozen=True, eq=False, repr=False)
 class RidgeModel(Surrogate, Saved, Displayed):
     """A surrogate of any kind, with the ridge g(Uᵀz) in the normalised inputs z that explains it, or that it is.
-    It takes and gives physical units.
+
+    It takes and gives physical units. `x` is one row (m,), an array (N, m), a DataFrame, Series, dict or xarray object
+    whose columns are matched by name, or a Dask array, which gives a lazy result. A category is its label where inputs
+    have names, and its label's position in an array. The output rises along each of the `directions`.
 
     Attributes:
-        directions: the ridge's U, (m, dim), orthonormal, from the most active down. The output rises along each.
+        output, unit: the output's name, and its unit or None.
+        inputs: their `names`, `distributions` and `units`. Every call that takes `inputs` accepts it.
         subspace: the active subspace of the gradients, without intervals. None if there were no gradients.
-        report: how the fit went.
+        report: how the fit went, as a `FitReport`.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> model = dr.fit(dr.Samples(x, x @ [3, 4, 0], inputs=dr.Uniform(-1, 1))).with_unit("N")
+        >>> model.predict(x).shape, model.gradient(x).shape, model.transform(x).shape
+        ((60,), (60, 3), (60, 1))
+        >>> np.shape([*model.predict_interval(x), model.predict_std(x)])
+        (3, 60)
+        >>> np.round([model.std(), model.quantile(0.875), model.exceedance(model.mean())], 2).tolist()
+        [2.89, 3.54, 0.5]
+        >>> np.shape([model.mean_interval(), model.std_interval()])
+        (2, 2)
+        >>> np.shape([model.quantile_interval([0.1, 0.5, 0.9]), model.exceedance_interval([0, 1, 2])])
+        (2, 2, 3)
+        >>> model.sensitivities().total.round(2).tolist()
+        [0.36, 0.64, 0.0]
+        >>> round(model.minimize().fun, 3), round(model.maximize().fun, 3), model.domain().high.round(3).tolist()
+        (-7.0, 7.0, [1.4])
+        >>> model.predict(model.inverse_transform([1.0], 3)).round(3).tolist()
+        [5.0, 5.0, 5.0]
+        >>> model.to_dict()["unit"], model.to_xarray().directions.dims
+        ('N', ('input', 'direction'))
     """
 
     subspace: ActiveSubspace | None
@@ -94,14 +130,14 @@ class RidgeModel(Surrogate, Saved, Displayed):
         """The surrogate's mean under the inputs' distributions. Undeclared inputs take their values from the runs.
 
         Args:
-            samples: quasi-random points.
+            samples: quasi-random points, which `seed` scrambles.
             over: "runs" averages over the fitted runs instead.
             extrapolate: answer even where the runs do not cover the distributions, which is otherwise an error.
         """
         return self._distribution(samples, seed, over, extrapolate).mean()
 
     def std(self, *, samples: int = SAMPLES, seed: int = 0, over: str = "inputs", extrapolate: bool = False) -> float:
-        """The surrogate's standard deviation. The arguments are `mean`'s."""
+        """The surrogate's standard deviation. `samples`, `seed`, `over` and `extrapolate` are as for `mean`."""
         return self._distribution(samples, seed, over, extrapolate).std()
 
     def quantile(
@@ -113,13 +149,19 @@ class RidgeModel(Surrogate, Saved, Displayed):
         over: str = "inputs",
         extrapolate: bool = False,
     ) -> Any:
-        """The value that the output stays below with this probability, or with each of several. See `mean`."""
+        """The value that the output stays below with this `probability`, in the shape of that.
+
+        `samples`, `seed`, `over` and `extrapolate` are as for `mean`.
+        """
         return self._distribution(samples, seed, over, extrapolate).quantile(probability)
 
     def exceedance(
         self, threshold: Any, *, samples: int = SAMPLES, seed: int = 0, over: str = "inputs", extrapolate: bool = False
     ) -> Any:
-        """The probability that the output is above the threshold, or each of several, down to 1e-9. See `mean`."""
+        """The probability that the output is above `threshold`, down to 1e-9, in the shape of that.
+
+        `samples`, `seed`, `over` and `extrapolate` are as for `mean`.
+        """
         return self._distribution(samples, seed, over, extrapolate).exceedance(threshold)
 
     def _intervals(self, level: float, question: Mapping[str, Any]) -> DistributionIntervals:
@@ -132,22 +174,19 @@ class RidgeModel(Surrogate, Saved, Displayed):
         Args:
             level: how often such bounds hold the truth.
             question: the arguments of `mean`.
-
-        Example:
-            >>> low, high = model.mean_interval()  # doctest: +SKIP
         """
         return self._intervals(level, question).mean()
 
     def std_interval(self, level: float = 0.95, **question: Any) -> tuple[float, float]:
-        """Bounds (low, high) on the simulator's standard deviation. See `mean_interval`."""
+        """Bounds (low, high) on the simulator's standard deviation. See `mean_interval` for `level`."""
         return self._intervals(level, question).std()
 
     def quantile_interval(self, probability: Any, level: float = 0.95, **question: Any) -> tuple[Any, Any]:
-        """Bounds (low, high), each shaped like `probability`, on the simulator's quantiles. See `mean_interval`."""
+        """Bounds (low, high) on the simulator's `quantile`, like `probability` in shape, at the confidence `level`."""
         return self._intervals(level, question).quantile(probability)
 
     def exceedance_interval(self, threshold: Any, level: float = 0.95, **question: Any) -> tuple[Any, Any]:
-        """Bounds (low, high), each shaped like `threshold`, on the simulator's `exceedance`. See `mean_interval`."""
+        """Bounds (low, high) on the simulator's `exceedance`, like `threshold` in shape, at the confidence `level`."""
         return self._intervals(level, question).exceedance(threshold)
 
     def sensitivities(
@@ -175,7 +214,7 @@ class RidgeModel(Surrogate, Saved, Displayed):
             method: "shapley" gives Shapley effects for independent inputs too, and "sobol" refuses dependent ones.
             level: of the `intervals`, which include the model's own error.
             samples: quasi-random points. By default 1,024 to 32,768, fewer for larger models.
-            over, extrapolate: as for `mean`.
+            seed, over, extrapolate: as for `mean`.
         """
         suggested = min(self.dim, self.subspace.dim) if self.subspace else self.dim
         question = {"groups": groups, "second_order": second_order, "method": method}
@@ -187,7 +226,7 @@ class RidgeModel(Surrogate, Saved, Displayed):
         return domain(self)
 
     def inverse_transform(self, y: Any, count: int = 1, *, seed: int = 0) -> Array:
-        """(count, m): valid inputs whose active variables are y (dim,), drawn from the conditional density."""
+        """(count, m): valid inputs whose active variables are `y` (dim,), drawn by `seed` from their density."""
         return inverse(self.inputs, self.extent, self.directions, y, count, seed)
 
     def minimize(
@@ -213,6 +252,7 @@ class RidgeModel(Surrogate, Saved, Displayed):
             within_data: keep to where the runs lie. In many inputs, most of the box is far from every run.
             region: correlated inputs keep to where they lie together with this probability. 1 allows any corner.
             starts: how many local searches to make. By default 32, and down to 4 with thousands of inputs.
+            seed: for those starts.
             extrapolate: search the box even where the runs do not cover it, which is otherwise an error.
         """
         return _optimum(
@@ -230,7 +270,10 @@ class RidgeModel(Surrogate, Saved, Displayed):
         seed: int = 0,
         extrapolate: bool = False,
     ) -> Optimum:
-        """The greatest predicted value. See `minimize`."""
+        """The greatest predicted value.
+
+        `constraints`, `bounds`, `within_data`, `region`, `starts`, `seed` and `extrapolate` are as for `minimize`.
+        """
         return _optimum(
             self, "maximum", {self.output: self}, constraints, bounds, within_data, starts, seed, extrapolate, region
         )
@@ -239,11 +282,23 @@ class RidgeModel(Surrogate, Saved, Displayed):
         return summaries.model_text(self)
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
         return summaries.model_dict(self)
 
 
 class RidgeModels(Mapping[str, RidgeModel], Saved, Displayed):
-    """One model for each output, by name. Results of all of them are stacked in the outputs' order."""
+    """One model for each output, by name. Results of all of them are stacked in the outputs' order.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> models = dr.fit(dr.Samples(x, {"lift": x[:, 0], "drag": x[:, 0] + x[:, 1]}, inputs=dr.Uniform(-1, 1)))
+        >>> models["drag"].dim, models.predict(x).shape, models.gradient(x).shape
+        (1, (60, 2), (60, 2, 3))
+        >>> round(models.minimize("drag", constraints=["lift>=0.5"]).fun, 3), round(models.maximize("lift").fun, 3)
+        (-0.5, 1.0)
+        >>> list(models.to_dict()), models.to_xarray().directions.dims
+        (['lift', 'drag'], ('output', 'input', 'direction'))
+    """
 
     def __init__(self, models: Iterable[RidgeModel]) -> None:
         self._models = {model.output: model for model in models}
@@ -262,14 +317,15 @@ class RidgeModels(Mapping[str, RidgeModel], Saved, Displayed):
 
     @property
     def inputs(self) -> InputSpace:
+        """The inputs, which all the models share."""
         return next(iter(self.values())).inputs
 
     def predict(self, x: Any) -> Any:
-        """(N, k), or (k,) for one row. A curve or a field takes as many columns as it has values."""
+        """The k outputs at `x` (N, m): (N, k), or (k,) for one row. A curve takes a column for each point."""
         return self._joined("predict", x, 0)
 
     def gradient(self, x: Any) -> Any:
-        """(N, k, m), or (k, m) for one row."""
+        """The gradients at `x` (N, m): (N, k, m), or (k, m) for one row."""
         return self._joined("gradient", x, 1)
 
     def _joined(self, method: str, x: Any, trailing: int) -> Any:
@@ -281,11 +337,13 @@ class RidgeModels(Mapping[str, RidgeModel], Saved, Displayed):
         return np.concatenate(parts, axis=-1 - trailing)
 
     def minimize(self, output: str, **options: Any) -> Optimum:
-        """As `RidgeModel.minimize`, and constraints may name the other outputs: `constraints=["Lift>=0.3"]`."""
+        """`RidgeModel.minimize` of one `output`. Constraints may name the others: `constraints=["Lift>=0.3"]`."""
         return _optimum(self[check_choice("output", output, self)], "minimum", self, **options)
 
     def maximize(self, output: str, **options: Any) -> Optimum:
+        """The greatest predicted value of one `output`. See `minimize`."""
         return _optimum(self[check_choice("output", output, self)], "maximum", self, **options)
 
     def to_dict(self) -> dict[str, Any]:
+        """Each model's own `to_dict`, by output."""
         return {output: model.to_dict() for output, model in self.items()}

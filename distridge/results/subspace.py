@@ -47,4 +47,5 @@ class ActiveSubspace(Spectrum, Displayed):
         return summaries.subspace_text(self)
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
         return summaries.subspace_dict(self)

@@ -1,6 +1,5 @@
 """Follows each page of the manual: its Python blocks in one script, and its shell blocks in between."""
 
-import doctest
 import os
 import re
 import subprocess
@@ -51,11 +50,3 @@ def test_links_lead_somewhere(page):
 def test_the_reference_lists_every_public_name_and_verb():
     reference = (ROOT / "docs/reference.md").read_text()
     assert [name for name in [*dr.__all__, *VERBS] if f"`{name}" not in reference] == []
-
-
-@pytest.mark.parametrize("name", ["fit", "active_subspace", "Samples", "read_table"])
-def test_docstring_examples(name):
-    documented = getattr(dr, name)
-    example, *_ = doctest.DocTestFinder().find(documented)
-    assert example.examples
-    assert doctest.DocTestRunner().run(example).failed == 0
