@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from distridge.models.learner import Candidate, HasSettings, Member
-from distridge.numerics.state import stored
+from distridge.numerics.state import State, migration, stored
+from distridge.validation.learning_curve import LearningCurve
 
 # A model with more directions than this, or with all of them, is a surrogate but no longer a reduction.
 LOW_DIMENSION = 3
@@ -13,11 +14,16 @@ POOR_ERROR = 0.5
 DO_NOT_RELY = "Do not rely on this model."
 
 
+@migration("report", 1)
+def _without_a_goal(state: State) -> State:
+    return state | {"version": 2, "rows_chosen": 0, "learning_curve": None}
+
+
 @stored(
     "report",
-    1,
+    2,
     "status history passes rows_used rows_skipped rows_outside_bounds rmse validation_rmse output_std settings "
-    "candidates notes members rows_set_aside gradients_set_aside",
+    "candidates notes members rows_set_aside gradients_set_aside rows_chosen learning_curve",
 )
 @dataclass(frozen=True)
 class FitReport(HasSettings):
@@ -34,6 +40,8 @@ class FitReport(HasSettings):
         candidates: the best ridge of each size that the search tried, simplest first.
         members: the kinds of model that were tried for a blend, with their weights and errors.
         rows_set_aside, gradients_set_aside: the rows whose values, or only gradients, the others contradict.
+        rows_chosen: how many of `rows_used` a goal chose. They teach the model, and count in no statistic or error.
+        learning_curve: for a model from `explore`, its error by the number of runs, with `more_runs(tolerance)`.
         notes: what else to know, in sentences.
     """
 
@@ -52,10 +60,13 @@ class FitReport(HasSettings):
     members: tuple[Member, ...]
     rows_set_aside: tuple[int, ...]
     gradients_set_aside: tuple[int, ...]
+    rows_chosen: int = 0
+    learning_curve: LearningCurve | None = None
 
     def to_dict(self) -> dict[str, Any]:
         candidates, members = [each.to_dict() for each in self.candidates], [dict(vars(each)) for each in self.members]
-        return self._flat() | {"candidates": candidates, "members": members}
+        curve = self.learning_curve and dict(vars(self.learning_curve))
+        return self._flat() | {"candidates": candidates, "members": members, "learning_curve": curve}
 
 
 def verdict(error: float, candidates: tuple[Candidate, ...], inputs: int, output_std: float) -> list[str]:

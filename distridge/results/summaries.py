@@ -74,7 +74,8 @@ def model_text(model: "RidgeModel") -> str:
     directions = f"{counted(ridge.dim, 'direction')} in {counted(len(model.inputs), 'input')}, {ridge.kind}"
     title = f"Ridge model of {model.title}: {directions}"
     passes = f"{report.passes} pass{'es' * (report.passes != 1)} over the data"
-    rows = {"Runs": f"{report.rows_used:,} used, {report.rows_skipped:,} skipped"}
+    chosen = f" ({report.rows_chosen:,} of them chosen)" * bool(report.rows_chosen)
+    rows = {"Runs": f"{report.rows_used:,} used{chosen}, {report.rows_skipped:,} skipped"}
     if ridge is model:
         refined = f"directions refined, {report.status}, {counted(len(report.history) - 1, 'iteration')}"
         rows["Fit"] = f"{refined if report.refined else 'along fixed directions'}, {passes}"
