@@ -38,6 +38,8 @@ from distridge.validation.extent import TrainingExtent
 # The basis stops growing once all further terms hold this share of the squared error, or after PATIENCE terms that
 # each gained less than GAIN of it.
 REST, GAIN, PATIENCE = 0.05, 0.01, 3
+# Up to PATIENCE more terms are added while the chosen runs lack this share of that error.
+CHOSEN_REST = 0.002
 # A quick search goes on to the next coefficient if its error was this many times smaller than the process's. Those
 # that find an exact fit end at once, and of the others there are at most SEARCHES.
 SEARCH_GAIN, SEARCHES = 2.0, 2
@@ -60,13 +62,15 @@ class FieldLearning:
         # Gradients that nothing will use are not kept. A wide problem finds its span from them.
         plan = replace(plan, has_gradients=plan.has_gradients and (plan.pilot_gradients or not plan.has_dense_matrix))
         components = principal_components(source, plan)
-        if (self.terms or 0) > (found := len(components.vectors)):
+        if (self.terms or 0) > (found := components.most_terms):
             raise DistridgeError(
                 f"terms must be at most {found}, the number of components found in {plan.output}, got {self.terms}. "
                 "Leave it out to have it chosen."
             )
         learnt, errors = self._coefficients(components, replace(plan, rows=len(components.rows), screen=False))
-        terms = self.terms or 1 + int(np.argmax(errors <= (1 + GAIN) * errors.min()))
+        enough = np.flatnonzero(errors <= (1 + GAIN) * errors.min())
+        # Further terms do nothing for the draws, and something where the chosen runs lie.
+        terms = self.terms or 1 + int(enough[-1 if components.faint.any() else 0])
         return self._built(components, learnt[:terms], np.sqrt(errors / components.points), plan.rows, layout)
 
     def _coefficients(self, components: Components, plan: SurveyPlan) -> tuple[list[Learnt], Array]:
@@ -78,8 +82,8 @@ class FieldLearning:
             list[float](),
             0.0,
         )
-        least = components.truncation(len(components.vectors)) + negligible
-        for term in range(self.terms or len(components.vectors)):
+        least, spare = components.truncation(len(components.vectors)) + negligible, 0
+        for term in range(self.terms or components.most_terms):
             # The first coefficient's gradients stand for those of the field.
             learnt.append(
                 fitter(*checked_survey(components.of_coefficient(term).reduce, plan, self.check and not term))
@@ -87,7 +91,10 @@ class FieldLearning:
             missed += _error(learnt[-1]) ** 2
             errors.append(missed + (truncation := components.truncation(term + 1)))
             has_stalled = term >= PATIENCE and min(errors[-PATIENCE:]) > (1 - GAIN) * min(errors[:-PATIENCE])
-            if not self.terms and (has_stalled or truncation - least <= REST * errors[-1]):
+            is_enough = has_stalled or truncation - least <= REST * errors[-1]
+            spare += is_enough
+            serves_chosen = spare > PATIENCE or components.left_of_chosen(term + 1) <= CHOSEN_REST * errors[-1]
+            if not self.terms and is_enough and serves_chosen:
                 break
         worst = int(np.argmax([_error(one) for one in learnt]))
         learnt[worst] = fitter.improved(learnt[worst], errors[-1])
@@ -107,10 +114,12 @@ class FieldLearning:
             first.extent, active=first.extent.sample @ predictor.directions, weight=first.extent.sample_weight
         )
         deviation = float(np.sqrt(np.nanmean(components.variance)))
+        if not extent.is_sample:
+            deviation = float(np.sqrt(sum(model.report.output_std**2 for model in models) / points))
         unfitted = np.average((components.rows.f[:, terms:] ** 2).sum(axis=1), weights=components.rows.weight)
         missed = sum(model.report.rmse**2 for model in models) + unfitted + np.nansum(components.outside)
         notes = [*verdict(held_out.rmse, (), len(first.inputs), deviation), *components.notes]
-        if unlike := [gap for gap in first.gaps if first.inputs.declared[list(gap.columns)].any()]:
+        if extent.is_sample and (unlike := [g for g in first.gaps if first.inputs.declared[list(g.columns)].any()]):
             notes.append(f"The runs do not cover the declared inputs: {described(unlike)}.")
         report = FitReport(
             status=first.report.status,
@@ -118,6 +127,7 @@ class FieldLearning:
             passes=0,
             rows_used=len(components.rows),
             rows_skipped=rows - len(components.rows),
+            rows_chosen=first.report.rows_chosen,
             rows_outside_bounds=first.report.rows_outside_bounds,
             rmse=float(np.sqrt(missed / points)),
             validation_rmse=held_out.rmse,
@@ -150,6 +160,9 @@ class FieldLearning:
         """Of the mean of C over the points, from the model's gradients at the runs."""
         step = -(-len(extent.active) // GRADIENT_ROWS)
         active, weight, span = extent.active[::step], extent.weight[::step], predictor.directions
+        if not extent.is_sample:
+            scaling = surveyed.scaling
+            active, weight = (scaling.draws(GRADIENT_ROWS) + scaling.origin) @ span, np.ones(GRADIENT_ROWS)
         grad = in_tiles(predictor.inner.gradient, active, predictor.width) / surveyed.scaling.f_std
         if surveyed.findings.with_gradients and surveyed.scaling.inputs.discrete:
             # Like the simulator's gradients, these leave out the discrete inputs, and so may leave the model's span.
@@ -163,7 +176,7 @@ class FieldLearning:
         sums = sums._replace(rows=len(rows), total=len(basis) * weight @ (basis.sum(axis=1) / points @ grad))
         data = replace(surveyed.data, gradients=sums)
         estimate = replace(spectrum.from_gradients(data), method="model")
-        replicates = self.bootstrap if grad.any() else 0
+        replicates = self.bootstrap if grad.any() and extent.is_sample else 0
         return ActiveSubspace(**spectrum.spectrum(Features(surveyed, data, span), estimate, [], replicates, thread_map))
 
 

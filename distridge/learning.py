@@ -8,6 +8,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.models.categories import Encoding, OnCategories
+from distridge.models.chosen import WithChosen
 from distridge.models.learner import Learner, Map
 from distridge.models.warped import OnWarpedRows
 from distridge.numerics.marginals import Marginals
@@ -62,9 +63,9 @@ class Learning:
     def _learn(self, features: Features, notes: tuple[str, ...]) -> tuple[Learnt, Assessed | None]:
         surveyed, data = features.surveyed, features.data
         data = _marked(data.with_design(stencils=not data.companions), surveyed.scaling) if self.chooses else data
-        learner = self.learner
+        learner = WithChosen.of(self.learner) if data.chosen else self.learner
         if categories := _categories(surveyed.scaling):
-            learner = OnCategories(learner, Encoding.of(categories, data.pilot))
+            learner = OnCategories(learner, Encoding.of(categories, data.with_chosen().pilot))
         try:
             learner, data = learner.prepared(data, features.lower, surveyed.scaling.zero)
         except DistridgeError as error:
@@ -117,10 +118,11 @@ def _target(features: Features, data: TrainingData) -> Target:
     low, high = inputs.normalize(np.array([inputs.low, inputs.high])) - origin
     bounds = np.where(inputs.declared, low, -np.inf), np.where(inputs.declared, high, np.inf)
     target = Target(None, discrete, bounds, _categories(scaling))
-    if not (inputs.declared.all() and (data.is_clustered or _is_lopsided(data, scaling))):
+    plan = features.surveyed.plan
+    if not (inputs.declared.all() and (plan.is_pooled or data.is_clustered or _is_lopsided(data, scaling))):
         return target
-    points = inputs.normalize(inputs.quantile(np.random.default_rng(0).random((TARGET_POINTS, len(inputs)))))
-    return replace(target, points=(points - origin) * (data.deviation > 0))
+    points = scaling.draws(TARGET_POINTS) * (data.deviation > 0)
+    return replace(target, points=points, chosen=plan.chosen if plan.is_pooled else None)
 
 
 def _is_lopsided(data: TrainingData, scaling: Scaling) -> bool:

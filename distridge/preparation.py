@@ -25,7 +25,7 @@ def chosen_outputs(samples: Samples, output: str | int | Sequence[str | int] | N
 def survey_plan(samples: Samples, output: str | int, **wanted: Any) -> SurveyPlan:
     """`wanted` holds the fields that the samples do not decide."""
     known = len(samples), samples.inputs, samples.grad_units == "physical", samples.grad is not None
-    plan = SurveyPlan(samples.layout.find(output).name, *known, **wanted)
+    plan = SurveyPlan(samples.layout.find(output).name, *known, chosen=samples.chosen, **wanted)
     if not (plan.has_dense_matrix or plan.has_gradients):
         raise DistridgeError(
             f"Without gradients the limit is {MAX_DENSE_INPUTS:,} inputs, and x has {len(samples.inputs):,}. "

@@ -12,17 +12,18 @@ from distridge.engine.tuning import tuned_numerics
 from distridge.errors import DistridgeError, TooFewRowsError, check_choice, check_count
 from distridge.field_learning import FieldLearning
 from distridge.learning import Learning
+from distridge.models.chosen import WithChosen
 from distridge.models.gp.learner import ProcessLearner
+from distridge.models.learner import Learner
 from distridge.models.ridge.learner import RidgeLearner
 from distridge.models.ridge.objective import Iterate
 from distridge.models.ridge.optimum import TRIAL, objective_on
 from distridge.models.ridge.solvers import variable_projection
 from distridge.models.search import SearchLearner
 from distridge.numerics.outputs import PlacedOutput
-from distridge.numerics.predictor import in_tiles
 from distridge.preparation import checked_survey, passes_for, reader_of, store_notes, survey_plan
-from distridge.reductions.outer_products import OuterProducts
 from distridge.reductions.rows import Reduce, Rows
+from distridge.results.building import build_model, modelled_subspace
 from distridge.results.subspace import ActiveSubspace
 from distridge.subspace import spectrum
 from distridge.subspace.bootstrap import group_count
@@ -32,7 +33,7 @@ from distridge.subspace.gradient_check import CHECK_ROWS
 from distridge.subspace.leading_span import DEFAULT_RANK
 from distridge.training.data import TrainingData
 from distridge.training.gradients_alone import survey_of_gradients
-from distridge.training.survey import MAX_DENSE_INPUTS, Surveyed, SurveyPlan, named
+from distridge.training.survey import MAX_DENSE_INPUTS, MIN_DRAWS, MORE_DRAWS, Surveyed, SurveyPlan, few_draws, named
 
 METHODS = ("auto", "gradients", "linear", "quadratic", "local", "ridge", "model")
 MAX_REPLICATES = 10_000
@@ -55,6 +56,7 @@ def active_subspace(
     """The eigenpairs of C = E[∇f ∇fᵀ] in normalised inputs, with bootstrap intervals.
 
     It needs no values if the runs have gradients. For a curve or a field, C is the mean of those of its points.
+    Runs that a goal chose do not count in the mean.
 
     Args:
         source: a path or URL of a store, a `Samples`, a Zarr group or an xarray Dataset.
@@ -111,10 +113,16 @@ def active_subspace(
             found = None
         if found is None:
             learning = FieldLearning(Learning(_default_learner(each), each, rank), None, check_gradients, bootstrap)
-            shared = learning.model(reader, replace(plan, pilot_rows=PILOT_ROWS, groups=1), placed).subspace
-            shared.require_directions()
-            return shared
+            model = learning.model(reader, replace(plan, pilot_rows=PILOT_ROWS, groups=1), placed)
+            model.require_cover("the active subspace", [] if model.extent.is_sample else model.gaps, "over='runs'")
+            model.subspace.require_directions()
+            return model.subspace
         surveyed, notes = found
+        if surveyed.plan.is_pooled:
+            is_modelled = method in ("auto", "model") and samples.f is not None and not placed.shape
+            if is_modelled and (modelled := _from_chosen_rows(surveyed, notes, each, rank)):
+                return modelled
+            surveyed, notes = _few_draws(reader, surveyed, samples, placed, by_gradients)
         if (
             by_gradients
             and not surveyed.findings.with_gradients
@@ -138,7 +146,30 @@ def active_subspace(
                 f"For {named(samples.inputs, categories)}, the slope is along the labels' positions, and so depends "
                 "on their order. A model's sensitivities() do not."
             )
-        return ActiveSubspace(**spectrum.spectrum(features, estimate, all_notes, bootstrap, thread_map))
+        # Resampling a handful of draws would show only a part of their error.
+        replicates = bootstrap if surveyed.plan.least_draws else 0
+        return ActiveSubspace(**spectrum.spectrum(features, estimate, all_notes, replicates, thread_map))
+
+
+def _from_chosen_rows(surveyed: Surveyed, notes: tuple[str, ...], each: TaskMap, rank: int) -> ActiveSubspace | None:
+    """None unless a model of them is accurate over the declared inputs."""
+    try:
+        learnt = Learning(_default_learner(each), each, rank).alone(surveyed, notes)
+    except TooFewRowsError:
+        return None
+    return None if build_model(learnt, ()).gaps else modelled_subspace(learnt, [*notes, *surveyed.notes()])
+
+
+def _few_draws(
+    reader: Reduce, pooled: Surveyed, samples: Samples, output: PlacedOutput, by_gradients: bool
+) -> tuple[Surveyed, tuple[str, ...]]:
+    """The gradients of the draws alone, which give C roughly but without bias."""
+    cause = few_draws(pooled.draws, output.name)
+    if by_gradients and 2 <= pooled.draws < MIN_DRAWS:
+        found = _surveyed(reader, replace(pooled.plan, is_pooled=False, least_draws=0), samples, output, True, False)
+        if found and found[0].findings.with_gradients:
+            return found[0], (f"Do not rely on these eigenvalues: {cause}. {MORE_DRAWS}",)
+    raise TooFewRowsError(f"{cause}, and the chosen runs cannot stand in for them. {MORE_DRAWS}")
 
 
 def _check_method(method: str, samples: Samples, output: PlacedOutput) -> None:
@@ -179,7 +210,10 @@ def _estimate(data: TrainingData, method: str, each: TaskMap) -> spectrum.Subspa
     if method == "gradients" or (method == "auto" and data.gradients):
         return spectrum.from_gradients(data)
     data = data.without_gradients
-    if method == "model" or (method == "auto" and data.count < data.varying_inputs + 2):
+    # Of the estimates from values, only the model learns from chosen rows.
+    if method == "model" or (
+        method == "auto" and data.count < max(data.varying_inputs + 2, 2 * len(data.chosen or ()))
+    ):
         return _from_model(data.with_design(), each)
     data.check_enough_values()
     return _from_ridge(data.with_design()) if method == "ridge" else spectrum.from_values(data, method)
@@ -187,13 +221,9 @@ def _estimate(data: TrainingData, method: str, each: TaskMap) -> spectrum.Subspa
 
 def _from_model(data: TrainingData, each: TaskMap) -> spectrum.SubspaceEstimate:
     """The outer products of the default model's gradients at the runs."""
-    learner, data = _default_learner(each).prepared(data, np.asarray, 0.0)
-    predictor, rows = learner.fit(data).predictor, data.sample
-    rows = replace(rows, grad=in_tiles(predictor.gradient, rows.x, predictor.width))
-    estimate = spectrum.from_gradients(
-        replace(data, gradients=rows.reduce(OuterProducts(group_count(data.inputs), data.seed)))
-    )
-    return replace(estimate, method="model", rows=data.count)
+    learner: Learner = WithChosen.of(_default_learner(each)) if data.chosen else _default_learner(each)
+    learner, data = learner.prepared(data, np.asarray, 0.0)
+    return spectrum.from_predictor(data, learner.fit(data).predictor, data.sample)
 
 
 def _from_ridge(data: TrainingData) -> spectrum.SubspaceEstimate:

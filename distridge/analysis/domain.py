@@ -21,6 +21,12 @@ class Domain:
         low, high: (dim,), the range of each, infinite where it is unbounded.
         outline: (low, high) for one variable, else the vertices (K, 2) of the polygon that the first two fill,
             anticlockwise. None if that is unbounded.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> model = dr.fit(dr.Samples(x, x @ [3, 4, 0], inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> model.domain().outline.round(3).tolist()
+        [-1.4, 1.4]
     """
 
     low: Array

@@ -24,6 +24,18 @@ class FieldDistribution:
 
     `centre` has the output's shape, and so has each result. A tail that holds less than `resolution` is refused.
     `has_steps` says that some input is discrete.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> curves = x[:, :1] + x[:, 1:2] * np.linspace(0, 1, 20)
+        >>> model = dr.fit(dr.Samples(x, {"height": curves}, inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> spread = model.distribution()
+        >>> np.shape([spread.mean(), spread.std(), spread.quantile(0.9), spread.exceedance(1)])
+        (4, 20)
+        >>> np.shape([spread.mean_interval(), spread.std_interval()])
+        (2, 2, 20)
+        >>> np.shape([spread.quantile_interval(0.9), spread.exceedance_interval(1)])
+        (2, 2, 20)
     """
 
     centre: Array
@@ -39,14 +51,17 @@ class FieldDistribution:
         return self.weight @ self.coefficients
 
     def mean(self) -> Any:
+        """The mean at each point."""
         return self.centre + (self._mean @ self.basis).reshape(self.centre.shape)
 
     def std(self) -> Any:
+        """The standard deviation at each point."""
         offsets = self.coefficients - self._mean
         variance = np.sum(offsets.T * self.weight @ offsets @ self.basis * self.basis, axis=0)
         return 0 * self.centre + np.sqrt(variance.clip(0)).reshape(self.centre.shape)
 
     def quantile(self, probability: Any) -> Any:
+        """At each point, the value that it stays below with this `probability`. For several, (count, *shape)."""
         levels = probabilities(probability)
         tails = np.minimum(levels, 1 - levels)
         if ((tails > 0) & (tails < self.resolution)).any():
@@ -62,6 +77,7 @@ class FieldDistribution:
         return self.centre + self._by_tile(of_tile).reshape(levels.shape + self.centre.shape)
 
     def exceedance(self, threshold: Any) -> Any:
+        """At each point, the share of the draws above `threshold`: one number, or one for each point."""
         given = real_array("threshold", threshold).astype(float)
         if given.ndim and not self.centre.ndim:
             return each(self.exceedance, given)
@@ -76,18 +92,24 @@ class FieldDistribution:
         return 0 * self.centre + np.minimum(above, 1).reshape(self.centre.shape)
 
     def mean_interval(self) -> tuple[Any, Any]:
+        """Bounds (low, high) at each point on the simulator's mean."""
         return _ends(self.bars.mean(self.mean(), self.std()))
 
     def std_interval(self) -> tuple[Any, Any]:
+        """Bounds (low, high) at each point on the simulator's standard deviation."""
         return _ends(self.bars.std(self.std()))
 
     def quantile_interval(self, probability: Any) -> tuple[Any, Any]:
+        """Bounds (low, high) at each point on the simulator's quantile at `probability`."""
         value = self.quantile(probability)
         levels = np.reshape(probability, np.shape(probability) + (1,) * self.centre.ndim)
         return _ends(self.bars.quantile(value, levels, self.mean(), self.std()))
 
     def exceedance_interval(self, threshold: Any) -> tuple[Any, Any]:
-        """The model's error is as if the threshold were off by as much as that quantile may be."""
+        """Bounds (low, high) at each point on the simulator's chance of exceeding `threshold`.
+
+        The model's error is as if the threshold were off by as much as that quantile may be.
+        """
         chance = self.exceedance(threshold)
         given = np.broadcast_to(threshold, np.shape(chance))
         below, above = _ends(

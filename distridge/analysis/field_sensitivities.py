@@ -43,7 +43,15 @@ class PointIndices:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FieldSensitivities(Sensitivities):
-    """Those of `Sensitivities` are shares of the variance summed over all points. `along` has them by point."""
+    """Those of `Sensitivities` are shares of the variance summed over all points. `along` has them by point.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> curves = x[:, :1] + x[:, 1:2] * np.linspace(0, 1, 20)
+        >>> model = dr.fit(dr.Samples(x, {"height": curves}, inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> model.sensitivities().along.total.shape
+        (20, 3)
+    """
 
     along: PointIndices = field(kw_only=True)
     layout: PlacedOutput = field(kw_only=True)
@@ -58,6 +66,7 @@ class FieldSensitivities(Sensitivities):
         return overall.assign_coords(coords).assign(arrays | {"variance": (tuple(coords), self.along.variance)})
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON. `along` has the measures by point."""
         by_point = self._by_point | {"variance": self.along.variance}
         return super().to_dict() | {"along": {name: without_nan(values) for name, values in by_point.items()}}
 

@@ -10,7 +10,7 @@ import numpy as np
 from distridge.analysis.sampler import ActiveSampler, MixedSampler, normal_scores
 from distridge.analysis.surrogate import Surrogate
 from distridge.analysis.tails import Weighted, upper_tail
-from distridge.errors import DistridgeError, check_choice
+from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, real_array
 from distridge.numerics.law import Law
 from distridge.numerics.predictor import predicted
@@ -18,7 +18,6 @@ from distridge.numerics.space import InputSpace
 from distridge.training.survey import named
 
 SAMPLES = 2**16
-OVER = ("inputs", "runs")
 # With fewer of the plain sample's points than this in a tail, that tail is sampled on its own.
 RESOLVED = 1500
 # The least and the most by which a value may miss a threshold and count as equal, in deviations of the output.
@@ -145,7 +144,7 @@ def output_distribution(
 ) -> OutputDistribution:
     inputs, extent = model.inputs, model.extent
     undeclared = undeclared_inputs(model)
-    if check_choice("over", over, OVER) == "runs":
+    if model.is_over_runs(over):
         return OutputDistribution(model, None, samples, seed, False)
     if not inputs.declared.any() or (undeclared.any() and not len(extent.sample)):
         return OutputDistribution(model, None, samples, seed, not extrapolate)

@@ -54,6 +54,13 @@ class Optimum(Prediction):
     """The inputs `x` (m,) that give the best predicted value `fun`, and what each constraint's model predicts there.
 
     `inputs` has `x` by name, with labels and ints. `beyond_data` covers the constraints' models too.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> model = dr.fit(dr.Samples(x, x @ [3, 4, 0], inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> best = model.minimize(bounds={"x1": (0, 1)})
+        >>> round(best.fun, 3), round(best.inputs["x2"], 3), best.to_dict()["goal"]
+        (-4.0, -1.0, 'minimum')
     """
 
     goal: str
@@ -67,6 +74,7 @@ class Optimum(Prediction):
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """What to distrust, in sentences."""
         beyond = (
             "This optimum lies beyond the data, where the model extrapolates and its error is unknown. "
             "Check it with the simulator, or ask for the best point within the data (within_data=True, --within-data)."
@@ -87,6 +95,7 @@ class Optimum(Prediction):
         return "\n".join(lines + [f"  Note: {note}" for note in self.notes])
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
         constraints = {rule: vars(prediction) for rule, prediction in self.constraints.items()}
         arrays = {"x": self.x.tolist(), "active": self.active.tolist()}
         own = {name: value for name, value in vars(self).items() if name != "cautions"}
@@ -188,7 +197,7 @@ class _Problem:
                 break
         else:
             feasible = False
-        runs = self.box.holding(self.model.inputs.denormalize(self.model.extent.points))
+        runs = self.box.holding(self.model.inputs.denormalize(self.model.visited.points))
         for other, relation, level in self.rules:
             runs = runs[np.all([side * (_values(other, runs) - level) <= 0 for side in RELATIONS[relation]], axis=0)]
         for run in runs[np.argsort(self.side * _values(self.model, runs))[:10]]:
@@ -228,9 +237,7 @@ def _scalar(model: Surrogate) -> Surrogate:
 
 
 def _rule(constraint: Any, model: Surrogate, models: Mapping[str, Surrogate]) -> tuple[Surrogate, str, float]:
-    if isinstance(constraint, str) and (
-        match := re.fullmatch(RULE, constraint)
-    ):
+    if isinstance(constraint, str) and (match := re.fullmatch(RULE, constraint)):
         if (name := match[1].strip()) not in models:
             raise DistridgeError(
                 f"The constraint {constraint!r} needs a model of {name!r}, and the outputs here are {list(models)}. "

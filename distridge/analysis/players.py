@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from distridge.analysis.indices import Decomposition, Function, decompose
-from distridge.analysis.moments import OVER, undeclared_inputs
+from distridge.analysis.moments import undeclared_inputs
 from distridge.analysis.sampler import ActiveSampler
 from distridge.analysis.surrogate import Surrogate
 from distridge.errors import DistridgeError, check_choice
@@ -54,7 +54,7 @@ class Players:
         """The arguments are those of `RidgeModel.sensitivities`. Only the model's inputs and runs are used."""
         check_choice("method", method, METHODS)
         members = _members(model.inputs.names, groups)
-        if check_choice("over", over, OVER) == "inputs" and not extrapolate:
+        if not model.is_over_runs(over) and not extrapolate:
             model.require_cover("the sensitivities", model.gaps, "over='runs'")
         observed = undeclared_inputs(model) | (over == "runs")
         copula = _copula_of_runs(model) if over == "runs" else None

@@ -32,6 +32,13 @@ class Sensitivities:
             "second_order" by pair. They include the model's own error. None if the model was not validated.
         derivative: E[(∂f/∂zᵢ)²], in normalised inputs and the output's units. It is 0 for a discrete input.
         activity: the part of `derivative` that lies along the `dim` most active directions.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> model = dr.fit(dr.Samples(x, x @ [3, 4, 0], inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> found = model.sensitivities()
+        >>> found.total.round(2).tolist(), found.to_dict()["method"], found.to_xarray().total.dims
+        ([0.36, 0.64, 0.0], 'sobol', ('input',))
     """
 
     output: str

@@ -9,19 +9,30 @@ from typing import Any
 
 import numpy as np
 
-from distridge.errors import DistridgeError
+from distridge.errors import DistridgeError, check_choice
 from distridge.models.positive import Positive
 from distridge.numerics.arrays import Array
 from distridge.numerics.labels import in_input_order
-from distridge.numerics.predictor import TILE_VALUES, Predictor, Projected
+from distridge.numerics.predictor import TILE_VALUES, Predictor, Projected, predicted
 from distridge.numerics.space import InputSpace
+from distridge.training.survey import MORE_DRAWS
 from distridge.validation.coverage import Gap, described, find_gaps
 from distridge.validation.extent import TrainingExtent
 from distridge.validation.held_out import HeldOut
 
+OVER = ("inputs", "runs")
+# A model of chosen runs alone speaks for the inputs' distribution if its error is below this share of its deviation.
+TRUSTED = 0.25
+NO_SAMPLE = "nearly all were chosen by a goal, and the model is not known to be accurate away from them"
+
 
 class UnreliableModelWarning(UserWarning):
-    """The result comes from a model that predicts held-out runs poorly."""
+    """The result comes from a model that predicts held-out runs poorly.
+
+    Example:
+        >>> import warnings
+        >>> warnings.simplefilter("error", dr.UnreliableModelWarning)  # stop, rather than warn
+    """
 
 
 def check_level(level: Any) -> float:
@@ -78,10 +89,12 @@ class Surrogate:
 
     @property
     def directions(self) -> Array:
+        """(m, dim): the ridge's U in normalised inputs, orthonormal, from the most active down."""
         return self.ridge.span
 
     @property
     def dim(self) -> int:
+        """The number of `directions`."""
         return int(self.directions.shape[1])
 
     @property
@@ -92,10 +105,38 @@ class Surrogate:
     @cached_property
     def gaps(self) -> list[Gap]:
         """What the runs leave out of the inputs' distribution."""
-        return find_gaps(self.inputs, self.extent)
+        if self.extent.is_sample:
+            return find_gaps(self.inputs, self.extent)
+        return [] if self._is_trusted() else [Gap("joint", tuple(range(len(self.inputs))), NO_SAMPLE)]
+
+    def _is_trusted(self) -> bool:
+        """Whether the error over the declared inputs is small beside the model's own deviation there."""
+        if self.held_out is None:
+            return False
+        z = self.inputs.normalize(self.inputs.quantile(np.random.default_rng(0).random((512, len(self.inputs)))))
+        points = np.size(getattr(self, "centre", 0))
+        return bool(self.held_out.rmse**2 <= TRUSTED**2 * predicted(self.predictor, z).var(axis=0).sum() / points)
+
+    @cached_property
+    def visited(self) -> TrainingExtent:
+        """Where the model has runs, chosen ones included."""
+        return self.extent.with_chosen(self.inputs, self.span)
+
+    def is_over_runs(self, over: str) -> bool:
+        if check_choice("over", over, OVER) == "runs" and not self.extent.is_sample:
+            raise DistridgeError(
+                f"over='runs' needs runs from the inputs' distribution, and nearly all of {self.output} were chosen by "
+                f"a goal. {MORE_DRAWS} Or leave over out."
+            )
+        return over == "runs"
 
     def require_cover(self, question: str, gaps: Iterable[Gap], remedy: str) -> None:
-        if gaps := list(gaps):
+        if (gaps := list(gaps)) and not self.extent.is_sample:
+            raise DistridgeError(
+                f"The runs cannot give {question} of {self.output}: {NO_SAMPLE}. {MORE_DRAWS} Or trust the model "
+                f"beyond them with extrapolate=True{f', or use {remedy}' * ('over' not in remedy)}."
+            )
+        if gaps:
             raise DistridgeError(
                 f"The runs cannot give {question} of {self.output}: {described(gaps)}. Ask about the runs' own "
                 f"region with {remedy}, add runs that fill the gap, or trust the model beyond them with "
@@ -107,25 +148,28 @@ class Surrogate:
             warnings.warn(f"{self.output}: {caution}", UnreliableModelWarning, stacklevel=depth)
 
     def predict(self, x: Any) -> Any:
-        """The output: (N,), or a number for one row."""
+        """The output at `x` (N, m): (N,), or a number for one row (m,)."""
         self.warn()
         return self._map(self.value_at, x, ())
 
     def gradient(self, x: Any) -> Any:
-        """The output's gradient in physical units: (N, m), or (m,) for one row. It is 0 in discrete inputs."""
+        """The gradient at `x` (N, m) in physical units: (N, m), or (m,) for one row. It is 0 in discrete inputs."""
         self.warn()
         return self._map(self._gradient, x, (len(self.inputs),))
 
     def transform(self, x: Any) -> Any:
-        """The active variables: (N, dim), or (dim,) for one row."""
+        """The active variables of `x` (N, m): (N, dim), or (dim,) for one row."""
         return self.ridge._map(self.ridge._active, x, (self.dim,))
 
     def predict_std(self, x: Any) -> Any:
-        """The expected size of the error of `predict`, calibrated on held-out runs."""
+        """The expected size of the error of `predict` at `x` (N, m): (N,), calibrated on held-out runs."""
         return self._map(partial(self._reach, self.validation(), None), x, ())
 
     def predict_interval(self, x: Any, level: float = 0.95) -> tuple[Any, Any]:
-        """Bounds (low, high) that hold the share `level` of new runs drawn like the fitted ones."""
+        """Bounds (low, high) that hold the share `level` of new runs drawn like the fitted ones.
+
+        For `x` (N, m), each end is (N,).
+        """
         level = check_level(level)
         self.warn()
         ends = self._map(partial(self.interval_at, self.validation(), level), x, (2,))

@@ -26,9 +26,9 @@ def data_terms(model: Surrogate, box: Array, size: float) -> Iterator[Term]:
         level = size**2 * float(ellipsoid.predict(points).max())
         return term(model.inputs, box, span, ellipsoid, level, level)
 
-    yield outside(model.directions, model.ridge.extent.active)
-    if shape := model.extent.shape:
-        points = model.extent.points
+    yield outside(model.directions, model.ridge.visited.active)
+    if shape := model.visited.shape:
+        points = model.visited.points
         if shape.thick.size:
             yield outside(shape.thick, points @ shape.thick)
         for vector in shape.thin.T:
@@ -40,11 +40,11 @@ def data_terms(model: Surrogate, box: Array, size: float) -> Iterator[Term]:
 def is_beyond_data(model: Surrogate, x: Array) -> bool:
     from scipy import optimize
 
-    runs = model.extent
+    runs = model.visited
     low, high, warped = model.inputs.warp(np.array([runs.low, runs.high, x]))
     if (np.abs(warped - (low + high) / 2) > 0.6 * (high - low) + 1e-12 * np.abs(high)).any():
         return True
     # Inside the hull, some convex combination of the runs' offsets from the point is zero.
-    offsets = model.ridge.extent.active - model.transform(x)
+    offsets = model.ridge.visited.active - model.transform(x)
     system = np.vstack([offsets.T, np.ones(len(offsets))])
     return bool(optimize.nnls(system, np.eye(len(system))[-1])[1] > 1e-6) or not runs.holds(model.inputs.normalize(x))

@@ -133,6 +133,8 @@ class Samples:
 
     def __getitem__(self, rows: Any) -> "Samples":
         """The runs that a slice, their numbers or a mask picks, with their reasons. Stored ones are read."""
+        if isinstance(rows, str | tuple):
+            raise DistridgeError(f"Samples take a slice, numbers or a mask of runs, got {rows!r}. Use .values(output).")
         numbers = np.atleast_1d(np.arange(len(self))[rows])
         part = copy(self)
         vars(part).update({name: _taken(array, numbers) for name, array in self.arrays.items()})
@@ -160,7 +162,10 @@ class Samples:
         return {name: array for name, array in arrays.items() if array is not None}
 
     def values(self, output: str | int | None = None, rows: slice = slice(None)) -> Any:
-        """One output in its own shape, (N,) or (N, ...), read into memory. `rows` takes a part of the runs."""
+        """One `output`, by name or position, in its own shape, (N,) or (N, ...), read into memory.
+
+        `rows` takes a part of the runs.
+        """
         placed = self.layout.find(output)
         if self.f is None:
             raise DistridgeError("These runs have gradients alone. Give f to Samples for their values.")
@@ -179,7 +184,15 @@ class Samples:
         return placed.start
 
     def to_zarr(self, path: Any, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Write a store, a block at a time. An existing one is replaced only with `overwrite`."""
+        """Write a store, a block at a time. An existing one is replaced only with `overwrite`.
+
+        Args:
+            path: a folder or a URL.
+            storage_options: for fsspec. They are never saved or printed.
+
+        Example:
+            >>> dr.Samples(np.zeros((50, 3)), np.zeros(50)).to_zarr("runs.zarr")
+        """
         arrays = self.arrays
         edges = block_edges(list(arrays.values()), WRITING_SCALE)
         readers = [read_blocks(array, edges) for array in arrays.values()]

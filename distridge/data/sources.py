@@ -51,6 +51,12 @@ def open_zarr(
             has choose its columns, and others rename them.
         accept_missing: read absent chunks as their fill value.
         storage_options: for fsspec. They are sent to the workers, and never saved or printed.
+
+    Example:
+        >>> dr.Samples(np.zeros((50, 3)), np.zeros(50), outputs="drag").to_zarr("runs.zarr")
+        >>> runs = dr.open_zarr("runs.zarr")
+        >>> runs.x.shape, runs.outputs
+        ((50, 3), ('drag',))
     """
     location = None if isinstance(path, zarr.Group) else Location.of(path, storage_options)
     group = location.open_group() if location else path

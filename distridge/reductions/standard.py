@@ -105,6 +105,11 @@ class Scaling:
         is_moderate = self._gain.min() > 1 / MAX_GAIN and self._gain.max() < MAX_GAIN
         return (self.x_mean, self._gain) if is_near_zero and is_moderate else None
 
+    def draws(self, count: int) -> Array:
+        """Standard inputs from the declared distributions."""
+        inputs = self.inputs
+        return inputs.normalize(inputs.quantile(np.random.default_rng(0).random((count, len(inputs))))) - self.origin
+
     def of_usable(self, rows: Rows, scale_x: bool = True) -> Rows:
         x = rows.x
         if scale_x:

@@ -8,7 +8,7 @@ from distridge.models.learner import NEGLIGIBLE, Fitted
 from distridge.models.positive import kept_positive
 from distridge.numerics.arrays import Array, by_column, thin_product
 from distridge.numerics.hashing import row_uniforms
-from distridge.numerics.predictor import Projected, as_projected
+from distridge.numerics.predictor import Projected, as_projected, predicted
 from distridge.reductions.rows import Rows
 from distridge.results.model import RidgeModel
 from distridge.results.report import FitReport, verdict
@@ -21,6 +21,7 @@ from distridge.validation.held_out import HeldOut
 
 # What a model keeps of its runs: their inputs, and the coordinates in which its predictor works.
 SAMPLE_ROWS, SAMPLE_VALUES, ACTIVE_VALUES = 4096, 2**19, 2**20
+STAND_IN_DRAWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ def build_model(learnt: Learnt, store_notes: tuple[str, ...]) -> RidgeModel:
     ridge = build_model(learnt.ridge, store_notes) if learnt.ridge else None
     row_notes = [*learnt.notes, *surveyed.notes()]
     subspace = ridge.subspace if ridge else None
-    if data.gradients and not ridge:
+    if data.gradients and not ridge and not plan.is_pooled:
         subspace = ActiveSubspace(**spectrum.spectrum(features, spectrum.from_gradients(data), row_notes))
     candidates = tuple(candidate.scaled(deviation) for candidate in fitted.candidates)
     rmse = deviation * np.sqrt(fitted.errors)
@@ -57,12 +58,13 @@ def build_model(learnt: Learnt, store_notes: tuple[str, ...]) -> RidgeModel:
         status=str(fitted.status),
         history=tuple((rmse / np.hypot(scaling.f_mean, deviation)).tolist()),
         passes=0,
-        rows_used=data.count,
-        rows_skipped=plan.rows - data.count,
+        rows_used=(used := surveyed.draws + surveyed.chosen_rows),
+        rows_skipped=plan.rows - used,
+        rows_chosen=surveyed.chosen_rows,
         rows_outside_bounds=surveyed.findings.outside,
         rmse=float(rmse[-1]),
         validation_rmse=held_out.rmse if held_out else None,
-        output_std=deviation,
+        output_std=deviation * (_deviation_of(learnt) if plan.is_pooled else 1),
         settings=dict(fitted.settings),
         candidates=candidates,
         notes=(*filter(None, [fitted.status.advice]), *fitted.notes, *row_notes, *store_notes),
@@ -75,19 +77,33 @@ def build_model(learnt: Learnt, store_notes: tuple[str, ...]) -> RidgeModel:
         report = replace(report, **of_ridge)
     extent = _extent(learnt, predictor, ridge.extent if ridge else None)
     # An exact fit is right wherever it leads.
-    if (
-        held_out
-        and fitted.may_be_floored
-        and held_out.rmse > NEGLIGIBLE**0.5 * deviation
-        and surveyed.findings.f.low[0] > 0
-    ):
-        predictor = kept_positive(
-            predictor, scaling.inputs, extent.sample, surveyed.findings.f.low[0], deviation, held_out.reach
-        )
+    if held_out and fitted.may_be_floored and held_out.rmse > NEGLIGIBLE**0.5 * deviation and surveyed.least > 0:
+        runs = np.vstack([extent.sample, extent.chosen])
+        predictor = kept_positive(predictor, scaling.inputs, runs, surveyed.least, deviation, held_out.reach)
     model = RidgeModel(plan.output, scaling.inputs, predictor, extent, held_out, subspace, report, ridge)
     if held_out is None:
         return model
+    if plan.is_pooled and data.gradients and not model.gaps:
+        model = replace(model, subspace=modelled_subspace(learnt, row_notes))
     return replace(model, report=replace(report, notes=(*_error_notes(model, held_out), *report.notes)))
+
+
+def drawn_rows(features: Features) -> Rows:
+    """Points from the declared distributions, which stand in for the draws that a pooled survey lacks."""
+    scaling = features.surveyed.scaling
+    return Rows(scaling.draws(STAND_IN_DRAWS), np.zeros(STAND_IN_DRAWS), number=np.arange(STAND_IN_DRAWS))
+
+
+def modelled_subspace(learnt: Learnt, notes: list[str]) -> ActiveSubspace:
+    """Of the model's own gradients over the declared inputs. No bootstrap could show its error, so there is none."""
+    features = learnt.features
+    estimate = spectrum.from_predictor(features.data, learnt.fitted.predictor, drawn_rows(features))
+    return ActiveSubspace(**spectrum.spectrum(features, estimate, notes))
+
+
+def _deviation_of(learnt: Learnt) -> float:
+    """The standard output's over the declared inputs, by the model. One that is flat there leaves that of the runs."""
+    return float(predicted(learnt.fitted.predictor, drawn_rows(learnt.features).x).std()) or 1.0
 
 
 def _error_notes(model: RidgeModel, held_out: HeldOut) -> list[str]:
@@ -124,7 +140,9 @@ def _extent(learnt: Learnt, predictor: Projected, like: TrainingExtent | None) -
     ranges: tuple[Array, Array] = inputs.unwarp(x.low), inputs.unwarp(x.high)
     moments = scaling.origin, surveyed.data.deviation
     sample = by_column(np.add, some.x, scaling.origin), some.weights.copy()
-    return TrainingExtent(*ranges, *moments, active, rows.weights.copy(), *sample, surveyed.data.count)
+    chosen = _some(surveyed.data.chosen or some[:0], SAMPLE_VALUES // len(inputs)).x + scaling.origin
+    counted = surveyed.data.count, chosen, not surveyed.plan.is_pooled
+    return TrainingExtent(*ranges, *moments, active, rows.weights.copy(), *sample, *counted)
 
 
 def _some(rows: Rows, count: int) -> Rows:

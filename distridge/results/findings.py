@@ -124,7 +124,7 @@ def cautions(model: "RidgeModel") -> list[str]:
 
 def reach(model: "RidgeModel") -> str:
     """How much of the domain the runs leave untested."""
-    possible, reached = domain(model), model.ridge.extent.active[:, 0]
+    possible, reached = domain(model), model.ridge.visited.active[:, 0]
     text = f"The runs span about {reached.min():.2g} to {reached.max():.2g} in the first active variable"
     if np.isfinite([possible.low[0], possible.high[0]]).all():
         text += f", and the inputs' ranges allow {possible.low[0]:.2g} to {possible.high[0]:.2g}"

@@ -51,7 +51,8 @@ class SpanData(TrainingData):
         its own gradients: one step of subspace iteration from the whole span.
         """
         surveyed, sample = self.surveyed, self.sample
-        hidden = sample.numbers[held]
+        fold = super().split(held)
+        hidden = fold.test.numbers
 
         def training_rows(reduction: Reduction[Summary], /) -> Summary:
             return surveyed.kept(Mapped(reduction, partial(without, hidden[:0], hidden)))
@@ -59,11 +60,22 @@ class SpanData(TrainingData):
         image = applied(training_rows, replace(surveyed.scaling, all_finite=False), self.span.T).product
         # Where few gradients span fewer directions, the rest of the features are zero.
         vectors, sizes, _ = np.linalg.svd(image.T, full_matrices=False)
-        stored = _in_span(surveyed, vectors * (sizes > 1e-12 * sizes[0]))
-        rows = self._read(stored, sample.numbers, sample.grad is not None)
-        rows = replace(rows, weight=sample.weight, group=sample.group)
-        data = TrainingData(rows, len(rows), self.weight, self.deviation, self.gradients, stored, self.seed)
-        return Fold(replace(data.of_rows(rows[~held]), fold_count=FOLDS, whole_rows=self.independent_rows), rows[held])
+        stored = _in_span(_with_all_rows(surveyed), vectors * (sizes > 1e-12 * sizes[0]))
+        numbers = np.append(sample.numbers, self.chosen.numbers) if self.chosen else sample.numbers
+        read = self._read(stored, np.sort(numbers), sample.grad is not None)
+
+        def moved(rows: Rows) -> Rows:
+            return replace(read[np.searchsorted(read.numbers, rows.numbers)], weight=rows.weight, group=rows.group)
+
+        train, chosen = moved(fold.train.pilot), fold.train.chosen
+        data = TrainingData(train, len(train), self.weight, self.deviation, self.gradients, stored, self.seed)
+        data = replace(data.of_rows(train), chosen=chosen and moved(chosen), unheld=self.unheld)
+        return Fold(replace(data, fold_count=FOLDS, whole_rows=self.independent_rows), moved(fold.test))
+
+
+def _with_all_rows(surveyed: Surveyed) -> Surveyed:
+    """Its passes see the chosen rows too."""
+    return replace(surveyed, plan=replace(surveyed.plan, is_pooled=True))
 
 
 def leading(surveyed: Surveyed, rank: int) -> Leading:
@@ -91,7 +103,11 @@ def in_span(surveyed: Surveyed, span: Array) -> SpanData:
         stored,
         plan.seed,
     )
-    return SpanData(*arguments, fold_count=FOLDS, stored_range=surveyed.data.stored_range, surveyed=surveyed, span=span)
+    data = SpanData(*arguments, fold_count=FOLDS, stored_range=surveyed.data.stored_range, surveyed=surveyed, span=span)
+    if not (chosen := surveyed.data.chosen):
+        return data
+    grad, has_grad = np.asarray(chosen.grad) @ span, chosen.grad_weights > 0
+    return replace(data, chosen=replace(chosen, x=chosen.x @ span, grad=grad, has_grad=has_grad))
 
 
 def _in_span(surveyed: Surveyed, span: Array) -> Reduce:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from distridge.numerics.arrays import Array
+from distridge.numerics.predictor import Predictor, in_tiles
 from distridge.numerics.space import InputSpace
 from distridge.reductions.outer_products import OuterProducts
+from distridge.reductions.rows import Rows
 from distridge.subspace import bootstrap
 from distridge.subspace.eigenpairs import Eigenpairs, gradient_eigenpairs, signed_eigenpairs
 from distridge.subspace.features import Features
@@ -47,6 +49,14 @@ class Spectrum:
         eigenvector_intervals: (m, j, 2), 95%, for the components of the first j ≤ 100 eigenvectors.
         subspace_error: (k − 1,). Entry n − 1 is the mean bootstrap distance ‖W₁ᵀW₂*‖₂ at dimension n.
         subspace_error_intervals: (k − 1, 2): the middle 95% of those distances.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> subspace = dr.active_subspace(dr.Samples(x, grad=np.tile([3, 4, 0], (60, 1)), inputs=dr.Uniform(-1, 1)))
+        >>> subspace.to_dict()["dim"], subspace.activity_scores().round(6).tolist()
+        (1, [9.0, 16.0, 0.0])
+        >>> subspace.to_xarray().eigenvectors.dims
+        ('input', 'direction')
     """
 
     output: str
@@ -85,6 +95,13 @@ def from_gradients(data: TrainingData) -> SubspaceEstimate:
     sums = data.gradients
     replicates = partial(bootstrap.resampled_groups, sums, seed=data.seed)
     return SubspaceEstimate("gradients", gradient_eigenpairs(data), sums.rows, replicates)
+
+
+def from_predictor(data: TrainingData, predictor: Predictor, rows: Rows) -> SubspaceEstimate:
+    """From a model's own gradients at these rows."""
+    rows = replace(rows, grad=in_tiles(predictor.gradient, rows.x, predictor.width), has_grad=None)
+    sums = rows.reduce(OuterProducts(bootstrap.group_count(data.inputs), data.seed))
+    return replace(from_gradients(replace(data, gradients=sums)), method="model", rows=data.count)
 
 
 def from_values(data: TrainingData, method: str) -> SubspaceEstimate:

@@ -9,9 +9,10 @@ import numpy as np
 
 from distridge.errors import DistridgeError, TooFewRowsError
 from distridge.numerics.arrays import Array
+from distridge.numerics.neighbours import nearest
 from distridge.reductions.outer_products import GradientSums, OuterProducts
 from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
-from distridge.training.groups import condensed, find_groups
+from distridge.training.groups import PROBES, condensed, find_groups, thinned
 from distridge.training.levels import LevelProbes, Levels, find_levels
 from distridge.training.sampling import distinct_points, group_ranks, subsample
 from distridge.training.stencils import with_stencil_gradients
@@ -21,6 +22,8 @@ MIN_GROUPS = 5
 FEW_GROUPS = 300
 UNEVEN = 4
 SAMPLE_ROWS, SAMPLE_ROWS_PER_INPUT = 4000, 60
+# A goal often steps off from a draw. Rows within this share of the least usual distance between draws would give it away.
+KIN = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,8 @@ class TrainingData:
         whole_rows: for a fold, the `independent_rows` of the data that it was cut from.
         stored_range: the least and the greatest output, which the pilot may lack.
         ties: directions (m,) along which no run can move, as the sum of some inputs is constant.
+        chosen: rows that are no draws from the inputs' distribution, and count in none of the above.
+        unheld: once `with_chosen` has put those among the others, their numbers. No fold holds them out.
     """
 
     pilot: Rows
@@ -61,6 +66,8 @@ class TrainingData:
     whole_rows: float | None = None
     stored_range: tuple[float, float] | None = None
     ties: Sequence[Array] = ()
+    chosen: Rows | None = None
+    unheld: Array | None = None
     # What learners work out from these rows alone, for each other.
     cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -160,6 +167,50 @@ class TrainingData:
                 data = replace(data, pilot=sloped, gradients=sloped.reduce(OuterProducts()), stored=sloped.reduce)
         return replace(data, levels=find_levels(data.pilot.x, group_ranks(data.pilot, self.seed)))
 
+    @cached_property
+    def _spacings(self) -> Array:
+        """From some of the draws to the nearest other."""
+        points = distinct_points(self.sample.x[self.ranks >= 0])
+        return nearest(points[:PROBES], points, skip=1)
+
+    def with_chosen(self) -> Self:
+        """What a learner sees: these rows and then the chosen ones, with the same folds of the first."""
+        if not self.chosen:
+            return self
+        chosen = thinned(self.chosen, float(np.median(self._spacings)))
+        pilot, stored, sums = followed_by(self.pilot, chosen), self.stored, self.gradients
+        if chosen.grad is not None and chosen.grad_weights.any():
+            own = chosen.reduce(OuterProducts())
+            whole = sums and sums._replace(weight=sums.weight.sum(keepdims=True), outer=sums.outer.sum(0)[None])
+            sums = OuterProducts().merge(whole, own) if whole else own if own.outer.any() else None
+        low, high = self.output_range
+        data = replace(
+            self,
+            pilot=pilot if sums else _values_alone(pilot),
+            count=self.count + len(chosen),
+            weight=self.weight + float(chosen.weights.sum()),
+            deviation=np.where(self.deviation > 0, self.deviation, pilot.x.std(axis=0) * (np.ptp(pilot.x, axis=0) > 0)),
+            gradients=sums,
+            stored=lambda reduction: reduction.merge(stored(reduction), chosen.reduce(reduction)),
+            companions=[other.with_chosen() for other in self.companions],
+            rare=self.rare and followed_by(self.rare, chosen)[: len(self.rare)],
+            stored_range=(min(low, chosen.f.min()), max(high, chosen.f.max())),
+            chosen=None,
+            unheld=chosen.numbers,
+        )
+        sample = data.pilot if self.sample is self.pilot else followed_by(self.sample, chosen)
+        vars(data).update(sample=sample, ranks=np.append(self.ranks, np.full(len(chosen), -1)))
+        return data
+
+    def weighing_chosen(self, factor: float) -> "TrainingData":
+        """With the weights of the `unheld` rows multiplied."""
+        if self.unheld is None or factor == 1:
+            return self
+        change = partial(_weighing, self.unheld, factor)
+        lost = float(self.pilot.weights.sum() - change(self.pilot).weights.sum())
+        companions = [other.weighing_chosen(factor) for other in self.companions]
+        return self.mapped(change, weight=self.weight - lost, companions=companions)
+
     def of_rows(self, rows: Rows) -> Self:
         """These rows alone, in the same coordinates."""
         sums, weight = self._gradient_sums(rows), float(rows.weights.sum())
@@ -175,6 +226,7 @@ class TrainingData:
         sums = self._gradient_sums(pilot)
         own = {each.name: getattr(self, each.name) for each in fields(TrainingData) if each.init}
         own |= {"pilot": pilot, "gradients": sums, "rare": rare, "stored": lambda inner: stored(Mapped(inner, change))}
+        own["chosen"] = self.chosen and change(self.chosen)
         data = TrainingData(**own | changes)
         # These go by the rows' positions, and must stay the same rows.
         vars(data).update(sample=pilot if self.sample is self.pilot else change(self.sample), ranks=self.ranks)
@@ -203,12 +255,16 @@ class TrainingData:
 
     @cached_property
     def ranks(self) -> Array:
-        """Of each row's group in `sample`, in a random order."""
-        return group_ranks(self.sample, self.seed)
+        """Of each row's group in `sample`, in a random order. The `unheld` rows have -1."""
+        if self.unheld is None:
+            return group_ranks(self.sample, self.seed)
+        ranks, is_draw = np.full(len(self.sample), -1), ~np.isin(self.sample.numbers, self.unheld)
+        ranks[is_draw] = group_ranks(self.sample[is_draw], self.seed)
+        return ranks
 
     @property
     def groups(self) -> int:
-        """How many unrelated runs `sample` has."""
+        """How many unrelated runs of `sample` can be held out."""
         return int(self.ranks.max()) + 1
 
     @cached_property
@@ -216,7 +272,7 @@ class TrainingData:
         """How many runs `sample` is worth to a fit, where a crowd of near twins is one."""
         rows = self.sample
         if rows.group is None:
-            return self.groups
+            return self.groups + (0 if self.unheld is None else np.count_nonzero(self.ranks < 0))
         return len(condensed(rows))
 
     @property
@@ -244,17 +300,39 @@ class TrainingData:
     @property
     def fold_order(self) -> Array:
         """The places in `sample` of the held-out rows, one fold after another."""
-        return np.argsort(self.ranks % len(self.folds), kind="stable")
+        order = np.argsort(self.ranks % len(self.folds), kind="stable")
+        return order[self.ranks[order] >= 0]
+
+    def _is_kin(self, rows: Rows, held: Rows) -> Array:
+        return nearest(rows.x, held.x) < KIN * np.quantile(self._spacings, 0.1)
 
     def split(self, held: Array) -> Fold:
-        """`sample` without the rows that `held` marks, and those rows."""
-        test, whole = self.sample[held], self.whole_rows or self.independent_rows
+        """`sample` without the rows that `held` marks, and those rows. Chosen rows near them are in neither."""
+        test, whole = self.sample[held & (self.ranks >= 0)], self.whole_rows or self.independent_rows
+        chosen = self.chosen and self.chosen[~self._is_kin(self.chosen, test)]
+        if self.unheld is not None:
+            held = np.where(self.ranks < 0, self._is_kin(self.sample, test), held)
         others = [other.sample[~np.isin(other.sample.numbers, test.numbers)] for other in self.companions]
         parts = zip(self.companions, others, strict=True)
         companions = [replace(other.of_rows(rows), whole_rows=whole) for other, rows in parts if len(rows) > 1]
-        return Fold(
-            replace(self.of_rows(self.sample[~held]), companions=companions, fold_count=5, whole_rows=whole), test
-        )
+        train = self.of_rows(self.sample[~held])
+        return Fold(replace(train, companions=companions, fold_count=5, whole_rows=whole, chosen=chosen), test)
+
+
+def followed_by(rows: Rows, chosen: Rows) -> Rows:
+    """Either may lack the weights, groups or gradients that the other has."""
+
+    def filled(part: Rows) -> Rows:
+        if part.grad is None and not (rows.grad is None and chosen.grad is None):
+            part = replace(part, grad=np.zeros_like(part.x), has_grad=np.zeros(len(part), bool))
+        return replace(part, weight=part.weights)
+
+    group = None if rows.group is None else rows.group.max() + 1 + np.arange(len(chosen))
+    return Rows.join([filled(rows), replace(filled(chosen), group=group)])
+
+
+def _weighing(numbers: Array, factor: float, rows: Rows) -> Rows:
+    return replace(rows, weight=rows.weights * np.where(np.isin(rows.numbers, numbers), factor, 1))
 
 
 def _values_alone(rows: Rows) -> Rows:

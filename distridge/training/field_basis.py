@@ -8,7 +8,6 @@ import numpy as np
 from distridge.errors import ConstantOutputError, DistridgeError, TooFewRowsError
 from distridge.numerics.arrays import Array
 from distridge.numerics.hashing import row_uniforms
-from distridge.numerics.space import InputSpace
 from distridge.numerics.symmetric import eigenpairs
 from distridge.reductions.field import Basis, CovarianceProduct, Outline, Outlining, Projection, any_value
 from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
@@ -16,7 +15,7 @@ from distridge.reductions.standard import usable
 from distridge.training.diverged_curves import by_their_ends, by_their_shapes, standardised
 from distridge.training.outliers import SetAside
 from distridge.training.sampling import shuffled_ranks
-from distridge.training.survey import LISTED_ROWS, SurveyPlan, listed
+from distridge.training.survey import LISTED_ROWS, MIN_DRAWS, SurveyPlan, listed
 
 # Every task holds a few copies of the basis, so that of a large field has only about this many values.
 MIN_VECTORS, MAX_VECTORS, BASIS_VALUES = 24, 64, 2**22
@@ -33,6 +32,8 @@ FILLING_NOISE = 0.4 ** np.arange(2, 22)
 # and than noise.
 DOUBTFUL, DOUBTFUL_SHARE = 10.0, 1e-4
 FOLDS = 10
+# Chosen runs have this share of their weight: enough to give the basis what only they show, and to move no statistic.
+FAINT = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,7 @@ class Components:
         rows: in their store's order, with the coefficients as f (N, R), and their gradients as grad (N, R, m).
         probes, probed: a few of the points, and the runs' own values there (N, probes).
         variance, outside: at each point, that of the field and that of the rest. NaN where no run has the point.
+        faint: marks the rows that were chosen, and so have next to no weight.
     """
 
     mean: Array
@@ -55,14 +57,23 @@ class Components:
     has_gaps: bool
     set_aside: SetAside
     notes: tuple[str, ...]
+    faint: Array
 
     @property
     def points(self) -> int:
         """How many points have a value in any run."""
         return int(np.count_nonzero(np.isfinite(self.mean)))
 
+    @property
+    def most_terms(self) -> int:
+        """A coefficient's model is validated on the draws, which may have nothing along the last components."""
+        sizes = [np.sum(self.rows.f[part] ** 2, axis=0) for part in (~self.faint, self.faint)]
+        return max(1, int(np.cumprod(sizes[0] >= FAINT * sizes[1]).sum()))
+
     def of_coefficient(self, index: int) -> Rows:
         rows = self.rows
+        if self.faint.any():
+            rows = replace(rows, weight=rows.weights / np.where(self.faint, FAINT, 1))
         return replace(rows, f=rows.f[:, index].copy(), grad=None if rows.grad is None else rows.grad[:, index].copy())
 
     @cached_property
@@ -87,6 +98,10 @@ class Components:
         left = self.truncated(terms)
         return float(np.average(np.vecdot(left, left), weights=self.rows.weight) + np.nansum(self.outside))
 
+    def left_of_chosen(self, terms: int) -> float:
+        """The same of the chosen runs, as far as the other components hold it."""
+        return float(np.sum(self.rows.f[self.faint, terms:] ** 2) / max(self.faint.sum(), 1))
+
 
 def principal_components(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) -> Components:
     """Three passes, or four with many points. Gaps take 19 more, and runs that are set aside make it start again."""
@@ -95,10 +110,13 @@ def principal_components(source: Reduce, plan: SurveyPlan, set_aside: SetAside |
     share = min(1.0, KEPT_VALUES / width / max(plan.rows, 1))
 
     def kept(reduction: Reduction[Summary], /) -> Summary:
-        return source(Mapped(reduction, partial(_chosen, plan.inputs, share, plan.seed, set_aside.values)))
+        return source(Mapped(reduction, partial(_used, plan, share, set_aside.values)))
 
     outline = kept(Outlining())
     runs, defined = Rows.join(outline.rows), outline.weight > 0
+    draws = runs[~np.isin(runs.numbers, plan.chosen)]
+    if len(draws) < len(runs) and not plan.is_pooled and (len(draws) < MIN_DRAWS or not np.ptp(draws.f, axis=0).any()):
+        return principal_components(source, plan.pooled(len(draws)), set_aside)
     if plan.screen and not set_aside and (found := by_their_ends(replace(runs, f=runs.f[:, :2]), plan)):
         return principal_components(source, plan, found)
     varies, with_gaps = _varying(outline, len(runs), plan), int(np.count_nonzero(runs.f[:, 2] < defined.sum()))
@@ -116,13 +134,16 @@ def principal_components(source: Reduce, plan: SurveyPlan, set_aside: SetAside |
         rows.grad[np.isin(rows.numbers, set_aside.gradients)] = np.nan
     variance, outside = sums[1:] / np.where(defined, sums[0], np.nan) * varies
     notes = _notes(plan, share, set_aside, len(runs), with_gaps, len(runs) - len(rows), defined)
-    return Components(mean, vectors, rows, probes, probed, variance, outside, bool(with_gaps), set_aside, notes)
+    faint = np.isin(rows.numbers, plan.chosen) & (not plan.is_pooled)
+    return Components(mean, vectors, rows, probes, probed, variance, outside, bool(with_gaps), set_aside, notes, faint)
 
 
-def _chosen(inputs: InputSpace, share: float, seed: int, set_aside: Array, rows: Rows) -> Rows:
+def _used(plan: SurveyPlan, share: float, set_aside: Array, rows: Rows) -> Rows:
     """The usable runs that have any point."""
-    numbers = np.setdiff1d(usable(any_value(rows), inputs, False).numbers, set_aside)
-    keep = np.isin(rows.numbers, numbers[row_uniforms(numbers, seed + 2) < share])
+    numbers = np.setdiff1d(usable(any_value(rows), plan.inputs, False).numbers, set_aside)
+    keep = np.isin(rows.numbers, numbers[row_uniforms(numbers, plan.seed + 2) < share])
+    if len(plan.chosen) and not plan.is_pooled:
+        rows = replace(rows, weight=rows.weights * np.where(np.isin(rows.numbers, plan.chosen), FAINT, 1))
     return rows if keep.all() else rows[keep]
 
 

@@ -25,6 +25,8 @@ CROWDED = 0.25
 MAX_CROWD_SAMPLE = 2000
 # Kernel methods take rows within this share of the inputs' spread for one.
 TWIN = 0.02
+# For chosen rows, whose fine detail is wanted, this share of the distance between draws.
+CHOSEN_TWIN = 0.003
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,18 +66,24 @@ def distinct_count(x: Array) -> int:
     return int((groups.labels if groups else shuffled_ranks(x, 0)).max()) + 1
 
 
-def twin_labels(rows: Rows) -> Array:
-    """From 0, and equal for repeats and, among related rows, for near twins."""
+def twin_labels(rows: Rows, radius: float = 0.0) -> Array:
+    """From 0, and equal for repeats and for near twins: those within a given `radius`, or among related rows."""
     labels = shuffled_ranks(rows.x, 0)
-    if rows.group is None:
+    if rows.group is None and not radius:
         return labels
     points = centroids(rows.x, labels, rows.weights)
-    return cover(points, TWIN * float(np.linalg.norm(points.std(axis=0))))[labels]
+    return cover(points, radius or TWIN * float(np.linalg.norm(points.std(axis=0))))[labels]
 
 
-def condensed(rows: Rows) -> Rows:
+def thinned(chosen: Rows, spacing: float) -> Rows:
+    """Among draws that are `spacing` apart: near twins as one row, and those that crowd sharing one run's weight."""
+    weight = chosen.weights / _crowding(chosen.x, np.zeros(len(chosen), np.intp), CROWDED * spacing)
+    return condensed(replace(chosen, weight=weight), CHOSEN_TWIN * spacing)
+
+
+def condensed(rows: Rows, radius: float = 0.0) -> Rows:
     """Repeats and near twins as one row each, at their mean and with the sum of their weights."""
-    labels = twin_labels(rows)
+    labels = twin_labels(rows, radius)
     firsts = np.unique(labels, return_index=True)[1]
     merged = rows[firsts]
     if len(merged) == len(rows):

@@ -20,6 +20,7 @@ MIN_ROWS = 12
 # Sizes are in units of the size that nine tenths of the rows stay within. A row stands out if its size is above
 # FENCE, and it or a smaller one that is above FENCE too has GAP times the size of the next.
 FENCE, GAP = 5.0, 2.5
+GROSS = 100.0
 # A row stays if chance would give it such company this rarely, over the root of how many times it outdoes the rest.
 BENEFIT_OF_DOUBT, SURE = 0.15, 1e-5
 NEIGHBOURS = np.array([1, 2, 3, 5, 8, 16, 32, 64])
@@ -65,8 +66,20 @@ def usual_size(sizes: Array) -> float:
     return float(np.quantile(sizes, min(0.9, 1 - 4 / max(len(sizes), 8)), method="lower")) or np.inf
 
 
-def contradicted(rows: Rows, ordinary: Ordinary) -> SetAside:
-    """Among rows with normalised inputs, by the sizes of their values and gradients alone."""
+def contradicted(rows: Rows, ordinary: Ordinary, chosen: Array) -> SetAside:
+    """Among rows with normalised inputs, by the sizes of their values and gradients alone.
+
+    A goal seeks what stands out, so the rows that it has `chosen` go only if they are grossly out.
+    """
+    found = _contradicted(rows, ordinary)
+    if not (found and len(chosen)):
+        return found
+    gross = _contradicted(rows, Ordinary(ordinary.centre, GROSS * ordinary.reach, GROSS * ordinary.steepness))
+    of_draws = SetAside(np.setdiff1d(found.values, chosen), np.setdiff1d(found.gradients, chosen))
+    return of_draws | SetAside(np.intersect1d(gross.values, chosen), np.intersect1d(gross.gradients, chosen))
+
+
+def _contradicted(rows: Rows, ordinary: Ordinary) -> SetAside:
     if len(rows) < MIN_ROWS:
         return SetAside()
     offsets = (rows.f - ordinary.centre) / ordinary.reach

@@ -1,6 +1,6 @@
 """One output's rows after the first pass: their scaling, what was left out, and the training data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from distridge.reductions.outer_products import OuterProducts
 from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
 from distridge.reductions.standard import OnStandardRows, Scaling
 from distridge.reductions.survey import Findings, Pilot, Survey
-from distridge.training.data import TrainingData
+from distridge.training.data import TrainingData, followed_by
 from distridge.training.outliers import FENCE, GAP, Ordinary, SetAside, contradicted, has_gap
 from distridge.training.sampling import shuffled_ranks
 from distridge.training.stand_ins import StandIns
@@ -26,6 +26,9 @@ WIDE_PILOT_ROWS = 64
 # An input is called skewed where it reaches this many times as far above its mean as below.
 SKEW = 4
 LISTED_ROWS = 10
+# Fewer draws than this cannot stand for the inputs' distribution. Of more chosen rows, a random share is used.
+MIN_DRAWS, MAX_CHOSEN = 8, 3000
+MORE_DRAWS = "Add draws from it with dr.extend(path, 20), and evaluate them."
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class SurveyPlan:
     """What is known of the rows before they are read, and what to gather from them.
 
     `groups` is the number of random groups in which C is summed. `screen` looks for rows that the others contradict.
+
+    `chosen` numbers the rows that are no draws from the inputs' distribution. They are kept apart, unless there are
+    fewer than `least_draws` others: then the plan `is_pooled`, and no statistic of its rows means anything.
     """
 
     output: str
@@ -45,6 +51,22 @@ class SurveyPlan:
     pilot_gradients: bool
     screen: bool
     groups: int = 1
+    chosen: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    least_draws: int = MIN_DRAWS
+    is_pooled: bool = False
+
+    def pooled(self, draws: int) -> "SurveyPlan":
+        """A model's error is then estimated over the declared inputs, by the distance from the runs."""
+        if not (self.inputs.declared.all() and self.has_dense_matrix):
+            raise TooFewRowsError(
+                f"{few_draws(draws, self.output)}, and the chosen runs say nothing of it. {MORE_DRAWS}"
+                + " Or declare every input." * self.has_dense_matrix
+            )
+        return replace(self, is_pooled=True, screen=False)
+
+    def hidden(self, set_aside: SetAside) -> SetAside:
+        """The rows that no pass is to see."""
+        return set_aside if self.is_pooled or not len(self.chosen) else set_aside | SetAside(self.chosen)
 
     @property
     def has_dense_matrix(self) -> bool:
@@ -68,7 +90,8 @@ class SurveyPlan:
 @dataclass(frozen=True, eq=False)
 class Surveyed:
     """`source` is a pass over the rows as they are stored, and `data` holds them as standard rows.
-    The `marker` is a value of the output that may stand for a failed run.
+    The `marker` is a value of the output that may stand for a failed run. `of_chosen` has what was found of the
+    chosen rows, if any is usable.
     """
 
     plan: SurveyPlan
@@ -78,10 +101,24 @@ class Surveyed:
     scaling: Scaling
     data: TrainingData
     marker: Marker | None = None
+    of_chosen: Findings | None = None
+
+    @property
+    def chosen_rows(self) -> int:
+        return self.of_chosen.rows if self.of_chosen else 0
+
+    @property
+    def draws(self) -> int:
+        return self.findings.rows - self.chosen_rows * self.plan.is_pooled
+
+    @property
+    def least(self) -> float:
+        """Of the output, in all the rows."""
+        return float(min(found.f.low[0] for found in (self.findings, self.of_chosen) if found))
 
     def kept(self, reduction: Reduction[Summary], /) -> Summary:
-        """A pass over the stored rows that were not set aside."""
-        return _kept(self.source, self.set_aside, reduction)
+        """A pass over the stored rows that were not set aside, or kept apart as chosen."""
+        return _kept(self.source, self.plan.hidden(self.set_aside), reduction)
 
     def without(self, more: SetAside) -> "Surveyed":
         """Surveyed again."""
@@ -92,10 +129,15 @@ class Surveyed:
         old, new = self.scaling, replace(self.scaling, inputs=other.scaling.inputs)
         stretch = old.inputs.spread * new.inputs.gain
         steepen = np.divide(new.gradient_gain, old.gradient_gain, out=0 * stretch, where=old.gradient_gain > 0)
-        data, pilot = self.data, self.data.pilot
+        data = self.data
+
+        def scaled(rows: Rows) -> Rows:
+            return replace(rows, x=rows.x * stretch, grad=None if rows.grad is None else rows.grad * steepen)
+
         data = replace(
             data,
-            pilot=replace(pilot, x=pilot.x * stretch, grad=None if pilot.grad is None else pilot.grad * steepen),
+            pilot=scaled(data.pilot),
+            chosen=data.chosen and scaled(data.chosen),
             deviation=data.deviation * stretch,
             gradients=data.gradients and data.gradients.scaled(steepen),
             stored=partial(_standard, self.kept, new),
@@ -105,6 +147,8 @@ class Surveyed:
     def notes(self) -> list[str]:
         """What a user should know about the rows."""
         inputs, found, aside, notes = self.scaling.inputs, self.findings, self.set_aside, []
+        if self.of_chosen:
+            notes.append(self._note_on_chosen())
         for numbers, part in ((aside.values, "values"), (aside.gradients, "gradients")):
             if len(numbers):
                 notes.append(
@@ -117,14 +161,14 @@ class Surveyed:
                 f"Many runs give exactly {self.marker.values[0]:g}. If that marks a failed run, put NaN in its place: "
                 "as it is, the model and its moments describe the failures too."
             )
-        if skipped := self.plan.rows - found.rows - len(aside.values):
+        if skipped := self.plan.rows - self.draws - self.chosen_rows - len(aside.values):
             reasons = "no result, NaN or infinite values, or zero weight"
             if inputs.logarithmic.any():
                 reasons += ", or a log-scale input that is not positive"
             notes.append(f"{skipped:,} of {self.plan.rows:,} rows were left out: {reasons}.")
-        if self.plan.has_gradients and not found.with_gradients:
+        if self.plan.has_gradients and not any(each and each.with_gradients for each in (found, self.of_chosen)):
             notes.append("This output has no gradients, so its values alone were used.")
-        elif self.plan.has_gradients and (without := found.rows - found.with_gradients - len(aside.gradients)):
+        elif self.plan.has_gradients and (without := found.rows - found.with_gradients - len(aside.gradients)) > 0:
             notes.append(f"{without:,} of the {found.rows:,} rows used have a value and no finite gradient.")
         if (lacking := self.data.without_derivative).any():
             notes.append(
@@ -148,17 +192,44 @@ class Surveyed:
             notes.append(f"These inputs are constant in the rows used: {named(inputs, constant)}.")
         return notes
 
+    def _note_on_chosen(self) -> str:
+        count = f"{self.chosen_rows:,} of the {self.chosen_rows + self.draws:,} runs were chosen by a goal"
+        if self.plan.is_pooled:
+            return (
+                f"{count}, and {few_draws(self.draws, self.plan.output)}. So the error over it is not measured, but "
+                f"estimated from how it grows away from the runs. {MORE_DRAWS}"
+            )
+        which = "They teach" if self.chosen_rows <= MAX_CHOSEN else f"About {MAX_CHOSEN:,} of them teach"
+        return (
+            f"{count}. {which} the model; C, the moments, the error and the intervals rest on the other "
+            f"{self.draws:,}, which were drawn from the inputs' distribution."
+        )
+
+
+def few_draws(draws: int, output: str) -> str:
+    if draws >= MIN_DRAWS:
+        return f"{output} is the same in all {draws:,} runs that were drawn from the inputs' distribution"
+    return f"only {draws} usable run{' was' if draws == 1 else 's were'} drawn from the inputs' distribution"
+
 
 def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) -> Surveyed:
-    """The first pass. It is made again if it finds rows to set aside."""
+    """The first pass, and one for any chosen rows. It is made again if it finds rows to set aside."""
     set_aside = set_aside or SetAside()
-    kept, count = partial(_kept, source, set_aside), len(plan.inputs)
+    kept, count = partial(_kept, source, plan.hidden(set_aside)), len(plan.inputs)
     outer_products = plan.outer_products() if plan.has_gradients and plan.has_dense_matrix else None
     pilot = plan.pilot(count, plan.rows)
     found = kept(Survey(plan.inputs, plan.physical_gradients, outer_products, pilot))
     if (wanted := plan.pilot(count, max(1, found.rows))).share > 2 * pilot.share:
         # Most rows were unusable, as in a campaign that has just begun, so the pilot came out too small.
         found = kept(Survey(plan.inputs, plan.physical_gradients, outer_products, wanted))
+    of_chosen = _of_chosen(partial(_kept, source, set_aside), plan)
+    if (
+        of_chosen
+        and not plan.is_pooled
+        and plan.least_draws
+        and (found.rows < plan.least_draws or not found.f.deviation[0])
+    ):
+        return survey(source, plan.pooled(found.rows), set_aside)
     _check_inputs(found, plan)
     inputs = plan.inputs.standardised(found.x.mean, found.x.deviation)
     complete = (found.with_gradients if plan.has_gradients else found.rows) == plan.rows
@@ -167,7 +238,8 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     # The output keeps its units until it is known to hold no garbage.
     scaling = Scaling(inputs, plan.physical_gradients, found.x.mean, 0.0, 1.0, complete)
     rows = scaling.of_usable(Rows.join(found.pilot))
-    if plan.screen and (garbage := _screened(rows, found, scaling, kept)):
+    chosen = scaling.of_usable(Rows.join(of_chosen.pilot)) if of_chosen and not plan.is_pooled else None
+    if plan.screen and (garbage := _screened(rows, chosen, found, scaling, kept)):
         return survey(source, replace(plan, screen=False), set_aside | garbage)
     _check_output(found, plan)
     marker = _marker(rows)
@@ -190,8 +262,22 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     deviation, stored = found.x.deviation * inputs.gain, partial(_standard, kept, scaling)
     data = TrainingData(rows, found.rows, found.f.weight, deviation, gradients, stored, plan.seed)
     low, high = ((end[0] - scaling.f_mean) / scaling.f_std for end in (found.f.low, found.f.high))
-    data = _with_stand_ins(replace(data, stored_range=(low, high), ties=_ties(inputs)), plan)
-    return Surveyed(plan, source, set_aside, replace(found, pilot=[], gradients=None), scaling, data, marker)
+    if of_chosen and chosen:
+        chosen, of_chosen = scaling.of_usable(Rows.join(of_chosen.pilot)), replace(of_chosen, pilot=[])
+    data = _with_stand_ins(replace(data, stored_range=(low, high), ties=_ties(inputs), chosen=chosen), plan)
+    return Surveyed(plan, source, set_aside, replace(found, pilot=[], gradients=None), scaling, data, marker, of_chosen)
+
+
+def _of_chosen(kept: Reduce, plan: SurveyPlan) -> Findings | None:
+    if not len(plan.chosen):
+        return None
+    pilot = replace(plan.pilot(len(plan.inputs), plan.rows), share=MAX_CHOSEN / len(plan.chosen))
+    found = kept(Mapped(Survey(plan.inputs, plan.physical_gradients, None, pilot), partial(_numbered, plan.chosen)))
+    return found if found.rows else None
+
+
+def _numbered(numbers: Array, rows: Rows) -> Rows:
+    return rows[np.isin(rows.numbers, numbers)]
 
 
 def _ties(inputs: InputSpace) -> list[Array]:
@@ -232,7 +318,7 @@ def _standard(kept: Reduce, scaling: Scaling, reduction: Reduction[Summary]) -> 
     return kept(OnStandardRows(reduction, scaling))
 
 
-def _screened(pilot: Rows, found: Findings, scaling: Scaling, kept: Reduce) -> SetAside:
+def _screened(pilot: Rows, chosen: Rows | None, found: Findings, scaling: Scaling, kept: Reduce) -> SetAside:
     """The rest of the store is read only if the totals show that it holds something unlike the pilot."""
     ordinary = Ordinary.of(pilot)
     if len(pilot) < found.rows and _may_hold_garbage(pilot, found, scaling, ordinary):
@@ -242,7 +328,9 @@ def _screened(pilot: Rows, found: Findings, scaling: Scaling, kept: Reduce) -> S
         extremes = _standard(kept, scaling, beyond).rows
         pilot = pilot if extremes.grad is not None else replace(pilot, grad=None, has_grad=None)
         pilot = Rows.join([pilot[~np.isin(pilot.numbers, extremes.numbers)], extremes])
-    return contradicted(pilot, ordinary)
+    if not chosen:
+        return contradicted(pilot, ordinary, pilot.numbers[:0])
+    return contradicted(followed_by(pilot, chosen), ordinary, chosen.numbers)
 
 
 def _may_hold_garbage(pilot: Rows, found: Findings, scaling: Scaling, ordinary: Ordinary) -> bool:

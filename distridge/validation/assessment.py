@@ -38,13 +38,15 @@ EXCESS_ERROR = 0.6
 class Target:
     """Where the error is to hold: for clustered runs, which are a sample of nothing, `points` drawn from the
     inputs' distribution; and the columns that are `discrete`, between whose levels no run will fall.
-    Every label of the `categories` is to be predicted, with a run or without.
+    Every label of the `categories` is to be predicted, with a run or without. `chosen` numbers the held-out rows
+    that are no draws, if the draws were too few to be held out alone.
     """
 
     points: Array | None = None
     discrete: Sequence[int] = ()
     bounds: tuple[Array | float, Array | float] = -np.inf, np.inf
     categories: Sequence[Levels] = ()
+    chosen: Array | None = None
 
     def new_points(self, rows: Rows) -> Array:
         """Drawn like the rows, and beyond them only within the `bounds`."""
@@ -122,7 +124,20 @@ def assess(
     if points is not None:
         training = float(fitted.errors[-1]) ** 0.5 if learner.chooses else 0.0
         held_out = replace(held_out, rmse=max(_with_the_intervals(held_out, points, at_points), training))
+    if target.chosen is not None:
+        held_out = _true_to_the_draws(held_out, ~np.isin(rows.numbers, target.chosen))
     return Assessed(fitted, held_out, rows, data)
+
+
+def _true_to_the_draws(held_out: HeldOut, drawn: Array) -> HeldOut:
+    """However few they are, a crowd that is easy to predict must not hide how far they were missed."""
+    if not drawn.any():
+        return held_out
+    misses = (held_out.actual - held_out.predicted) ** 2
+    scores = misses / held_out.uncertainty**2
+    factor = np.sqrt(scores[drawn].mean() / (np.average(scores, weights=held_out.weight) + 1e-300))
+    rmse = max(held_out.rmse, float(misses[drawn].mean()) ** 0.5)
+    return replace(held_out, rmse=rmse, uncertainty=held_out.uncertainty / max(factor, 1))
 
 
 def _with_the_intervals(held_out: HeldOut, points: Array, uncertainty: Array) -> float:

@@ -1,6 +1,6 @@
 """Where a model's runs lay, and whether a point lies among them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from distridge.numerics.arrays import Array
 from distridge.numerics.neighbours import nearest
 from distridge.numerics.space import InputSpace
-from distridge.numerics.state import stored
+from distridge.numerics.state import State, migration, stored
 from distridge.numerics.symmetric import eigenpairs
 from distridge.training.groups import find_groups
 from distridge.training.levels import Levels, find_levels
@@ -33,7 +33,12 @@ class Shape(NamedTuple):
     variances: Array
 
 
-@stored("extent", 1, "low high mean deviation active weight sample sample_weight rows")
+@migration("extent", 1)
+def _without_chosen(state: State) -> State:
+    return state | {"version": 2, "chosen": np.empty((0, len(state["low"]))), "is_sample": True}
+
+
+@stored("extent", 2, "low high mean deviation active weight sample sample_weight rows chosen is_sample")
 @dataclass(frozen=True, eq=False)
 class TrainingExtent:
     """
@@ -44,6 +49,8 @@ class TrainingExtent:
             a random sample of a large store.
         sample, sample_weight: the normalised inputs of all the rows, or of a smaller sample. Models of formats 1
             and 2 have none.
+        chosen: the normalised inputs of the rows that a goal chose, which count in none of the above.
+        is_sample: False if there were too few others for that. The above are then of all rows, a sample of nothing.
     """
 
     low: Array
@@ -55,6 +62,24 @@ class TrainingExtent:
     sample: Array
     sample_weight: Array
     rows: int
+    chosen: Array
+    is_sample: bool
+
+    def with_chosen(self, inputs: InputSpace, span: Array) -> "TrainingExtent":
+        """Where there are runs of any kind. `span` takes normalised inputs to the predictor's coordinates."""
+        if not len(self.chosen):
+            return self
+        x, none = inputs.denormalize(self.chosen), np.zeros(len(self.chosen))
+        return replace(
+            self,
+            low=np.minimum(self.low, x.min(axis=0)),
+            high=np.maximum(self.high, x.max(axis=0)),
+            active=np.vstack([self.active, self.chosen @ span]),
+            weight=np.append(self.weight, none),
+            sample=np.vstack([self.sample, self.chosen]),
+            sample_weight=np.append(self.sample_weight, none),
+            chosen=self.chosen[:0],
+        )
 
     @cached_property
     def points(self) -> Array:
@@ -69,7 +94,9 @@ class TrainingExtent:
 
     @cached_property
     def independent_runs(self) -> int:
-        """About how many unrelated runs there were."""
+        """About how many unrelated runs there were. Errors away from a crowd go together, and do not average out."""
+        if not self.is_sample:
+            return 1
         count = len(np.unique(self.groups))
         return count if count < len(self.sample) else self.rows
 
