@@ -22,7 +22,7 @@ MIN_GROUPS = 5
 FEW_GROUPS = 300
 UNEVEN = 4
 SAMPLE_ROWS, SAMPLE_ROWS_PER_INPUT = 4000, 60
-# A goal often steps off from a draw. Rows within this share of the least usual distance between draws would give it away.
+# A goal often steps off from a draw. A row within this share of the least usual distance between draws gives it away.
 KIN = 0.6
 
 
