@@ -1,43 +1,70 @@
 """The manual as a site: `sphinx-build -W docs build/manual`. It needs no network, and nor do its pages."""
 
+import inspect
 import re
+import sys
+from pathlib import Path
 
 import distridge
+
+sys.path.insert(0, str(Path(__file__).parent))
+from public import NAMES, RESULTS, members, returned
 
 project = "distridge"
 release = distridge.__version__
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_click"]
 myst_heading_anchors = 4
-# Docstrings mark code as Markdown does.
+# Docstrings mark code as Markdown does, and options such as --json keep their two dashes.
 default_role = "literal"
+smartquotes = False
 
 html_theme = "furo"
 html_title = f"distridge {release}"
 html_show_copyright = html_copy_source = False
+html_static_path = ["site/style.css"]
+html_css_files = ["style.css"]
 
-# What only the package's own layers use: a member of any class, a member of one class, or a whole result.
-# All else is public, and tests/manual requires its docstring.
-INTERNAL = {
-    *("after_passes", "analysis", "cautions", "gaps", "interval_at", "profile", "require_cover", "require_directions"),
-    *("span", "title", "validation", "value_at", "warn", "FieldModel.minimize", "FieldModel.maximize"),
-    *("cdf", "decode", "levels", "nearest", "number", "scaling", "support", "Distribution.to_dict"),
-    *("agrees_with", "extent", "fits", "from_dict", "of", "over", "Output.to_dict", "arrays", "output_index"),
-    *("check", "identity", "input_formats", "live_files", "run", "workspace", "Shadow"),
-}
-
-autodoc_default_options = {"members": True, "inherited-members": "BaseException,Mapping,tuple,_Estimator"}
+add_module_names = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
-autodoc_preserve_defaults = False
 napoleon_use_ivar = True
+napoleon_use_param = False
 toc_object_entries_show_parents = "hide"
 
 
-def escape_stars(app, what, name, documented, options, lines):
-    """The star of a shape such as (N, *shape) starts no emphasis."""
+def address(name, thing):
+    return f"distridge.{name}" if name in NAMES else f"{thing.__module__}.{name}"
+
+
+GENERATED = {
+    "site/calls": {name: thing for name, thing in NAMES.items() if inspect.isfunction(thing) and "." not in name},
+    "site/classes": {name: thing for name, thing in NAMES.items() if inspect.isclass(thing) and name not in RESULTS},
+    "site/results": dict(sorted(RESULTS.items())),
+    "site/plots": {name: thing for name, thing in NAMES.items() if "." in name},
+}
+
+
+def add_entries(app, page, source):
+    for name, thing in GENERATED.get(page, {}).items():
+        if not inspect.isclass(thing):
+            entry = f".. autofunction:: {address(name, thing)}"
+        else:
+            # Users construct no result, so its arguments are left out.
+            entry = f".. autoclass:: {address(name, thing)}{'()' * (name in RESULTS)}"
+            if own := [member for member, *_ in members(thing)]:
+                entry += f"\n   :members: {', '.join(own)}"
+        source[0] += f"\n{entry}\n"
+
+
+def complete_docstring(app, what, name, documented, options, lines):
+    # The star of a shape such as (N, *shape) starts no emphasis.
     lines[:] = [re.sub(r"(?<=[ (])\*(?=shape)", r"\\*", line) for line in lines]
+    if inspect.isfunction(documented) and (kinds := returned(documented)):
+        links = [f":class:`~{address(kind.__name__, kind)}`" for kind in kinds]
+        lines += ["", f"Gives {' or '.join(links)}."]
 
 
 def setup(app):
-    app.connect("autodoc-process-docstring", escape_stars)
+    app.connect("source-read", add_entries)
+    app.connect("autodoc-process-docstring", complete_docstring)

@@ -20,6 +20,11 @@ class Marker:
     values: tuple[float, ...]
     count: int
 
+    @property
+    def is_customary(self) -> bool:
+        """Whether it is such as −1 or −9999, which drivers write for a failure. Others, such as 0, may be results."""
+        return all(value == -1 or _is_sentinel(value) for value in self.values)
+
 
 def suspected_marker(f: Array) -> Marker | None:
     """What looks like a failure marker in the outputs (N, k) of runs that have different inputs.

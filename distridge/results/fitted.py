@@ -5,28 +5,48 @@ The runs decide which of three kinds that is, so a type checker cannot know. Aga
 passes, with its own types, and anything else is an error.
 """
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from distridge.analysis.field_sensitivities import FieldSensitivities
 from distridge.analysis.optimum import Optimum
 from distridge.results.field import FieldModel
 from distridge.results.model import RidgeModel, RidgeModels
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
 
-    from distridge.analysis.field_sensitivities import FieldSensitivities
+    class Question(TypedDict, total=False):
+        samples: int
+        seed: int
+        over: str
+        extrapolate: bool
+
+    class Measures(Question, total=False):
+        groups: Mapping[str, Iterable[str]] | None
+        second_order: bool
+        method: str
+        level: float
+
+    class Search(TypedDict, total=False):
+        constraints: Any
+        bounds: Any
+        within_data: bool
+        region: float
+        starts: int | None
+        seed: int
+        extrapolate: bool
 
     class Fitted(RidgeModel, FieldModel, RidgeModels):  # type: ignore[misc]
-        # Members in which the kinds differ: a curve's figures are arrays, and a mapping's optimum names its output.
-        def mean(self, *, samples: int = ..., seed: int = ..., over: str = ..., extrapolate: bool = ...) -> Any: ...  # type: ignore[override]
-        def std(self, *, samples: int = ..., seed: int = ..., over: str = ..., extrapolate: bool = ...) -> Any: ...  # type: ignore[override]
+        """Where the kinds differ: a curve's figures are arrays, and a mapping's optimum names its output."""
+
+        def mean(self, **question: Unpack[Question]) -> Any: ...
+        def std(self, **question: Unpack[Question]) -> Any: ...
         def mean_interval(self, level: float = ..., **question: Any) -> tuple[Any, Any]: ...
         def std_interval(self, level: float = ..., **question: Any) -> tuple[Any, Any]: ...
-        def minimize(self, output: str = ..., **options: Any) -> Optimum: ...  # type: ignore[override]
-        def maximize(self, output: str = ..., **options: Any) -> Optimum: ...  # type: ignore[override]
+        def sensitivities(self, dim: int | None = ..., **measures: Unpack[Measures]) -> FieldSensitivities: ...  # type: ignore[override]
+        def minimize(self, output: str = ..., **search: Unpack[Search]) -> Optimum: ...  # type: ignore[override]
+        def maximize(self, output: str = ..., **search: Unpack[Search]) -> Optimum: ...  # type: ignore[override]
         def __getitem__(self, output: str) -> "Fitted": ...
-
-        sensitivities: Callable[..., FieldSensitivities]
 
 else:
     Fitted = RidgeModel | FieldModel | RidgeModels

@@ -3,55 +3,13 @@
 import doctest
 import inspect
 import re
-import runpy
-import typing
-from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pytest
+from public import NAMES, RESULTS, is_ours, members
 
 import distridge as dr
 
-INTERNAL = runpy.run_path(Path(__file__).parents[2] / "docs/conf.py")["INTERNAL"]
-NAMES = {name: getattr(dr, name) for name in dr.__all__ if name != "plot"}
-NAMES |= {f"plot.{name}": getattr(dr.plot, name) for name in dr.plot.__all__}
-
-
-def is_ours(thing):
-    return getattr(thing, "__module__", "").startswith("distridge")
-
-
-def members(kind):
-    """The public methods and properties, each with its function."""
-    for name in dir(kind):
-        member = inspect.getattr_static(kind, name)
-        function = getattr(member, "fget", None) or getattr(member, "func", None) or getattr(kind, name)
-        spellings = {name, *(f"{base.__name__}.{name}" for base in kind.__mro__)}
-        if name[0] != "_" and not spellings & INTERNAL and is_ours(function):
-            yield name, function, isinstance(member, property | cached_property)
-
-
-def returned(function):
-    annotation = inspect.get_annotations(inspect.unwrap(function)).get("return")
-    if isinstance(annotation, str):
-        annotation = inspect.unwrap(function).__globals__.get(annotation)
-    kinds = typing.get_args(annotation) or [annotation]
-    return [kind for kind in kinds if inspect.isclass(kind) and is_ours(kind) and kind.__name__ not in INTERNAL]
-
-
-def results():
-    """The classes that public calls give, and those that their methods give."""
-    found, waiting = {}, [thing for thing in NAMES.values() if inspect.isfunction(thing)]
-    while waiting:
-        for kind in returned(waiting.pop()):
-            if kind.__name__ not in found:
-                found[kind.__name__] = kind
-                waiting += [function for _, function, is_property in members(kind) if not is_property]
-    return found
-
-
-RESULTS = results()
 PUBLIC = NAMES | RESULTS
 CLASSES = {name: thing for name, thing in PUBLIC.items() if inspect.isclass(thing)}
 
@@ -72,8 +30,7 @@ def test_a_public_name_has_its_arguments_and_an_example(name):
     thing = NAMES[name]
     assert ">>>" in (thing.__doc__ or "")
     # Users catch exceptions and get results, and construct neither.
-    constructed = name == "Samples" or (name not in RESULTS and name != "FitReport")
-    if constructed and not (inspect.isclass(thing) and issubclass(thing, Exception)):
+    if name not in RESULTS and not (inspect.isclass(thing) and issubclass(thing, Exception)):
         assert unexplained(thing) == []
 
 

@@ -13,6 +13,8 @@ from distridge.cli import VERBS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Only a page whose code names one of these needs the public data.
+PUBLIC_FILES = re.findall(r"`(\w[\w-]*\.(?:txt|csv|npz|su2))`", (ROOT / "CONTRIBUTING.md").read_text())
 
 
 def steps(page):
@@ -26,10 +28,11 @@ def steps(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if steps(page)], ids=lambda page: page.name)
-def test_the_code_on_a_page_runs(page, tmp_path, public_data):
-    for file in public_data.iterdir():
-        (tmp_path / file.name).symlink_to(file)
+def test_the_code_on_a_page_runs(page, tmp_path, request):
     script = "\n".join(["import subprocess", *steps(page)])
+    for name in PUBLIC_FILES:
+        if name in script:
+            (tmp_path / name).symlink_to(request.getfixturevalue("public_data") / name)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "MPLBACKEND": "agg"}
     result = subprocess.run(
@@ -50,3 +53,8 @@ def test_links_lead_somewhere(page):
 def test_the_reference_lists_every_public_name_and_verb():
     reference = (ROOT / "docs/reference.md").read_text()
     assert [name for name in [*dr.__all__, *VERBS] if f"`{name}" not in reference] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[2:] if page.name != "index.md" and f"(docs/{page.name}" not in readme] == []

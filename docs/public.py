@@ -1,0 +1,59 @@
+"""What is public: the package's names, the results that they give, and the members of both.
+
+The reference is made from these, and tests/manual requires their docstrings.
+"""
+
+import inspect
+import typing
+from functools import cached_property
+
+import distridge as dr
+
+# What only the package's own layers use: a member of any class, a member of one class, or a whole result.
+INTERNAL = {
+    *("after_passes", "analysis", "cautions", "gaps", "interval_at", "profile", "require_cover", "require_directions"),
+    *("span", "title", "validation", "value_at", "warn", "FieldModel.minimize", "FieldModel.maximize"),
+    *("cdf", "decode", "levels", "nearest", "number", "scaling", "support", "Distribution.to_dict"),
+    *("agrees_with", "extent", "fits", "from_dict", "of", "over", "Output.to_dict", "arrays", "output_index"),
+    *("check", "identity", "input_formats", "live_files", "run", "workspace", "Shadow"),
+}
+
+
+def is_ours(thing):
+    return getattr(thing, "__module__", "").startswith("distridge")
+
+
+def members(kind):
+    """The public methods and properties of a class, as (name, function, whether it is a property)."""
+    for name in dir(kind):
+        member = inspect.getattr_static(kind, name)
+        function = getattr(member, "fget", None) or getattr(member, "func", None) or getattr(kind, name)
+        spellings = {name, *(f"{base.__name__}.{name}" for base in kind.__mro__)}
+        if name[0] != "_" and not spellings & INTERNAL and is_ours(function):
+            yield name, function, isinstance(member, property | cached_property)
+
+
+def returned(function):
+    """The public classes that a function's annotation names."""
+    function = inspect.unwrap(function)
+    annotation = inspect.get_annotations(function).get("return")
+    if isinstance(annotation, str):
+        annotation = function.__globals__.get(annotation)
+    kinds = typing.get_args(annotation) or [annotation]
+    return [kind for kind in kinds if inspect.isclass(kind) and is_ours(kind) and kind.__name__ not in INTERNAL]
+
+
+def _results():
+    found, waiting = {"FitReport": dr.FitReport}, [thing for thing in NAMES.values() if inspect.isfunction(thing)]
+    while waiting:
+        for kind in returned(waiting.pop()):
+            # Users construct Samples too.
+            if kind.__name__ not in found and kind is not dr.Samples:
+                found[kind.__name__] = kind
+                waiting += [function for _, function, _ in members(kind)]
+    return found
+
+
+NAMES = {name: getattr(dr, name) for name in dr.__all__ if name != "plot"}
+NAMES |= {f"plot.{name}": getattr(dr.plot, name) for name in dr.plot.__all__}
+RESULTS = _results()
