@@ -7,14 +7,9 @@ import numpy as np
 from distridge.models.learner import Convergence
 from distridge.models.ridge.objective import Objective
 from distridge.models.ridge.settings import Settings
-from distridge.models.ridge.solvers import (
-    Solution,
-    Stopping,
-    alternating,
-    mean_error,
-    variable_projection,
-    with_sampled_curvature,
-)
+from distridge.models.ridge.solvers import Solution, Stopping, alternating, mean_error, variable_projection
+from distridge.models.ridge.streamed import streamed
+from distridge.models.ridge.whitening import Whitening
 from distridge.numerics.arrays import Array
 from distridge.numerics.grassmann import orthonormal
 from distridge.reductions.rows import Rows
@@ -75,28 +70,51 @@ def fit_ridge(data: TrainingData, settings: Settings, start: str | Array, method
     if begins_roughly:
         sample = subsample(sample, max(2500, 12 * settings.unknowns(data.inputs)), data.seed)
     starts = _starts(data, sample, settings.dim, start)
+    if method != "alternating" and not data.is_in_memory:
+        return _fit_streamed(data, settings, on_all, sample, starts, iterations)
     directions, rough = starts[0], None
     if begins_roughly:
-        index, rough = best_of(
-            on_pilot.on(sample), starts, replace(TRIAL, iterations=min(iterations, TRIAL.iterations))
-        )
+        index, rough = best_of(on_pilot.on(sample), starts, _trial(iterations))
         # The alternating method is asked for in order to see it work, so it goes the whole way itself.
         directions = starts[index] if method == "alternating" and data.is_in_memory else rough.iterate.directions
 
     if method == "alternating":
         return alternating(on_all, on_all.solve_coefficients(directions), Stopping(TOLERANCE, iterations))
-    if not data.is_in_memory:
-        # The pilot's optimum is off by sampling error, so there is no use in finding it more closely than that.
-        sampling_error = settings.unknowns(data.inputs) / len(data.pilot)
-        stopping = replace(TRIAL, tolerance=max(TRIAL.tolerance, 30 * sampling_error))
-        near = variable_projection(on_pilot, on_pilot.solve_coefficients(directions), stopping, near=True).iterate
-        return with_sampled_curvature(on_all, near, data.weight, Stopping(PASS_TOLERANCE, iterations))
     stopping = Stopping(TOLERANCE if settings.gradient_weight else NEWTON_TOLERANCE, iterations)
     if rough is None or sample is not data.pilot:
         return variable_projection(on_all, on_all.solve_coefficients(directions), stopping, near=rough is not None)
     stopping = replace(stopping, iterations=iterations + 1 - len(rough.errors))
     rest = variable_projection(on_all, rough.iterate, stopping, near=True)
     return replace(rest, errors=rough.errors + rest.errors[1:])
+
+
+def _trial(iterations: int) -> Stopping:
+    return replace(TRIAL, iterations=min(iterations, TRIAL.iterations))
+
+
+def _fit_streamed(
+    data: TrainingData, settings: Settings, objective: Objective, sample: Rows, starts: list[Array], iterations: int
+) -> Solution:
+    """On the sample, then on the pilot, then on all rows."""
+    on_all, whitening = objective, Whitening.of(objective, sample, settings.dim)
+    if whitening:
+        on_all, sample = whitening.of_objective(objective), whitening.of_rows(sample)
+        starts = list(map(whitening.of_directions, starts))
+    on_pilot, rough = on_all.on(on_all.sample), best_of(on_all.on(sample), starts, _trial(iterations))[1].iterate
+    # The pilot's optimum is off by sampling error, so there is no use in finding it more closely than that.
+    sampling_error = settings.unknowns(data.inputs) / len(data.pilot)
+    stopping = replace(TRIAL, tolerance=max(TRIAL.tolerance, 30 * sampling_error))
+    near = variable_projection(on_pilot, on_pilot.solve_coefficients(rough.directions), stopping, near=True).iterate
+    stopping = Stopping(PASS_TOLERANCE, iterations)
+    solution = streamed(on_all, near, data, stopping)
+    if whitening is None:
+        return solution
+    if whitening.is_refuted(solution.iterate):
+        rest = streamed(replace(on_all, constant_axes=None), solution.iterate, data, stopping, samples=False)
+        solution = replace(rest, errors=solution.errors + rest.errors[1:])
+    guess = objective.on(data.pilot).solve_coefficients(whitening.undone(solution.iterate.directions))
+    iterate = objective.solve_coefficients(guess.directions, guess.basis, guess.coefficients)
+    return Solution(iterate, [*solution.errors[:-1], mean_error(iterate)], solution.status)
 
 
 def _starts(data: TrainingData, sample: Rows, dim: int, start: str | Array) -> list[Array]:

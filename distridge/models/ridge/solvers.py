@@ -1,7 +1,7 @@
 """Minimising the objective over the directions: variable projection, and the alternating method."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +18,7 @@ from distridge.models.ridge.objective import (
 from distridge.numerics.arrays import Array
 from distridge.numerics.grassmann import follow_geodesic
 from distridge.numerics.symmetric import cholesky, is_well_conditioned, solve_factored
-from distridge.reductions.normal_equations import LEVEL_STEEPNESS, Curvature
-from distridge.subspace.from_values import gradient_moments
+from distridge.reductions.normal_equations import Curvature
 
 DAMPINGS = (1e-13, 1e-10, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100, 1e4, 1e6)
 LONGEST_STEP = 1.0
@@ -28,9 +27,6 @@ RESCALING_STEP = 0.2
 # Gauss–Newton is the safer step while each promises more than this share of the objective.
 LARGE_GAIN = 0.2
 SMALL_GAIN = 1e-3
-# Sampled curvature is kept while each step promises at most this share of the last one's gain.
-GOOD_CONTRACTION = 0.05
-CURVATURE_ROWS_PER_ANGLE = 100
 INNER_ITERATIONS = 20
 
 
@@ -79,18 +75,25 @@ class Step(NamedTuple):
     is_robust: bool
 
 
+def damped_step(model: LocalModel, damping: float, longest: float) -> Step | None:
+    """None if the damping is too little for a minimum, or for a step no longer than `longest`."""
+    damped = model.hessian.copy()
+    damped.flat[:: len(damped) + 1] += damping * model.scale
+    if (factor := cholesky(damped)) is None:
+        return None
+    step = solve_factored(factor, model.gradient)
+    if not (length := float(step @ step) ** 0.5) <= longest:
+        return None
+    tangent, robust = step.reshape(-1, model.normal.shape[1]).T, is_well_conditioned(factor, model.hessian.diagonal())
+    return Step(tangent, length, float(step @ model.gradient), damping > DAMPINGS[1], robust)
+
+
 def damped_steps(model: LocalModel, longest: float = LONGEST_STEP) -> Iterator[Step]:
     """Ever shorter steps, none longer than `longest`."""
     for damping in DAMPINGS:
-        damped = model.hessian.copy()
-        damped.flat[:: len(damped) + 1] += damping * model.scale
-        if (factor := cholesky(damped)) is not None:
-            step = solve_factored(factor, model.gradient)
-            if (length := float(np.sqrt(step @ step))) <= longest:
-                tangent = step.reshape(-1, model.normal.shape[1]).T
-                robust = is_well_conditioned(factor, model.hessian.diagonal())
-                yield Step(tangent, length, float(step @ model.gradient), damping > DAMPINGS[1], robust)
-                longest = length / 2
+        if (step := damped_step(model, damping, longest)) is not None:
+            yield step
+            longest = step.length / 2
 
 
 def variable_projection(objective: Objective, iterate: Iterate, stopping: Stopping, *, near: bool = False) -> Solution:
@@ -119,7 +122,7 @@ def variable_projection(objective: Objective, iterate: Iterate, stopping: Stoppi
             prepared = short and not last and iteration + 1 < stopping.iterations
             wanted = {"gradient": True, "curvature": None if keep else curvature} if prepared else {}
             trial = (
-                _followed(objective, iterate, model, step, directions, **wanted)
+                followed(objective, iterate, model, step, directions, **wanted)
                 if short
                 else objective.solve_coefficients(directions)
             )
@@ -139,43 +142,6 @@ def variable_projection(objective: Objective, iterate: Iterate, stopping: Stoppi
         elif iteration + 1 < stopping.iterations:
             model = objective.model_from(iterate, curvature) if prepared else objective.model_at(iterate, curvature)
     return Solution(iterate, errors, Convergence.ITERATION_LIMIT)
-
-
-def with_sampled_curvature(objective: Objective, pilot: Iterate, weight: float, stopping: Stopping) -> Solution:
-    """Variable projection at one light pass an iteration: the gradient from every row, of this total `weight`, and the
-    curvature from a sample. The sample grows while progress is poor, and in the end takes every row.
-    """
-    angles = pilot.directions.shape[1] * (len(pilot.directions) - pilot.directions.shape[1])
-    steepness = gradient_moments(pilot.basis, pilot.coefficients, pilot.blocks.gram)[0].trace() + LEVEL_STEEPNESS
-    rate = CURVATURE_ROWS_PER_ANGLE * max(angles, 100) / (weight * steepness)
-    curvature = Curvature(objective.normal_to(pilot.directions), objective.degree > 1, pilot.is_well_conditioned, rate)
-    iterate = objective.solve_coefficients(
-        pilot.directions, pilot.basis, pilot.coefficients, gradient=True, curvature=curvature
-    )
-    model, errors, last_gain = objective.model_from(iterate, curvature), [mean_error(iterate)], np.inf
-    while len(errors) <= stopping.iterations:
-        if (step := next(damped_steps(model, RESCALING_STEP), None)) is None:
-            break
-        indefinite, gain = step.is_damped and model.newton, step.gain
-        too_rough = curvature.single and not step.is_robust
-        if stopping.is_small(gain, iterate) and not (indefinite or too_rough):
-            return Solution(iterate, errors, Convergence.CONVERGED)
-        directions, normal = follow_geodesic(iterate.directions, model.normal, step.tangent)
-        # Not if the next step is likely to be the last anyway.
-        resample = gain > GOOD_CONTRACTION * last_gain and not stopping.is_small(gain * gain / last_gain, iterate)
-        rate *= 4 if resample else 1
-        curvature = Curvature(normal, model.newton and not indefinite, curvature.single and not too_rough, rate)
-        resample |= indefinite or too_rough
-        trial = _followed(
-            objective, iterate, model, step, directions, gradient=True, curvature=curvature if resample else None
-        )
-        if trial.objective >= iterate.objective:
-            break
-        iterate, last_gain = trial, np.inf if resample else gain
-        model = objective.model_from(iterate, curvature) if resample else model.at(iterate, normal)
-        errors.append(mean_error(iterate))
-    rest = variable_projection(objective, iterate, replace(stopping, iterations=stopping.iterations + 1 - len(errors)))
-    return replace(rest, errors=errors + rest.errors[1:])
 
 
 def alternating(objective: Objective, iterate: Iterate, stopping: Stopping) -> Solution:
@@ -217,9 +183,9 @@ def alternating(objective: Objective, iterate: Iterate, stopping: Stopping) -> S
     return Solution(iterate, errors, Convergence.ITERATION_LIMIT)
 
 
-def _followed(
+def followed(
     objective: Objective, iterate: Iterate, model: LocalModel, step: Step, directions: Array, **wanted: Any
 ) -> Iterate:
-    """The iterate at the end of a short step, with the coefficients that the model predicts as the guess."""
+    """The iterate at the end of a step, with the coefficients that the model predicts as the guess."""
     guess = iterate.coefficients - model.response @ step.tangent.T.ravel()
     return objective.solve_near(iterate, step.length, directions, guess, **wanted)
