@@ -3,6 +3,8 @@
 import logging
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -41,11 +43,24 @@ def _task_seconds(threads: int) -> float:
     return max(TASK_SECONDS, threads / MAX_TASKS_A_SECOND)
 
 
-class Dispatcher:
-    """Runs `rows` in order. If the first `trial` of them fail and none succeeds, it raises; 0 is no trial."""
+def given_up(runs: int, failure: Record) -> DistridgeError:
+    return DistridgeError(
+        f"The simulator failed on all of its first {runs} runs, so the campaign has stopped. "
+        "Fix it and run the campaign again, or pass give_up_after=None to go on regardless.\n"
+        f"Row {failure.rows[0]}: {failure.reason}\n{failure.log}".rstrip()
+    )
 
-    def __init__(self, store: CampaignStore, job: Job, rows: Array, points: list[Record], trial: int) -> None:
-        self.store, self.job, self.rows = store, job, rows
+
+class Dispatcher:
+    """Runs `rows` in order, or the batches that it is given. With a `width`, at most as many rows run at once.
+
+    If the first `trial` rows fail and none succeeds, it raises; 0 is no trial.
+    """
+
+    def __init__(
+        self, store: CampaignStore, job: Job, rows: Array, points: list[Record], trial: int, width: int | None = None
+    ) -> None:
+        self.store, self.job, self.rows, self.width = store, job, rows, width
         self.points: dict[int, list[Record]] = {}
         for point in points:
             for row in point.rows.tolist():
@@ -56,27 +71,52 @@ class Dispatcher:
         self.handed_out = 0
         self.started = self.compacted_at = time.monotonic()
         self.compact_seconds, self.compacted_bytes = 0.0, 0
+        self._news = ""
 
     def run(self, scheduler: Scheduler) -> Tally:
-        tasks = TaskMap(scheduler, run_batch, self.job, self.job.threads)
-        try:
-            with progress_bar("Choosing steps" if self.job.is_pilot else "Running", len(self.rows), " runs") as bar:
-                # Runs end in bursts and differ in length, so the time left comes from the average of them all.
-                bar.smoothing, bar.miniters, bar.dynamic_miniters = 0, 0, False
-                while self.handed_out < len(self.rows) or len(tasks):
-                    self._hand_out(tasks)
-                    before = self.total.done + self.total.failed
-                    for batch, tally in tasks.ended(timeout=0.2):
-                        self._note(tasks, batch, tally)
-                    if self.handed_out == len(self.rows) and self.total.done + self.total.failed > before:
-                        tasks.even_out()
-                    if self.total.failed:
-                        bar.set_postfix_str(f"{self.total.failed:,} failed", refresh=False)
-                    bar.update(self.total.done + self.total.failed - before)
-                    self._compact_if_due(tasks)
-        finally:
-            tasks.close(end_session, self.job.token)
+        with self.opened(scheduler, len(self.rows)):
+            while self.handed_out < len(self.rows) or len(self.tasks):
+                self._hand_out(self.tasks)
+                self.follow(timeout=0.2)
         return self.total
+
+    @contextmanager
+    def opened(self, scheduler: Scheduler, runs: int) -> Iterator[None]:
+        """The child processes serve all tasks of the block, and end with it."""
+        self.tasks = TaskMap(scheduler, run_batch, self.job, self.job.threads)
+        try:
+            with progress_bar("Choosing steps" if self.job.is_pilot else "Running", runs, " runs") as self._bar:
+                # Runs end in bursts and differ in length, so the time left comes from the average of them all.
+                self._bar.smoothing, self._bar.miniters, self._bar.dynamic_miniters = 0, 0, False
+                yield
+        finally:
+            self.tasks.close(end_session, self.job.token)
+
+    def submit(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            self.on_trial.update(batch.rows[: max(0, self.trial - self.handed_out)].tolist())
+            self.handed_out += len(batch.rows)
+        self.tasks.submit(batches)
+        if batches:
+            self.tasks.even_out()
+
+    def follow(self, timeout: float) -> list[tuple[Batch, Tally]]:
+        """The tasks that end within `timeout`, but for those that are tried again."""
+        self._compact_if_due()
+        before = self.total.done + self.total.failed
+        noted = [(batch, self._note(self.tasks, batch, tally)) for batch, tally in self.tasks.ended(timeout)]
+        if self.handed_out >= len(self.rows) and self.total.done + self.total.failed > before:
+            self.tasks.even_out()
+        parts = [self._news, f"{self.total.failed:,} failed" * bool(self.total.failed)]
+        self._bar.set_postfix_str(", ".join(filter(None, parts)), refresh=False)
+        self._bar.update(self.total.done + self.total.failed - before)
+        return [(batch, tally) for batch, tally in noted if tally is not None]
+
+    def show(self, news: str, runs_left: int) -> None:
+        self._news, self._bar.total = news, self.total.done + self.total.failed + runs_left
+
+    def compact(self) -> None:
+        self.store.compact(busy={batch.folder for batch in self.tasks.items()})
 
     def _hand_out(self, tasks: TaskMap) -> None:
         """The backlog starts short, while run times are unknown, and grows so that an adaptive cluster sees it."""
@@ -85,12 +125,13 @@ class Dispatcher:
         if self.total.nbytes * _task_seconds(threads) > TASK_BYTES * self.total.seconds:
             # Wide results that come this fast would outrun the compaction, which holds the journal in memory.
             backlog = min(backlog, max(3 * threads, COMPACT_BYTES // TASK_BYTES // 2))
+        backlog = self.width or backlog
         if len(tasks) > max(2 * threads, 0.9 * backlog):
             return
         batches: list[Batch] = []
         while len(tasks) + len(batches) < backlog and self.handed_out < len(self.rows):
-            rows = self.rows[self.handed_out : self.handed_out + self._batch_size(threads)]
-            batches.append(self._batch(np.sort(rows), threads))
+            rows = self.rows[self.handed_out : self.handed_out + (1 if self.width else self._batch_size(threads))]
+            batches.append(self.batch(np.sort(rows), threads))
             self.handed_out += len(rows)
         tasks.submit(batches)
 
@@ -107,48 +148,42 @@ class Dispatcher:
         # A small call's time is mostly its fixed cost, which makes the estimate a cautious one.
         return max(16, int(min(by_time, by_bytes, len(self.rows) / threads + 1)))
 
-    def _batch(self, rows: Array, threads: int) -> Batch:
+    def batch(self, rows: Array, threads: int) -> Batch:
         points = {id(p): p for row in rows.tolist() for p in self.points.get(row, ())} if self.points else {}
         saved = [point[np.isin(point.rows, rows)] for point in points.values()]
         return Batch(
             task_folder(self.job.epoch, uuid.uuid4().hex[:12]), rows, SLICE_SHARE * _task_seconds(threads), saved
         )
 
-    def _note(self, tasks: TaskMap, batch: Batch, tally: Tally | Lost) -> None:
+    def _note(self, tasks: TaskMap, batch: Batch, tally: Tally | Lost) -> Tally | None:
         if isinstance(tally, Lost):
             if batch.losses < MAX_LOSSES:
                 tasks.submit([replace(batch, losses=batch.losses + 1)], urgent=True)
-            else:
-                logger.warning("Every worker that took row %d has died. It is left for the next call.", batch.rows[0])
-            return
-        for name in ("done", "failed", "misdescribed", "seconds", "nbytes"):
-            setattr(self.total, name, getattr(self.total, name) + getattr(tally, name))
-        self.total.points += tally.points
-        self.total.failure = self.total.failure or tally.failure
+                return None
+            logger.warning("Every worker that took row %d has died. It is left for the next call.", batch.rows[0])
+            return Tally()
+        self.total.add(tally)
         reached, left = np.split(batch.rows, [len(batch.rows) - tally.left])
         if len(left):
             threads = max(1, tasks.threads())
             size = max(1, min(len(reached) // 2, len(left) // (2 * threads)))
-            tasks.submit([self._batch(left[i : i + size], threads) for i in range(0, len(left), size)], urgent=True)
+            tasks.submit([self.batch(left[i : i + size], threads) for i in range(0, len(left), size)], urgent=True)
         if tally.problem and 0 < self.trial <= self.total.done == self.total.misdescribed:
             raise DistridgeError(f"{tally.problem} The campaign has stopped after {self.total.done} such runs. {KEPT}")
         if self.trial and not self.total.done:
             # Failures tend to be quick, so it is the first rows that count, not the first to end.
             self.on_trial.difference_update(reached.tolist())
-            if not self.on_trial and (failure := self.total.failure):
-                raise DistridgeError(
-                    f"The simulator failed on all of its first {self.trial} runs, so the campaign has stopped. "
-                    "Fix it and run the campaign again, or pass give_up_after=None to go on regardless.\n"
-                    f"Row {failure.rows[0]}: {failure.reason}\n{failure.log}".rstrip()
-                )
+            if not self.on_trial and self.handed_out >= self.trial and self.total.failure:
+                raise given_up(self.trial, self.total.failure)
+        return tally
 
-    def _compact_if_due(self, tasks: TaskMap) -> None:
+    def _compact_if_due(self) -> None:
         start = time.monotonic()
         interval = max(COMPACT_SECONDS, self.compact_seconds / COMPACT_TIME_SHARE)
         unread = self.total.nbytes - self.compacted_bytes
-        if len(tasks) and (unread > COMPACT_BYTES or (unread and start - self.compacted_at > interval)):
+        if len(self.tasks) and (unread > COMPACT_BYTES or (unread and start - self.compacted_at > interval)):
             try:
-                self.store.compact(busy={batch.folder for batch in tasks.items()})
+                self.compact()
             except StorageError as error:
                 # No reason to end the runs in flight: the store may be back by the time that they are.
                 logger.warning("The runs go on, and their results stay in the journal for now. %s", error)

@@ -1,14 +1,16 @@
-"""The runs of one call of `evaluate`: which rows are due, and the pilot that finite differences begin with."""
+"""The runs of one call: which rows are due, and the pilot that finite differences begin with."""
 
 import contextlib
 import uuid
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from distridge.campaign.dispatch import Dispatcher
 from distridge.campaign.session import Job
 from distridge.campaign.steps import MIN_PILOT_RESULTS, PILOT_ROWS, Steps
+from distridge.campaign.worker import Tally
 from distridge.data.campaign_store import CampaignStore
 from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
@@ -19,52 +21,86 @@ from distridge.numerics.arrays import Array
 from distridge.simulators.differences import Stencil
 
 
-def run_campaign(
-    store: CampaignStore,
-    job: Job,
-    engine: Scheduler,
-    steps: Steps | None,
-    resolution: dict[str, float],
-    trial: int,
-    retry_failed: bool,
-) -> None:
-    """`resolution` is that of the outputs, if it is known. If the first `trial` rows all fail, this raises."""
-    ledger = store.ledger
-    rows, untried = _due_rows(ledger, retry_failed)
-    trial = trial if trial < untried else 0
-    points = _saved_points(ledger, retry_failed) if steps else []
-    failed_in_pilot: list[Array] = []
+@dataclass
+class Campaign:
+    """`resolution` is that of the outputs, if it is known. As a context, it ends with the results in the arrays."""
 
-    def pilot(some: Array, stencil: Stencil | None) -> list[Record]:
-        trying = replace(job, token=uuid.uuid4().hex, stencil=stencil, is_pilot=True)
-        is_first = not failed_in_pilot
-        tally = Dispatcher(store, trying, some, points, trial if is_first else 0).run(engine)
-        if stencil is None:
-            points.extend(tally.points)
-            failed_in_pilot.append(np.setdiff1d(some, [row for point in tally.points for row in point.rows]))
-        return tally.points
+    store: CampaignStore
+    job: Job
+    engine: Scheduler
+    steps: Steps | None
+    resolution: dict[str, float]
+    retry_failed: bool
 
-    try:
-        if steps and len(rows):
-            if not resolution or not set(job.request.layout or job.request.outputs or ()) <= set(resolution):
-                resolution, results = steps.measure(pilot, rows, max(PILOT_ROWS, trial, engine.threads()))
-                rows = rows[~np.isin(rows, np.concatenate(failed_in_pilot))]
-                if results >= MIN_PILOT_RESULTS:
-                    Observed(resolution=resolution).add(store.objects, job.epoch)
-            job = replace(job, stencil=steps.stencil(resolution))
-        if len(rows):
-            Dispatcher(store, job, rows, points, trial if trial < len(rows) else 0).run(engine)
-    except BaseException:
+    def __post_init__(self) -> None:
+        self.points = _saved_points(self.store.ledger, self.retry_failed) if self.steps else []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         # What stopped the campaign may stop this too, and the journal is safe either way.
-        with contextlib.suppress(DistridgeError):
-            _finish(store)
-        raise
-    _finish(store)
-    if ledger.state.successor:
-        failures = (record for record in ledger.upcoming if record.kind == "failure")
-        latest = max(failures, key=lambda record: record.time, default=None)
-        cause = f"\nRow {latest.rows[0]}: {latest.reason}\n{latest.log}".rstrip() if latest else ""
-        raise DistridgeError(f"No run succeeded, so the old results in {store.objects.name} stay as they were.{cause}")
+        with contextlib.suppress(*[DistridgeError] * bool(error)):
+            _finish(self.store)
+        ledger = self.store.ledger
+        if ledger.state.successor and not error:
+            failures = (record for record in ledger.upcoming if record.kind == "failure")
+            latest = max(failures, key=lambda record: record.time, default=None)
+            cause = f"\nRow {latest.rows[0]}: {latest.reason}\n{latest.log}".rstrip() if latest else ""
+            raise DistridgeError(
+                f"No run succeeded, so the old results in {ledger.objects.name} stay as they were.{cause}"
+            )
+
+    def run(self, trial: int) -> None:
+        """Run the rows that are due. If the first `trial` all fail, this raises."""
+        rows, untried = _due_rows(self.store.ledger, self.retry_failed)
+        trial = trial if trial < untried else 0
+        if not len(rows):
+            return
+        if self.needs_pilot:
+            rows = self.pilot(rows, trial)[0]
+        job = self.job_with_steps()
+        if len(rows):
+            Dispatcher(self.store, job, rows, self.points, trial if trial < len(rows) else 0).run(self.engine)
+
+    def rows_to_pay_for(self) -> Array:
+        """The rows that are due, without the failed ones unless those were asked for."""
+        ledger = self.store.ledger
+        rows = _due_rows(ledger, self.retry_failed)[0]
+        return rows if self.retry_failed or ledger.state.successor else rows[~ledger.failed()[rows]]
+
+    @property
+    def needs_pilot(self) -> bool:
+        outputs = set(self.job.request.layout or self.job.request.outputs or ())
+        return bool(self.steps) and not (self.resolution and outputs <= set(self.resolution))
+
+    def pilot(self, rows: Array, trial: int, width: int | None = None) -> tuple[Array, Tally]:
+        """Measure the `resolution` on the first rows. With a `width`, as many run at once, and each just once.
+
+        Gives the rows that have not failed in it, and a tally of the calls that their differences cannot use.
+        """
+        assert self.steps is not None
+        failed: list[Array] = []
+        unused = Tally()
+        job = replace(self.job, is_pilot=True, retries=0 if width else self.job.retries)
+
+        def run(some: Array, stencil: Stencil | None) -> list[Record]:
+            trying = replace(job, token=uuid.uuid4().hex, stencil=stencil)
+            tally = Dispatcher(self.store, trying, some, self.points, 0 if failed else trial, width).run(self.engine)
+            if stencil is None:
+                self.points.extend(tally.points)
+                failed.append(np.setdiff1d(some, [row for point in tally.points for row in point.rows]))
+                tally.calls -= tally.done
+            unused.add(tally)
+            return tally.points
+
+        self.resolution, results = self.steps.measure(run, rows, max(PILOT_ROWS, trial, self.engine.threads()))
+        if results >= MIN_PILOT_RESULTS:
+            Observed(resolution=self.resolution).add(self.store.objects, self.job.epoch)
+        return rows[~np.isin(rows, np.concatenate(failed))], unused
+
+    def job_with_steps(self) -> Job:
+        return replace(self.job, stencil=self.steps.stencil(self.resolution)) if self.steps else self.job
 
 
 def _finish(store: CampaignStore) -> None:

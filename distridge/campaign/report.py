@@ -10,9 +10,11 @@ import numpy as np
 from distridge.campaign.failure_regions import Region, failure_regions
 from distridge.campaign.shortfalls import Failure, Shortfalls
 from distridge.data import replaced
+from distridge.data.goal_store import Goal, GoalBook
 from distridge.data.ledger import Ledger
 from distridge.data.location import Location
 from distridge.data.objects import Objects
+from distridge.data.reasons import CODES, Reasons
 from distridge.numerics.arrays import Array
 from distridge.numerics.outputs import OutputSpace
 
@@ -28,7 +30,8 @@ MISFITS = (
 class Status:
     """Where a campaign stands. `seconds` has the min, median, mean, max and total run time of the rows done.
 
-    `missing` counts, for each output that some lack, the rows that are done without it.
+    `missing` counts, for each output that some lack, the rows that are done without it. `reasons` has the `words` and
+    `scores` with which a goal chose each row, and `goal` the last one that was pursued. Both are None without a goal.
     """
 
     store: str
@@ -40,6 +43,8 @@ class Status:
     seconds: dict[str, float]
     regions: list[Region]
     notes: list[str]
+    goal: Goal | None
+    reasons: Reasons | None = field(compare=False)
     _failures: Shortfalls = field(compare=False)
     _incomplete: Shortfalls = field(compare=False)
 
@@ -67,6 +72,8 @@ class Status:
             "regions": [asdict(region) for region in self.regions],
             "failures": [{"row": failure.row, "reason": failure.reason} for failure in self.failures],
             "incomplete": [{"row": each.row, "reason": each.reason} for each in self.incomplete],
+            "goal": self.goal and self.goal.to_dict(),
+            "reasons": self.reasons.to_list() if self.reasons else [],
         }
 
     def __repr__(self) -> str:
@@ -78,6 +85,10 @@ class Status:
             lines.append(f"Outputs: {self.layout}")
         if self.seconds:
             lines.append("Run time: " + ", ".join(f"{name} {_duration(s)}" for name, s in self.seconds.items()))
+        if self.reasons and (counts := self.reasons.counts()):
+            lines.append("Chosen for: " + ", ".join(f"{word} {count:,}" for word, count in counts.items()))
+        if self.goal:
+            lines.append(str(self.goal))
         lines += self._incomplete.lines("Done in part:")
         if self._incomplete.records:
             lines.append("What they have is kept. retry_failed=True (--retry-failed) runs them again for the rest.")
@@ -120,6 +131,8 @@ def status_of(ledger: Ledger) -> Status:
         _statistics(seconds[np.isfinite(seconds)]),
         _regions(ledger, done, failed),
         notes,
+        GoalBook.read(ledger.objects).present,
+        ledger.reasons() if CODES in ledger.arrays else None,
         Shortfalls.of_failed(ledger),
         Shortfalls.of_incomplete(ledger, seconds),
     )

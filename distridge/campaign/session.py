@@ -36,7 +36,7 @@ STOP_SECONDS = 10.0
 
 @dataclass(frozen=True, repr=False)
 class Job:
-    """What all tasks of one call of `evaluate` share."""
+    """What all tasks of one call share."""
 
     token: str
     store_identity: str
@@ -58,6 +58,8 @@ class Job:
     shapes: dict[str, tuple[int, ...]]
     # Only to see what the results are like: at the rows themselves, or with a stencil at one point near each.
     is_pilot: bool = False
+    # The driver waits for each result, to choose the next rows by it.
+    hands_back: bool = False
 
     @property
     def objects(self) -> Objects:
@@ -77,6 +79,8 @@ class Session:
         self.ending = threading.Event()
         self._idle: list[Child] = []
         self._busy = 0
+        self._linger = IDLE_SECONDS
+        self._has_seen_store = False
         self._used_at = time.monotonic()
         self._chunk: tuple[int, Array] | None = None
         self._loaded: Simulator | None = None
@@ -86,7 +90,7 @@ class Session:
 
     @classmethod
     @contextlib.contextmanager
-    def entered(cls, job: Job) -> Iterator["Session"]:
+    def entered(cls, job: Job, linger: float) -> Iterator["Session"]:
         with _lock:
             if job.token in _ended:
                 raise Stopped
@@ -95,6 +99,7 @@ class Session:
                 threading.Thread(target=_sessions[job.token]._expire, name="distridge-session", daemon=True).start()
             session = _sessions[job.token]
             session._busy += 1
+            session._linger = max(session._linger, linger)
         try:
             yield session
         finally:
@@ -102,10 +107,13 @@ class Session:
                 session._busy -= 1
                 session._used_at = time.monotonic()
 
+    def check_store(self) -> None:
+        if not self._has_seen_store:
+            check_identity(self.job.objects, self.job.store_identity)
+            self._has_seen_store = True
+
     def inputs(self, rows: Array) -> Array:
         array = self.job.x
-        if self._chunk is None:
-            check_identity(self.job.objects, self.job.store_identity)
         chunks, offsets = np.divmod(rows, array.height)
         cuts = [0, *(np.flatnonzero(np.diff(chunks)) + 1), len(rows)]
         x = np.empty((len(rows), array.shape[1]))
@@ -160,7 +168,7 @@ class Session:
     def _expire(self) -> None:
         while not self.ending.wait(IDLE_SECONDS / 3):
             with _lock:
-                limit = IDLE_SECONDS + IDLE_LOAD_TIMES * max((child.load_seconds for child in self._idle), default=0)
+                limit = self._linger + IDLE_LOAD_TIMES * max((child.load_seconds for child in self._idle), default=0)
                 if self._busy or time.monotonic() - self._used_at < limit:
                     continue
                 _sessions.pop(self.job.token, None)

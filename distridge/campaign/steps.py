@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from distridge.campaign.designs import design_rows
 from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
 from distridge.errors import DistridgeError, check_number
@@ -26,6 +27,7 @@ DEFAULT_STEPS = {"forward": 1e-6, "central": 1e-4}
 MAX_ROUNDING_ERROR = 0.05
 # The longest step that the digits of an input may force, unless a longer one is asked for.
 MAX_FORCED_STEP = 0.05
+CHECKED_ROWS = 256
 PILOT_ROWS, MIN_PILOT_RESULTS, MAX_PILOT_RESULTS, NEARBY_ROWS = 10, 4, 32, 2
 
 
@@ -62,8 +64,15 @@ class Steps:
         digits = _input_digits(space, formats)
         steps = cls(method, np.array([given.get(name, np.nan) for name in space.names], float), space, digits)
         if digits:
-            steps._check_inputs(ledger.column("x", np.arange(len(ledger))))
+            # A goal's store starts without rows.
+            x = ledger.column("x", np.arange(len(ledger))) if len(ledger) else design_rows(space, 0, 0, CHECKED_ROWS)
+            steps._check_inputs(x)
         return steps
+
+    @property
+    def calls(self) -> int:
+        """Of the simulator, for a row and its gradient."""
+        return 1 + (int(self.space.continuous.sum()) - len(self.space.shares)) * (2 if self.method == "central" else 1)
 
     def measure(
         self, run: Callable[[Array, Stencil | None], list[Record]], rows: Array, size: int

@@ -29,13 +29,20 @@ KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKE
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Rows to start within `seconds`, the journal folder of their records, and their saved stencil points."""
+    """Rows to start within `seconds`, the journal folder of their records, and their saved stencil points.
+
+    Rows that were added since the job began bring their `x`. They may have fewer `retries` than the job's, and ask the
+    child process to `linger` for so many seconds.
+    """
 
     folder: str
     rows: Array
     seconds: float
     points: list[Record] = field(default_factory=list)
     losses: int = 0
+    x: Array | None = None
+    retries: int | None = None
+    linger: float = 0.0
 
 
 @dataclass
@@ -43,7 +50,8 @@ class Tally:
     """What a task did. `failure` is its first, and `left` counts the rows at the end that it did not reach.
 
     Of the rows done, `misdescribed` have another shape than the user said, as `problem` tells.
-    A pilot hands back the `points` that it found.
+    A pilot hands back the `points` that it found, and a goal's task its `records` of results and failures.
+    `calls` counts each row that the simulator got, in this task or for a saved point that it used.
     """
 
     done: int = 0
@@ -55,17 +63,26 @@ class Tally:
     nbytes: int = 0
     failure: Record | None = None
     points: list[Record] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+    calls: int = 0
+
+    def add(self, other: "Tally") -> None:
+        for name in ("done", "failed", "misdescribed", "seconds", "nbytes", "calls"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.points += other.points
+        self.failure = self.failure or other.failure
 
 
 def run_batch(job: Job, batch: Batch) -> Tally | Lost:
     abandoned = abandonment()
     try:
-        with Session.entered(job) as session:
+        with Session.entered(job, batch.linger) as session:
 
             def stopped() -> bool:
                 return session.ending.is_set() or abandoned()
 
-            x = session.inputs(batch.rows)
+            session.check_store()
+            x = session.inputs(batch.rows) if batch.x is None else batch.x
             with session.caller(stopped) as caller:
                 return _Task(job, batch, caller, stopped).run(x)
     except Stopped:
@@ -77,6 +94,7 @@ class _Task:
         self.job, self.batch, self.caller, self.stopped = job, batch, caller, stopped
         self.tally = Tally(left=len(batch.rows))
         self.request = job.request
+        self.retries = job.retries if batch.retries is None else batch.retries
         expected = self.request.layout or OutputSpace(self.request.outputs or ())
         self.lengths = {len(self.request.inputs), len(self.request.differentiable), *axis_lengths(expected)}
         self.recorder = Recorder(job.objects, batch.folder)
@@ -92,7 +110,7 @@ class _Task:
         wanted = np.ones(len(rows), bool)
         for record in sorted(self.earlier, key=lambda record: record.kind != "result"):
             if record.kind != "point" and record.column < 0 and (new := wanted & np.isin(rows, record.rows)).any():
-                self._count(record[: new.sum()])
+                self._count(record[new[np.searchsorted(rows, record.rows)]])
                 wanted &= ~new
         size = len(rows) if self.request.vectorized else 1
         try:
@@ -122,7 +140,7 @@ class _Task:
                     else:
                         self._hand_back(replace(centre, kind="point", at=np.zeros(len(centre.rows))))
         else:
-            self._solve(rows, x, self._save, self.job.retries)
+            self._solve(rows, x, self._save, self.retries)
 
     def _hand_back(self, record: Record) -> None:
         if record.kind != "failure":
@@ -140,6 +158,8 @@ class _Task:
             if same.any() and self.request.outputs in (None, point.outputs):
                 found.append(point[same])
                 missing[place[same]] = False
+                # A copy of a stored result has no time, and was counted as that.
+                self.tally.calls += int(same.sum()) * bool(point.time)
 
         def save(record: Record) -> None:
             if record.kind == "result":
@@ -149,7 +169,7 @@ class _Task:
                 fail(replace(record, column=column))
 
         if missing.any():
-            self._solve(*_chosen(missing, rows, x), save, self.job.retries)
+            self._solve(*_chosen(missing, rows, x), save, self.retries)
         return found
 
     def _differentiate(self, stencil: Stencil, centre: Record, x: Array) -> None:
@@ -208,6 +228,8 @@ class _Task:
             return solve_halves()
         directory = self.job.workspace and self.job.workspace / f"row-{rows[0]:06d}-{uuid.uuid4().hex[:8]}"
         outcome = self.caller(x, self.request, directory)
+        # After a square result, `call` tries one row alone.
+        self.tally.calls += len(rows) + (1 < len(rows) in axis_lengths(outcome.layout))
         if outcome.unavailable:
             raise DistridgeError(f"{outcome.reason} The campaign has stopped. Run it again to resume.")
         if outcome.reason and len(rows) > 1:
@@ -247,6 +269,8 @@ class _Task:
             self._count(record)
 
     def _count(self, record: Record) -> None:
+        if self.job.hands_back:
+            self.tally.records.append(record)
         self.tally.seconds += float(record.seconds.sum())
         if record.kind == "result":
             self.tally.done += len(record.rows)

@@ -1,9 +1,9 @@
 """Changes to a run store by its sole writer, ordered so that a kill at any moment loses nothing."""
 
+import contextlib
 import logging
 import uuid
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +13,11 @@ from distridge.data import journal, observed, replaced, run_store
 from distridge.data.chunk_file import ChunkedArray, write_document, write_group
 from distridge.data.lease import sole_writer
 from distridge.data.ledger import Ledger, by_chunk, not_ours
-from distridge.data.location import Location, read_stamp
+from distridge.data.location import ATTRIBUTE, Location, read_stamp
 from distridge.data.objects import Objects
 from distridge.data.observed import Observed
+from distridge.data.reasons import CODES, SCORES, WORDS, Reasons
+from distridge.data.streams import Block
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace, default_names
@@ -31,7 +33,7 @@ def create_campaign(
     run_store.write_runs(location, planned, inputs, ["f"], rows=rows, may_grow=True, overwrite=overwrite, design=design)
 
 
-@contextmanager
+@contextlib.contextmanager
 def writing(location: Location) -> Iterator["CampaignStore"]:
     """The store, for this process alone to change. What earlier campaigns left in the journal is compacted."""
     # Read-only first, as opening a mistyped path to write would make a folder there.
@@ -84,15 +86,19 @@ class CampaignStore:
                 # The first results replace the layout of a store that has none.
                 described=None if ledger.stored.any() else ledger.layout.stored_details(),
             )
+        self._even_lengths()
+        if ledger.damaged:
+            self._set_aside()
+        self._absorb()
+        self._succeed_if_due(())
+
+    def _even_lengths(self) -> None:
+        ledger = self.ledger
         for name, array in ledger.arrays.items():
             # An extension was cut short.
             if array.shape[0] != len(ledger):
                 ledger.arrays[name] = array.resized(len(ledger))
                 ledger.arrays[name].publish()
-        if ledger.damaged:
-            self._set_aside()
-        self._absorb()
-        self._succeed_if_due(())
 
     @property
     def epoch(self) -> str:
@@ -133,8 +139,39 @@ class CampaignStore:
 
     def append(self, blocks: Iterable[Array], **attributes: Any) -> None:
         """Add planned rows, and give x these attributes."""
-        run_store.append_rows(self.ledger.arrays, ({"x": x} for x in blocks), attributes)
-        self.ledger = Ledger.read(self.objects)
+        self._append(({"x": x} for x in blocks), attributes)
+
+    def append_chosen(self, x: Array, reasons: Reasons) -> None:
+        """Add planned rows. Their reasons are stored before x shows them."""
+        ledger = self.ledger
+        # Older releases must refuse the store from here on.
+        self.update()
+        for name in (SCORES, CODES):
+            if name not in ledger.arrays:
+                height = run_store.chunk_height((0,), x.shape[1], max(1, len(ledger)), may_grow=True)
+                array = run_store.new_array(self.objects, name, (len(ledger),), height).resized(len(ledger))
+                self._write_array(array, np.empty(0, int), None, rebuild=True)
+        columns, words = reasons.encoded(ledger.arrays[CODES].metadata["attributes"].get(WORDS, ()))
+        ledger.arrays[CODES] = ledger.arrays[CODES].resized(len(ledger), **{WORDS: words})
+        self._append([{"x": x} | columns], {})
+
+    def _append(self, blocks: Iterable[Block], attributes: dict[str, Any]) -> None:
+        try:
+            run_store.append_rows(self.ledger.arrays, blocks, attributes)
+            self.ledger.grow()
+        except BaseException:
+            # After Ctrl-C the results are still compacted, for however many rows x then has.
+            with contextlib.suppress(DistridgeError):
+                vars(self.ledger).update(vars(Ledger.read(self.objects)))
+                self._even_lengths()
+            raise
+
+    def declare(self, inputs: InputSpace) -> None:
+        """Give the inputs these distributions."""
+        root = self.ledger.restamped()
+        root["attributes"][ATTRIBUTE]["inputs"] = inputs.to_list()
+        write_document(self.objects, "zarr.json", root)
+        self.ledger.root = root
 
     def _succeed_if_due(self, busy: Collection[str]) -> None:
         ledger = self.ledger

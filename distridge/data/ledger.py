@@ -173,6 +173,10 @@ class Ledger:
         done[lacking] &= was_run[lacking]
         return done
 
+    def valued(self) -> Array:
+        """The rows that have a value, in the arrays or in the journal."""
+        return self.stored | self._rows_of([self.results] if self.results else [])
+
     def failed(self) -> Array:
         return self._rows_of([*(r for r in self.others if r.kind == "failure"), *self.misfits]) & ~self.done()
 
@@ -220,6 +224,14 @@ class Ledger:
         self.layout = run_store.layout_in(self.stamp)
         self.stored, self.stored_grad, self.was_run = np.zeros((3, len(self)), bool)
         self.has = np.zeros((len(self), -(-len(self.layout) // 8)), np.uint8)
+
+    def grow(self) -> None:
+        """Take in the rows that were appended to the arrays."""
+        for name in ("stored", "stored_grad", "was_run", "has"):
+            marks = getattr(self, name)
+            setattr(
+                self, name, np.concatenate([marks, np.zeros((len(self) - len(marks), *marks.shape[1:]), marks.dtype)])
+            )
 
     def note_stored(self, results: Record) -> None:
         self.stored[results.rows], self.has[results.rows] = True, self._packed(results.values)
@@ -299,7 +311,7 @@ class Ledger:
         """The latest for each row and output, unless the row has had values in their place since."""
         if not misfits:
             return []
-        valued, (lacking, lacks) = self.stored | self._rows_of([self.results] if self.results else []), self.gaps()
+        valued, (lacking, lacks) = self.valued(), self.gaps()
         closed: dict[tuple[str, ...], Array] = {}
         kept = []
         for record in sorted(misfits, key=lambda record: -record.time):

@@ -60,3 +60,11 @@ class Reasons:
     def counts(self) -> dict[str, int]:
         """The number of rows for each reason, in the order of their first use."""
         return dict(Counter(self.words[self.words != ""].tolist()))
+
+    def to_list(self) -> list[dict[str, Any]]:
+        """Ready for JSON: the `row`, `reason` and `score` of each row that has a reason."""
+        scores = np.where(np.isfinite(self.scores), self.scores, np.array(None))
+        return [
+            {"row": row, "reason": str(self.words[row]), "score": scores[row]}
+            for row in np.flatnonzero(self.words != "").tolist()
+        ]

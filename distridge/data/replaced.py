@@ -3,7 +3,7 @@
 import time
 import uuid
 
-from distridge.data import journal, observed
+from distridge.data import goal_store, journal, observed
 from distridge.data.chunk_file import write_document, write_group
 from distridge.data.ledger import Ledger
 from distridge.data.location import ATTRIBUTE
@@ -18,7 +18,7 @@ def keep(ledger: Ledger) -> str:
     # A copy that was cut short is written over.
     begun = [key.split("/")[2] for key in objects.keys(FOLDER) if key.split("/")[2].endswith(f"-{epoch}")]
     folder = f"{FOLDER}/" + (begun[0] if begun else time.strftime(f"%Y%m%dT%H%M%SZ-{epoch}", time.gmtime()))
-    parts = *ledger.arrays, f"{observed.FOLDER}/{epoch}", journal.task_folder(epoch, "kept")
+    parts = *ledger.arrays, goal_store.FOLDER, f"{observed.FOLDER}/{epoch}", journal.task_folder(epoch, "kept")
     keys = [key for part in parts for key in objects.keys(part)]
     objects.put_many((f"{folder}/{key}", [content]) for key in keys if (content := objects.get(key)) is not None)
     for group in (FOLDER, f"{folder}/campaign"):

@@ -109,8 +109,11 @@ def _with_columns(blocks: Iterable[Block], columns: Block) -> Iterator[Block]:
         yield block | take(columns, slice(first, first := first + height_of(block)))
 
 
-def append_rows(arrays: Mapping[str, ChunkedArray], blocks: Iterable[Block], x_attributes: Mapping[str, Any]) -> None:
-    """The rows exist from the moment that x's metadata is written. An array that the blocks lack gets no results."""
+def append_rows(arrays: dict[str, ChunkedArray], blocks: Iterable[Block], x_attributes: Mapping[str, Any]) -> None:
+    """The rows exist from the moment that x's metadata is written. An array that the blocks lack gets no results.
+
+    The entries of `arrays` are replaced by the longer ones.
+    """
     rows = arrays["x"].shape[0]
     writers = {name: _Appender(array, rows) for name, array in arrays.items()}
 
@@ -127,8 +130,10 @@ def append_rows(arrays: Mapping[str, ChunkedArray], blocks: Iterable[Block], x_a
             yield from writer.finish()
 
     arrays["x"].objects.put_many(chunks())
+    longer = {name: array.resized(rows, **(x_attributes if name == "x" else {})) for name, array in arrays.items()}
     for name in sorted(arrays, key=lambda name: name == "x"):
-        arrays[name].resized(rows, **(x_attributes if name == "x" else {})).publish()
+        longer[name].publish()
+    arrays.update(longer)
 
 
 class _Appender:

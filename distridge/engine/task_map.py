@@ -36,6 +36,7 @@ class TaskMap:
         self._census = Census(scheduler, scheduler.threads())
         self._function, self._shared = function, shared
         self._sent: Any = None
+        self._scheduler, self._cores, self._slots = scheduler, cores, (0, 0)
         if self._client is None:
             self._census.threads = max(1, self._census.threads // cores)
             self._pool = concurrent.futures.ThreadPoolExecutor(self._census.threads, "distridge-run")
@@ -53,6 +54,17 @@ class TaskMap:
             with deferred_interrupt(), explained(self._client):
                 self._census.update()
         return self._census.threads
+
+    def slots(self) -> int:
+        """How many of them also get their cores."""
+        threads = self.threads()
+        if self._client is None or self._cores == 1:
+            return threads
+        if self._slots[0] != threads:
+            with deferred_interrupt(), explained(self._client):
+                workers = [(each["nthreads"], each["resources"].get("cores")) for each in self._scheduler.workers()]
+            self._slots = threads, sum(min(own, max(1, int(cores or own) // self._cores)) for own, cores in workers)
+        return self._slots[1]
 
     def submit(self, items: Iterable[Any], *, urgent: bool = False) -> None:
         items = list(items)
@@ -115,6 +127,11 @@ class TaskMap:
             if self._items:
                 self._client.cancel(list(self._items))
             self._client.sync(_stop_workers, self._client, stop, args, callback_timeout=CLOSE_SECONDS)
+
+
+def off_the_cluster() -> contextlib.AbstractContextManager[Any]:
+    """Meanwhile, a call that names no scheduler computes in this process."""
+    return contextlib.nullcontext() if Scheduler.of().client is None else dask.config.set(scheduler=None)
 
 
 def _steal(dask_scheduler: Any) -> None:

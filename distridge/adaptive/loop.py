@@ -1,0 +1,205 @@
+"""The one loop of every goal: propose, run, and learn from each run as it ends."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from distridge.adaptive.history import History
+from distridge.adaptive.pace import POLL_SECONDS, Pace
+from distridge.adaptive.planning import GoalError, Planner, goal_store, plain, seed_of
+from distridge.adaptive.proposer import Proposer
+from distridge.adaptive.reading import stored_history, with_finished
+from distridge.campaign.budget import Budget
+from distridge.campaign.dispatch import Dispatcher
+from distridge.campaign.driver import checked_setup, evaluate
+from distridge.campaign.execution import Campaign
+from distridge.campaign.feed import Feed
+from distridge.campaign.steps import PILOT_ROWS
+from distridge.data.goal_store import GoalBook, Spending, read_notes
+from distridge.data.journal import Record
+from distridge.data.ledger import Ledger
+from distridge.data.location import Location
+from distridge.data.objects import Objects
+from distridge.errors import DistridgeError, check_count
+
+logger = logging.getLogger("distridge")
+
+# By default a goal gives up once half its runs have all failed, within these limits. It may start where most do fail.
+MIN_TRIAL, MAX_TRIAL = 10, 60
+
+
+def pursue(path: Any, simulator: Any, proposer: Proposer, **options: Any) -> History:
+    """Run what the proposer chooses, until it has no more to ask or the budget is spent.
+
+    `options` are `inputs`, `budget`, `batch`, and those of `evaluate`, of which `retries` is 0 by default here.
+    """
+    with _pursued(path, simulator, proposer, **options) as planner:
+        return planner.history
+
+
+def answer(path: Any, simulator: Any, proposer: Proposer, **options: Any) -> Any:
+    """`pursue`, and then the proposer's result, which the store keeps."""
+    with _pursued(path, simulator, proposer, **options) as planner:
+        result = proposer.result(planner.history)
+        planner.goal.result = plain(result.to_dict())
+        planner.take_stock()
+        planner.save()
+        return result
+
+
+def read_history(path: Any, storage_options: Mapping[str, Any] | None = None) -> History:
+    """With the notes of the store's present goal. It only reads, so the campaign may be running."""
+    location = Location.of(path, storage_options)
+    objects = Objects.of(location.open_group(), location)
+    ledger = Ledger.read(objects, check_gradients=True)
+    return stored_history(ledger, read_notes(objects, GoalBook.read(objects).present))
+
+
+@contextlib.contextmanager
+def _pursued(
+    path: Any,
+    simulator: Any,
+    proposer: Proposer,
+    *,
+    inputs: Any = None,
+    budget: int,
+    batch: int | None = None,
+    **given: Any,
+) -> Iterator[Planner]:
+    budget, batch = check_count("budget", budget), None if batch is None else check_count("batch", batch)
+    defaults = dict(evaluate.__kwdefaults__ or {})
+    if unknown := sorted(set(given) - set(defaults)):
+        raise DistridgeError(f"{unknown[0]!r} is no option of this goal, nor one of evaluate's: {', '.join(defaults)}.")
+    options = defaults | {"retries": 0} | given
+    location = Location.of(path, options.pop("storage_options"))
+    setup = checked_setup(simulator, **options)
+    with goal_store(location, inputs, seed_of(proposer)) as store:
+        with setup.campaign(store, location) as campaign:
+            planner = Planner(store, proposer)
+            funds = Budget.of(budget, campaign, planner.book.spending)
+            trial = min(max(funds.runs // 2, MIN_TRIAL), MAX_TRIAL)
+            feed = Feed(campaign, funds, setup.trial if "give_up_after" in given else trial)
+            _Loop(campaign, planner, feed, batch).run()
+        planner.history = stored_history(store.ledger, planner.history.notes)
+        if not planner.history.done.any():
+            raise _no_result(store.ledger, funds)
+        yield planner
+
+
+def _no_result(ledger: Ledger, budget: Budget) -> DistridgeError:
+    if failures := ledger.unfinished("failure"):
+        return DistridgeError(
+            f"No run in {ledger.objects.name} has succeeded, in {budget.spent:,} calls. Fix the simulator, narrow the "
+            f"inputs or raise budget.\nRow {failures[0].rows[0]}: {failures[0].reason}\n{failures[0].log}".rstrip()
+        )
+    return DistridgeError(
+        f"budget={budget.limit} has given no result, as a run with its differences takes {budget.cost} calls. Raise it."
+        if budget.cost > 1
+        else f"No run in {ledger.objects.name} has finished. See where the campaign stands with status."
+    )
+
+
+class _Loop:
+    def __init__(self, campaign: Campaign, planner: Planner, feed: Feed, batch: int | None) -> None:
+        self.campaign, self.store, self.planner, self.feed = campaign, campaign.store, planner, feed
+        self.pace = Pace(batch, in_turns=campaign.engine.in_process and campaign.engine.threads() == 1)
+
+    def run(self) -> None:
+        planner, feed = self.planner, self.feed
+        if self.store.ledger.state.successor:
+            planner.start_over()
+        # Before the goal is stored, so that a misnamed one leaves no trace.
+        planner.take_stock()
+        self._account(is_over=False)
+        planner.save()
+        try:
+            while self.campaign.needs_pilot and not self._pilot():
+                pass
+            with feed.opened() as dispatcher:
+                try:
+                    self._alternate(dispatcher)
+                except GoalError as error:
+                    self._finish_runs(dispatcher, error)
+                    raise
+        except BaseException:
+            with contextlib.suppress(DistridgeError):
+                planner.save()
+            raise
+        self._account(is_over=True)
+        planner.save()
+
+    def _alternate(self, dispatcher: Dispatcher) -> None:
+        feed, pace, planner = self.feed, self.pace, self.planner
+        # False from a proposal of no points until a run ends.
+        has_news = True
+        while len(feed) or (has_news and feed.budget.runs):
+            width = pace.width(dispatcher.tasks.slots(), feed.run_seconds)
+            self._start(width)
+            count = min(width - len(feed), feed.budget.runs) if has_news else 0
+            delay = pace.delay(len(feed), feed.run_seconds) if count > 0 else POLL_SECONDS
+            if (records := feed.collect(min(delay, POLL_SECONDS))) is not None:
+                self._learn(records, dispatcher)
+                has_news = True
+            elif not delay:
+                has_news = self._propose(count)
+                dispatcher.show(planner.goal.text, len(feed) + feed.left)
+            planner.save(at_once=False)
+
+    def _start(self, width: int) -> None:
+        history, job = self.planner.history, self.campaign.job
+        together = job.request.vectorized and history.done.any() and not history.failed.any()
+        self.feed.start(width, history.x, self.pace.linger, together=bool(together))
+
+    def _propose(self, count: int) -> bool:
+        start = time.monotonic()
+        rows = self.planner.plan(count, self.feed.left)
+        self.feed.add(rows)
+        self.pace.note_proposal(time.monotonic() - start)
+        # A proposer that fits as it proposes knows more now.
+        self.planner.take_stock()
+        return bool(len(rows))
+
+    def _pilot(self) -> bool:
+        """Whether the steps of differences are as well known as they can be."""
+        feed = self.feed
+        if (count := min(PILOT_ROWS - len(feed), feed.budget.runs)) > 0:
+            self._propose(count)
+        if not len(feed):
+            return True
+        feed.pilot(self.pace.batch or max(1, self.campaign.engine.threads()))
+        self.store.compact()
+        self._read_store()
+        self._account(is_over=False)
+        self.planner.save()
+        return bool(self.campaign.resolution)
+
+    def _learn(self, records: list[Record], dispatcher: Dispatcher) -> None:
+        planner, ledger = self.planner, self.store.ledger
+        if (history := with_finished(planner.history, records, ledger.layout, ledger.stamp["grad_units"])) is None:
+            dispatcher.compact()
+            self._read_store()
+        else:
+            planner.history = history
+        planner.goal.result = None
+        self._account(is_over=False)
+        planner.take_stock()
+        dispatcher.show(planner.goal.text, len(self.feed) + self.feed.left)
+
+    def _read_store(self) -> None:
+        ledger, planner = self.store.ledger, self.planner
+        planner.history = stored_history(ledger, planner.history.notes, is_rerun=bool(ledger.state.successor))
+
+    def _finish_runs(self, dispatcher: Dispatcher, error: GoalError) -> None:
+        if self.feed.run_seconds > 1 and self.feed.running:
+            logger.warning("%s\nWaiting to save the %d runs in flight. Ctrl-C ends them.", error, self.feed.running)
+        while self.feed.running:
+            self.feed.collect(POLL_SECONDS)
+        error.add_note(f"Every finished run is kept in {self.store.objects.name}.")
+
+    def _account(self, *, is_over: bool) -> None:
+        planner, budget, job = self.planner, self.feed.budget, self.campaign.job
+        most = None if is_over else budget.cost * (1 + job.retries)
+        planner.book.spending = Spending(job.epoch, budget.spent, int((~planner.history.pending).sum()), most)
+        planner.is_saved = False

@@ -1,0 +1,105 @@
+"""A `History` from a store or from `Samples`, and its updates as a campaign goes on."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from distridge.adaptive.history import History
+from distridge.data.journal import Record
+from distridge.data.ledger import Ledger
+from distridge.data.merging import any_finite
+from distridge.data.reasons import Reasons
+from distridge.data.samples import Samples
+from distridge.numerics.arrays import Array
+from distridge.numerics.outputs import OutputSpace
+from distridge.numerics.space import InputSpace
+
+
+def blank_history(inputs: InputSpace) -> History:
+    x, f = np.empty((0, len(inputs))), np.empty((0, 1))
+    return _history(inputs, OutputSpace(("f",)), {"x": x, "f": f}, np.empty(0, bool), Reasons.none(0), {})
+
+
+def stored_history(ledger: Ledger, notes: dict[str, Any], *, is_rerun: bool = False) -> History:
+    """With `is_rerun`, the results that are about to be replaced are left out."""
+    rows, width, inputs = np.arange(len(ledger)), ledger.layout.width, ledger.inputs
+    arrays = {name: ledger.column(name, rows) for name in ("x", "weight") if name in ledger.arrays}
+    arrays["f"] = np.full((len(rows), width), np.nan)
+    stored = ledger.stored_record(rows[ledger.stored]) if ledger.stored.any() else None
+    for record in () if is_rerun else filter(None, (stored, ledger.results)):
+        arrays["f"][record.rows] = record.values
+        if record.grad is not None:
+            arrays.setdefault("grad", np.full((len(rows), width, len(inputs)), np.nan))[record.rows] = record.grad
+    failed, units = ledger.failed() & (not is_rerun), ledger.stamp["grad_units"]
+    return _history(inputs, ledger.described_layout(), arrays, failed, ledger.reasons(), notes, units)
+
+
+def history_of_samples(runs: Samples, inputs: InputSpace) -> History:
+    """A row that has no value counts as failed."""
+    arrays = {name: np.array(array[:], float) for name, array in runs.arrays.items()}
+    arrays["f"] = arrays["f"].reshape(len(runs), runs.layout.width)
+    if "grad" in arrays:
+        arrays["grad"] = arrays["grad"].reshape(*arrays["f"].shape, len(inputs))
+    reasons = runs.reasons or Reasons.none(len(runs))
+    return _history(inputs, runs.layout, arrays, np.ones(len(runs), bool), reasons, {}, runs.grad_units)
+
+
+def _history(
+    inputs: InputSpace,
+    layout: OutputSpace,
+    arrays: dict[str, Array],
+    failed: Array,
+    reasons: Reasons,
+    notes: dict[str, Any],
+    grad_units: str = "physical",
+) -> History:
+    x, f, grad = arrays["x"], arrays["f"], arrays.get("grad")
+    # A table may have empty cells, and rows that its weights rule out. They keep their numbers, as failed runs.
+    lacks = ~np.isfinite(inputs.warp(x))
+    unusable = lacks.any(axis=1) | (arrays.get("weight", 1) == 0)
+    if unusable.any():
+        x, f[unusable] = np.where(lacks, inputs.snapped(inputs.denormalize(np.zeros(len(inputs)))), x), np.nan
+    done = any_finite(f)
+    grad = None if grad is None else _physical(grad, x, inputs, grad_units)
+    return History(inputs, layout, x, f, grad, done, (failed | unusable) & ~done, reasons.words, reasons.scores, notes)
+
+
+def _physical(grad: Array, x: Array, inputs: InputSpace, units: str) -> Array:
+    if units == "physical":
+        return grad
+    return grad / np.where(inputs.continuous, inputs.stretch(x), np.nan)[:, None]
+
+
+def with_planned(history: History, x: Array, reasons: Reasons) -> History:
+    def longer(array: Array, blank: Any) -> Array:
+        return np.concatenate([array, np.full((len(x), *array.shape[1:]), blank)])
+
+    return replace(
+        history,
+        x=np.concatenate([history.x, x]),
+        f=longer(history.f, np.nan),
+        grad=None if history.grad is None else longer(history.grad, np.nan),
+        done=longer(history.done, False),
+        failed=longer(history.failed, False),
+        reasons=np.concatenate([history.reasons, reasons.words]),
+        scores=np.concatenate([history.scores, reasons.scores]),
+    )
+
+
+def with_finished(history: History, records: list[Record], layout: OutputSpace, grad_units: str) -> History | None:
+    """None where only the store can tell what a result changes: if it has another `layout`, or its row had one."""
+    f, done, failed = history.f.copy(), history.done.copy(), history.failed.copy()
+    grad = None if history.grad is None else history.grad.copy()
+    for record in records:
+        rows = record.rows
+        if record.kind == "failure":
+            failed[rows] = ~done[rows]
+            continue
+        is_usual = history.done.any() and record.layout == layout and (grad is not None or record.grad is None)
+        if not is_usual or (done | failed)[rows].any():
+            return None
+        f[rows], done[rows] = record.values, True
+        if grad is not None and record.grad is not None:
+            grad[rows] = _physical(record.grad, history.x[rows], history.inputs, grad_units)
+    return replace(history, f=f, grad=grad, done=done, failed=failed)
