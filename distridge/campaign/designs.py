@@ -45,8 +45,14 @@ def sample(
         inputs: `Inputs`, or a mapping of names to distributions: those of distridge, or of scipy.stats.
         design: "sobol" (scrambled), "lhs" (Latin hypercube) or "random". "auto" is Sobol, unless there are so many
             inputs for `n` that some of its columns would be correlated; then it is a Latin hypercube.
+        seed: for the scrambling or the draws.
         overwrite: replace a run store that is there, with its results.
         storage_options: for fsspec. They are never saved or printed.
+
+    Example:
+        >>> dr.sample("runs.zarr", {"a": dr.Uniform(0, 1), "b": dr.Normal()}, 4)
+        >>> dr.open_zarr("runs.zarr").x.shape
+        (4, 2)
     """
     plan_runs(Location.of(path, storage_options), inputs, n, design, seed, overwrite)
 
@@ -91,10 +97,17 @@ def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: M
     """Add planned runs to a store, and keep what is done. Give one of `n` and `x`.
 
     Args:
+        path: the store, whose file system takes `storage_options`.
         n: this many more rows of the design. Sobol and random ones go on as if planned at once, and a Latin
             hypercube gets a second one. A store that has no design gets Sobol points.
         x: points of your own in physical units: (rows, m), one row, or a mapping or DataFrame by input name.
             By name, a category is its label and a fixed input may be left out. In an array, it is the label's position.
+
+    Example:
+        >>> dr.sample("runs.zarr", {"a": dr.Uniform(0, 1), "b": dr.Normal()}, 4)
+        >>> dr.extend("runs.zarr", x={"a": 0.5, "b": [-1, 1]})
+        >>> dr.status("runs.zarr").pending
+        6
     """
     if (n is None) == (x is None):
         raise DistridgeError("extend needs either n, for more rows of the design, or x, for points of your own.")

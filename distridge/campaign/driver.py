@@ -66,6 +66,11 @@ def evaluate(
 
     Returns:
         The status of the whole store, with the counts `done`, `failed` and `pending`.
+
+    Example:
+        >>> dr.sample("runs.zarr", {"a": dr.Uniform(0, 1), "b": dr.Normal()}, 4)
+        >>> dr.evaluate("runs.zarr", lambda a, b: {"drag": a + b**2}).done
+        4
     """
     setup = checked_setup(
         simulator,

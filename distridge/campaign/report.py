@@ -32,6 +32,12 @@ class Status:
 
     `missing` counts, for each output that some lack, the rows that are done without it. `reasons` has the `words` and
     `scores` with which a goal chose each row, and `goal` the last one that was pursued. Both are None without a goal.
+
+    Example:
+        >>> dr.sample("runs.zarr", {"a": dr.Uniform(0, 1), "b": dr.Normal()}, 4)
+        >>> found = dr.status("runs.zarr")
+        >>> found.done, found.failed, found.pending, found.to_dict()["total"]
+        (0, 0, 4, 4)
     """
 
     store: str
@@ -50,10 +56,12 @@ class Status:
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """The outputs' names."""
         return self.layout.names
 
     @property
     def total(self) -> int:
+        """The number of rows: `done`, `failed` and `pending` together."""
         return self.done + self.failed + self.pending
 
     @cached_property
@@ -67,6 +75,7 @@ class Status:
         return self._incomplete.by_row()
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
         plain = ("store", "total", "done", "failed", "pending", "outputs", "missing", "seconds", "notes")
         return {name: getattr(self, name) for name in plain} | {
             "regions": [asdict(region) for region in self.regions],
@@ -102,7 +111,17 @@ class Status:
 
 
 def status(path: Any, *, storage_options: Mapping[str, Any] | None = None) -> Status:
-    """Counts, run times and failures of the campaign in a store. It only reads, so the campaign may be running."""
+    """Counts, run times and failures of the campaign in a store. It only reads, so the campaign may be running.
+
+    Args:
+        path: the store.
+        storage_options: for fsspec. They are never saved or printed.
+
+    Example:
+        >>> dr.sample("runs.zarr", {"a": dr.Uniform(0, 1), "b": dr.Normal()}, 4)
+        >>> dr.status("runs.zarr").pending
+        4
+    """
     location = Location.of(path, storage_options)
     return status_of(Ledger.read(Objects.of(location.open_group(), location), check_gradients=True))
 

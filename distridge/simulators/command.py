@@ -51,6 +51,11 @@ class Command(Simulator):
         workdir: where the attempts' directories go. By default it is the store's path with `.work` added.
         keep: "all" directories, or only those of attempts that "failed".
         base: the folder that relative paths start from. By default it is the current one.
+
+    Example:
+        >>> dr.sample("runs.zarr", {"a": dr.Uniform(0, 1), "b": dr.Normal()}, 4)
+        >>> dr.evaluate("runs.zarr", dr.Command(["awk", "BEGIN { print {{a}} * ({{b}}) }"])).done
+        4
     """
 
     def __init__(

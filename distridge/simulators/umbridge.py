@@ -34,6 +34,10 @@ class UMBridge(Simulator):
         config: the model's own settings.
         outputs: the names of the outputs, or a mapping of them to `Output`s. With a name for each output vector, a
             long vector is a curve.
+
+    Example:
+        >>> simulator = dr.UMBridge("http://localhost:4242", "forward", config={"level": 2})
+        >>> dr.evaluate("runs.zarr", simulator)  # doctest: +SKIP
     """
 
     def __init__(
