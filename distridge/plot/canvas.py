@@ -1,5 +1,6 @@
 """What the plots share: their Axes, colours and labels."""
 
+import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#666666"
 # For any text that holds a user's name, in which `$`, `_` and `\` are just characters.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-LONGEST_NAME = 26
+# Characters in a line of a name: beside a tick or in a legend, and along an axis.
+LINE, AXIS_LINE = 30, 36
+# The lines of small text that fit one below the other.
+ROWS = 24
 
 
 def axes(ax: "Axes | None") -> "Axes":
@@ -26,16 +30,26 @@ def axes(ax: "Axes | None") -> "Axes":
     return import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
 
 
-def short(name: str) -> str:
-    """`name` on one line, cut in the middle if it is long, since names tend to differ at their ends."""
+def short(name: str, lines: int = 1, width: int = LINE) -> str:
+    """`name` on at most so many lines. One that is longer still is cut in the middle: names differ at their ends."""
     name = "".join(character if character.isprintable() else " " for character in name)
-    half = LONGEST_NAME // 2
-    return name if len(name) <= LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+    if len(name) <= width:
+        return name
+    for wrapped in (textwrap.wrap(name, width), [name[top : top + width] for top in range(0, len(name), width)]):
+        if len(wrapped) <= lines:
+            return "\n".join(wrapped)
+    half = lines * width // 2
+    return short(f"{name[: half - 1]}…{name[-half:]}", lines, width)
 
 
 def titled(name: str, unit: str | None) -> str:
     """An axis's label. The name and the unit are shortened apart."""
-    return with_unit(short(name), unit and short(unit))
+    return with_unit(short(name, 3, AXIS_LINE), unit and short(unit))
+
+
+def as_percent(share: float, _: Any = None) -> str:
+    """A tick's label."""
+    return f"{100 * share:.3g}%"
 
 
 def output_label(result: Any) -> str:
@@ -49,7 +63,8 @@ def label(ax: "Axes", x: str, y: str) -> None:
 
 def name_rows(ax: "Axes", names: Iterable[str]) -> None:
     """Label y = 0, 1, … with the names, from the top down."""
-    labels = [short(name) for name in names]
+    names = list(names)
+    labels = [short(name, int(np.clip(ROWS // len(names), 1, 3))) for name in names]
     ax.set_yticks(range(len(labels)), labels, fontsize="small", **LITERAL)
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.tick_params(axis="y", which="both", length=0)
@@ -59,8 +74,20 @@ def count_along_x(ax: "Axes") -> None:
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
 
 
+def plain_log_ticks(ax: "Axes") -> None:
+    """Label any log scale as 0.002, 0.005, 0.01. Call it once the data are drawn."""
+    ticker = import_extra("matplotlib.ticker", "plot")
+    for axis, (low, high) in ((ax.xaxis, ax.get_xlim()), (ax.yaxis, ax.get_ylim())):
+        if axis.get_scale() == "log":
+            axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(ticker.NullFormatter())
+
+
 def legend(ax: "Axes", loc: Any = "best", **layout: Any) -> None:
     key = ax.legend(loc=loc, fontsize="small", framealpha=0.9, edgecolor="none", handlelength=1.4, **layout)
+    for text in key.get_texts():
+        text.set(**LITERAL)
     # The dots of a crowded scatter are too faint to serve as their own key.
     for handle in key.legend_handles:
         if handle is not None and hasattr(handle, "set_sizes"):
@@ -72,7 +99,7 @@ def legend_in_headroom(ax: "Axes") -> None:
     scale = ax.yaxis.get_transform()
     low, high = scale.transform(np.array(ax.get_ylim()))
     ax.set_ylim(*scale.inverted().transform(np.array([low, high + 0.1 * (high - low)])))
-    legend(ax, "upper center", ncols=3, columnspacing=0.9, handletextpad=0.4, borderaxespad=0.2)
+    legend(ax, "upper center", ncols=4, columnspacing=0.9, handletextpad=0.4, borderaxespad=0.2)
 
 
 def dots(count: int) -> dict[str, Any]:

@@ -20,6 +20,13 @@ def eigenvalues(subspace: Any, *, ax: "Axes | None" = None, most: int = 20) -> "
     """The first `most` eigenvalues above zero, with 95% intervals. Unreliable ones are hollow.
 
     `subspace` is an `ActiveSubspace`, or a model that was fitted with gradients.
+
+    `ax` is the Axes to draw on, by default a new figure's.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> subspace = dr.active_subspace(dr.Samples(x, grad=x * [4, 2, 1] + 1))
+        >>> ax = dr.plot.eigenvalues(subspace)
     """
     subspace = _spectrum(subspace)
     values = subspace.eigenvalues[: _shown(subspace, most)]
@@ -43,7 +50,15 @@ def eigenvalues(subspace: Any, *, ax: "Axes | None" = None, most: int = 20) -> "
 
 
 def subspace_error(subspace: Any, *, ax: "Axes | None" = None, most: int = 20) -> "Axes":
-    """The bootstrap distance between the subspace and its replicates, by dimension. 0 is exact and 1 is unknown."""
+    """The bootstrap distance between the subspace and its replicates, by dimension. 0 is exact and 1 is unknown.
+
+    `subspace` is an `ActiveSubspace`, of which `most` dimensions are drawn on the Axes `ax`, or a new figure's.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> subspace = dr.active_subspace(dr.Samples(x, grad=x * [4, 2, 1] + 1))
+        >>> ax = dr.plot.subspace_error(subspace)
+    """
     subspace = _spectrum(subspace)
     if subspace.subspace_error is None:
         raise DistridgeError("This subspace has no bootstrap. Pass the result of active_subspace with bootstrap > 0.")
@@ -64,6 +79,13 @@ def components(result: Any, *, ax: "Axes | None" = None, dim: int | None = None,
     """Each input's weight in the first `dim` directions of a model or eigenvectors of a subspace.
 
     By default up to two directions are drawn. Of more than `most` inputs, those of largest weight are shown.
+
+    `result` is the model or the subspace, and `ax` the Axes to draw on, by default a new figure's.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> subspace = dr.active_subspace(dr.Samples(x, grad=x * [4, 2, 1] + 1))
+        >>> ax = dr.plot.components(subspace)
     """
     vectors = canvas.leading_directions(result)
     dim = min(result.dim, 2) if dim is None else check_count("dim", dim)
@@ -85,6 +107,14 @@ def sensitivities(model: Any, *, ax: "Axes | None" = None, most: int = 20) -> "A
     depend on each other by their Shapley effects.
 
     `model` is a model, or the result of its `sensitivities()`.
+
+    `ax` is the Axes to draw on, by default a new figure's.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> runs = dr.Samples(x, np.exp(x[:, 0]) + x[:, 1], inputs=dr.Uniform(-1, 1))
+        >>> model = dr.fit(runs, dim=2, degree=3)
+        >>> ax = dr.plot.sensitivities(model)
     """
     found = model if hasattr(model, "total") else canvas.one_model(model, or_field=True).sensitivities()
     ax, rows = canvas.axes(ax), _largest(found.ranking, most)
@@ -96,7 +126,7 @@ def sensitivities(model: Any, *, ax: "Axes | None" = None, most: int = 20) -> "A
         low, high = np.concatenate([found.intervals[measure][rows] for measure in labels]).T
         ax.hlines(places.ravel(), low, high, "black", linewidth=1, label=f"{100 * found.level:g}% interval")
     ax.set_title(f"{found.kind} of {canvas.output_label(found)}", fontsize="small", **canvas.LITERAL)
-    ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+    ax.xaxis.set_major_formatter(canvas.as_percent)
     canvas.legend(ax, "lower right")
     return ax
 

@@ -63,6 +63,12 @@ def failures(
 
     By default these are the inputs in which failures cluster, and the ranges that `status` names are shaded.
     Of over 10,000 runs, a random sample is drawn.
+
+    `source` has the runs, which `scheduler` reads. `ax` is the Axes to draw on, by default a new figure's.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> ax = dr.plot.failures(dr.Samples(x, np.where(x[:, 0] > 0.5, np.nan, x[:, 1])))
     """
     found = source if isinstance(source, Failures) else locate(source, output, scheduler)
     runs, names = found.sample, found.inputs.names
@@ -91,6 +97,7 @@ def failures(
             ax.fill_between(across, up[0], up[1], color=canvas.ORANGE, alpha=0.12, linewidth=0, zorder=0)
     canvas.label(ax, *[*(canvas.titled(names[column], found.inputs.units[column]) for column in columns), "Row"][:2])
     canvas.legend_in_headroom(ax)
+    canvas.plain_log_ticks(ax)
     return ax
 
 

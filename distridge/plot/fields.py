@@ -29,6 +29,15 @@ def prediction(
     """The prediction for one row of inputs, in its band, and the simulator's `actual` values if they are given.
 
     An image shows the prediction, or with `actual` its error.
+
+    `x` is (m,), `actual` has the output's shape, and `level` is the band's.
+    `model` is a `FieldModel`. `at` fixes axes at positions, as in {"depth": 3}, and `ax` is the Axes to draw on.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> curves = x[:, :1] + x[:, 1:2] * np.linspace(0, 1, 20)
+        >>> model = dr.fit(dr.Samples(x, {"height": curves}, inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> ax = dr.plot.prediction(model, x[0], curves[0])
     """
     cut, predicted = _cut(model, at), model.predict(x)
     if predicted.size != model.centre.size:
@@ -55,6 +64,14 @@ def spread(model: Any, *, ax: "Axes | None" = None, at: At = None, show: str = "
     """The mean and the quantile curves, or with `show="std"` the deviation. An image has no quantiles.
 
     Other keywords go to `model.distribution`.
+
+    `model` is a `FieldModel`. `at` fixes axes at positions, as in {"depth": 3}, and `ax` is the Axes to draw on.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> curves = x[:, :1] + x[:, 1:2] * np.linspace(0, 1, 20)
+        >>> model = dr.fit(dr.Samples(x, {"height": curves}, inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> ax = dr.plot.spread(model)
     """
     cut, show = _cut(model, at), check_choice("show", show, ("mean", "std"))
     found, ax, name = model.distribution(**options), canvas.axes(ax), canvas.output_label(model)
@@ -77,6 +94,14 @@ def sensitivities_along(
     """At each point, the total Sobol index, or the Shapley effect, of the `most` inputs that matter most anywhere.
 
     `model` is a model, or the result of its `sensitivities()`. An image shows one `input`, by default the leading one.
+
+    `at` fixes axes at positions, as in {"depth": 3}, and `ax` is the Axes to draw on.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> curves = x[:, :1] + x[:, 1:2] * np.linspace(0, 1, 20)
+        >>> model = dr.fit(dr.Samples(x, {"height": curves}, inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> ax = dr.plot.sensitivities_along(model)
     """
     found = model if hasattr(model, "along") else _field(model).sensitivities()
     cut, along = Cut.of(found.layout, at), found.along
@@ -90,18 +115,27 @@ def sensitivities_along(
         chosen = np.array([found.names.index(check_choice("input", input, found.names))])
     ax = canvas.axes(ax)
     if not cut.is_line:
-        return cut.image(ax, shares[..., chosen[0]], f"{quantity} of {canvas.short(found.names[chosen[0]])}", vmin=0)
+        return cut.image(
+            ax, shares[..., chosen[0]], canvas.titled(f"{quantity} of {found.names[chosen[0]]}", None), vmin=0
+        )
     lines = [cut.line(ax, shares[..., column], color=colour) for column, colour in zip(chosen, COLOURS, strict=False)]
     ax.set_ylim(bottom=0)
     # Given apart, since a legend leaves out labels that begin with an underscore.
-    canvas.legend(ax, handles=lines, labels=[canvas.short(found.names[column]) for column in chosen])
-    for text in ax.get_legend().get_texts():  # type: ignore[union-attr]
-        text.set(**canvas.LITERAL)
+    canvas.legend(ax, handles=lines, labels=[canvas.short(found.names[column], 2) for column in chosen])
     return cut.label(ax, quantity)
 
 
 def error_along(model: Any, *, ax: "Axes | None" = None, at: At = None) -> "Axes":
-    """The held-out error at each point, and for a curve the part of it that truncating the basis causes."""
+    """The held-out error at each point, and for a curve the part of it that truncating the basis causes.
+
+    `model` is a `FieldModel`. `at` fixes axes at positions, as in {"depth": 3}, and `ax` is the Axes to draw on.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> curves = x[:, :1] + x[:, 1:2] * np.linspace(0, 1, 20)
+        >>> model = dr.fit(dr.Samples(x, {"height": curves}, inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> ax = dr.plot.error_along(model)
+    """
     cut, ax, quantity = _cut(model, at), canvas.axes(ax), f"RMS error in {canvas.output_label(model)}"
     if not cut.is_line:
         return cut.image(ax, model.pointwise_rmse, quantity, vmin=0)
@@ -115,7 +149,16 @@ def error_along(model: Any, *, ax: "Axes | None" = None, at: At = None) -> "Axes
 
 
 def basis(model: Any, *, ax: "Axes | None" = None, at: At = None, term: int | None = None) -> "Axes":
-    """The first four patterns of the basis, or one `term`, which counts from 1. An image shows one."""
+    """The first four patterns of the basis, or one `term`, which counts from 1. An image shows one.
+
+    `model` is a `FieldModel`. `at` fixes axes at positions, as in {"depth": 3}, and `ax` is the Axes to draw on.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> curves = x[:, :1] + x[:, 1:2] * np.linspace(0, 1, 20)
+        >>> model = dr.fit(dr.Samples(x, {"height": curves}, inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> ax = dr.plot.basis(model)
+    """
     cut = _cut(model, at)
     if term is not None and check_count("term", term) > model.terms:
         raise DistridgeError(f"term must be at most the model's {model.terms} terms, got {term}.")
@@ -130,7 +173,16 @@ def basis(model: Any, *, ax: "Axes | None" = None, at: At = None, term: int | No
 
 
 def terms(model: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """The held-out error by the size of the basis, with the chosen size marked."""
+    """The held-out error by the size of the basis, with the chosen size marked.
+
+    `model` is a `FieldModel`, and `ax` the Axes to draw on, by default a new figure's.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> curves = x[:, :1] + x[:, 1:2] * np.linspace(0, 1, 20)
+        >>> model = dr.fit(dr.Samples(x, {"height": curves}, inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> ax = dr.plot.terms(model)
+    """
     errors, ax = _field(model).errors_by_terms, canvas.axes(ax)
     ax.semilogy(np.arange(1, len(errors) + 1), errors, "o-", color=canvas.BLUE, markersize=4, linewidth=0.8)
     ax.axvline(model.terms, color=canvas.GREY, linestyle="--", linewidth=1, label="chosen")

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distridge.analysis.surrogate import quantity
 from distridge.errors import DistridgeError
 from distridge.plot import canvas
 
@@ -14,13 +15,22 @@ NOT_VALIDATED = "This model's settings were all given, so no runs were held out.
 
 
 def held_out(model: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """What was predicted for runs left out of the fit, against their true values."""
+    """What was predicted for runs left out of the fit, against their true values.
+
+    `model` is a `RidgeModel`, and `ax` the Axes to draw on, by default a new figure's.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> runs = dr.Samples(x, np.exp(x[:, 0]) + x[:, 1], inputs=dr.Uniform(-1, 1))
+        >>> model = dr.fit(runs, dim=2, degree=3)
+        >>> ax = dr.plot.held_out(model)
+    """
     runs = canvas.one_model(model).held_out
     if runs is None:
         raise DistridgeError(NOT_VALIDATED)
     ax, name = canvas.axes(ax), canvas.output_label(model)
     count = len(runs.actual)
-    key = f"{count:,} held-out runs, RMS error {runs.rmse:.3g}"
+    key = f"{count:,} held-out runs, RMS error {quantity(f'{runs.rmse:.3g}', model.unit and canvas.short(model.unit))}"
     ax.scatter(runs.actual, runs.predicted, color=canvas.BLUE, label=key, **canvas.dots(count))
     ends = [runs.actual.min(), runs.actual.max()]
     ax.plot(ends, ends, color=canvas.ORANGE, linewidth=1, label="exact")
@@ -31,7 +41,16 @@ def held_out(model: Any, *, ax: "Axes | None" = None) -> "Axes":
 
 
 def convergence(model: Any, *, ax: "Axes | None" = None, **line: Any) -> "Axes":
-    """The relative residual at the start and after each iteration. Other keywords go to `Axes.plot`."""
+    """The relative residual at the start and after each iteration. Other keywords go to `Axes.plot`.
+
+    `model` is a `RidgeModel`, and `ax` the Axes to draw on, by default a new figure's.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> runs = dr.Samples(x, np.exp(x[:, 0]) + x[:, 1], inputs=dr.Uniform(-1, 1))
+        >>> model = dr.fit(runs, dim=2, degree=3)
+        >>> ax = dr.plot.convergence(model)
+    """
     history = np.array(canvas.one_model(model).report.history)
     ax = canvas.axes(ax)
     ax.plot(history, **{"marker": "o", "markersize": 3, **line})
@@ -46,7 +65,16 @@ def convergence(model: Any, *, ax: "Axes | None" = None, **line: Any) -> "Axes":
 
 
 def candidates(model: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """The held-out errors of the models tried, in percent of the output's deviation. The chosen one is framed."""
+    """The held-out errors of the models tried, in percent of the output's deviation. The chosen one is framed.
+
+    `model` is a `RidgeModel`, and `ax` the Axes to draw on, by default a new figure's.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> runs = dr.Samples(x, np.exp(x[:, 0]) + x[:, 1], inputs=dr.Uniform(-1, 1))
+        >>> model = dr.fit(runs, dim=2, degree=3)
+        >>> ax = dr.plot.candidates(model)
+    """
     report = canvas.one_model(model).report
     if not report.candidates:
         raise DistridgeError(NOT_VALIDATED)

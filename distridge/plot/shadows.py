@@ -30,12 +30,16 @@ EDGE: dict[str, Any] = {"color": canvas.GREY, "linestyle": "--", "linewidth": 1}
 
 @dataclass(frozen=True, eq=False)
 class Shadow:
-    """What `project` gathered for `result`. `cells` is None where `points` holds every run."""
+    """What `project` gathered for `result`. `cells` is None where `points` holds every run.
+
+    `chosen` marks those of `points.sample` that a goal chose.
+    """
 
     result: Any
     points: Points
     cells: Cells | None
     unit: str | None
+    chosen: Array
 
     @cached_property
     def predicted(self) -> Array:
@@ -46,7 +50,15 @@ class Shadow:
 def project(result: Any, source: Any, *, scheduler: Any = None) -> Shadow:
     """Read the runs once for several shadow plots of `result`. Pass it to them in place of `source`.
 
+    `scheduler` is a Dask Client or a scheduler's name.
+
     Cost: one pass, or two over more than 10,000 runs. Gradients are not read.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> runs = dr.Samples(x, np.exp(x[:, 0]) + x[:, 1], inputs=dr.Uniform(-1, 1))
+        >>> model = dr.fit(runs, dim=2, degree=3)
+        >>> ax = dr.plot.shadow(model, dr.plot.project(model, runs))
     """
     directions, samples = canvas.leading_directions(result), as_samples(source)
     check_match(result, samples)
@@ -57,7 +69,8 @@ def project(result: Any, source: Any, *, scheduler: Any = None) -> Shadow:
     if not points.count:
         raise DistridgeError(f"No run has finite inputs and a value of {result.output}. Evaluate the runs first.")
     cells = passes(Density(projection, points.low, points.high)) if points.count > MAX_POINTS else None
-    return Shadow(result, points, cells, getattr(result, "unit", None) or samples.layout[result.output].unit)
+    unit = getattr(result, "unit", None) or samples.layout[result.output].unit
+    return Shadow(result, points, cells, unit, np.isin(points.sample.numbers, samples.chosen))
 
 
 def check_match(result: Any, samples: Samples) -> None:
@@ -81,11 +94,25 @@ def shadow(result: Any, source: Any, *, ax: "Axes | None" = None, scheduler: Any
     """The output against the first active variable of a model or a subspace. Over 10,000 runs make a density.
 
     A model adds the edges of its domain, and its profile, averaged over any further directions.
+
+    `result` is the model or the subspace, and `source` its runs, which `scheduler` reads. `ax` is the Axes to draw on.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> runs = dr.Samples(x, np.exp(x[:, 0]) + x[:, 1], inputs=dr.Uniform(-1, 1))
+        >>> model = dr.fit(runs, dim=2, degree=3)
+        >>> ax = dr.plot.shadow(model, runs)
     """
     seen, ax = _seen(result, source, scheduler), canvas.axes(ax)
     points, runs = seen.points, f"{seen.points.count:,} runs"
     if seen.cells is None:
-        ax.scatter(points.sample.x[:, 0], points.sample.f, color=canvas.BLUE, label=runs, **canvas.dots(points.count))
+        for own, noun, colour, marker in (
+            (~seen.chosen, "runs", canvas.BLUE, "o"),
+            (seen.chosen, "chosen", canvas.GREEN, "^"),
+        ):
+            if len(rows := points.sample[own]):
+                style = {"color": colour, "marker": marker} | canvas.dots(points.count)
+                ax.scatter(rows.x[:, 0], rows.f, label=f"{len(rows):,} {noun}", **style)
     else:
         # Even a cell with a single run stays visible.
         shade = np.ma.log(seen.cells.side)
@@ -110,6 +137,14 @@ def shadow2d(result: Any, source: Any, *, ax: "Axes | None" = None, scheduler: A
     """The runs in the plane of the first two active variables, coloured by the output. Over 10,000 make cell means.
 
     A model adds the outline of its domain, and its contours, averaged over any further directions.
+
+    `result` is the model or the subspace, and `source` its runs, which `scheduler` reads. `ax` is the Axes to draw on.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> runs = dr.Samples(x, np.exp(x[:, 0]) + x[:, 1], inputs=dr.Uniform(-1, 1))
+        >>> model = dr.fit(runs, dim=2, degree=3)
+        >>> ax = dr.plot.shadow2d(model, runs)
     """
     if canvas.leading_directions(result).shape[1] < 2:
         raise DistridgeError("shadow2d needs two directions, and this result has one. Use shadow, or fit with dim=2.")

@@ -1,1 +1,1 @@
-"""Results as HTML: the page that `write_report` makes, and tables for notebooks."""
+"""The page that `write_report` makes."""

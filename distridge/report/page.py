@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
+import numpy as np
+
 from distridge import __version__
 from distridge.analysis.surrogate import UnreliableModelWarning
 from distridge.data.drafts import draft_of, remove_drafts
@@ -18,6 +20,7 @@ from distridge.errors import DistridgeError, import_extra
 from distridge.fitting import fit
 from distridge.plot.shadows import check_match
 from distridge.preparation import chosen_outputs
+from distridge.report import influence, inputs
 from distridge.report.sections import section
 from distridge.results.field import FieldModel
 from distridge.results.loading import load
@@ -27,7 +30,6 @@ from distridge.results.rendering import render
 logger = logging.getLogger("distridge")
 
 MAX_OUTPUTS = 50
-LISTED_INPUTS = 200
 
 
 def write_report(
@@ -40,7 +42,7 @@ def write_report(
     overwrite: bool = False,
     scheduler: Any = None,
 ) -> Path:
-    """Write one self-contained web page on a set of runs: the findings in plain words, then the figures.
+    """Write one self-contained web page on a set of runs: the answer in plain words, then its grounds.
 
     Args:
         source: a path or URL of a store, a `Samples`, a Zarr group or an xarray Dataset.
@@ -53,6 +55,13 @@ def write_report(
 
     Returns:
         The page's absolute path. Of several outputs, one that cannot be fitted is named there, with the reason.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> runs = dr.Samples(x, np.exp(x[:, 0]) + x[:, 1], inputs=dr.Uniform(-1, 1))
+        >>> model = dr.fit(runs, dim=2, degree=3)
+        >>> dr.write_report(runs, "study.html", model=model).name
+        'study.html'
     """
     import_extra("matplotlib", "plot")
     target = _vacant(path, overwrite)
@@ -71,6 +80,9 @@ def write_report(
         raise next(iter(refused.values()))
     for name, reason in refused.items():
         logger.warning("The report has no model of %s. %s", name, reason)
+    fits = [each.model for each in sections]
+    low, high = np.min([m.visited.low for m in fits], axis=0), np.max([m.visited.high for m in fits], axis=0)
+    shares = {each.model.output: each.sensitivities.ranking for each in sections if not each.model.cautions}
     page = render(
         __package__,
         "page.html",
@@ -78,7 +90,10 @@ def write_report(
         samples=samples,
         sections=sections,
         refused=refused,
-        most_inputs=LISTED_INPUTS,
+        sharing=influence.sharing(fits),
+        dependence=inputs.dependence(fits[0].inputs, fits),
+        inputs=inputs.listing(fits[0].inputs, low, high, shares),
+        ties=inputs.ties(fits[0].inputs),
         version=__version__,
         date=datetime.date.today(),
     )

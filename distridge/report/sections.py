@@ -1,23 +1,31 @@
 """What the page says and shows of one output."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from distridge import plot
+from distridge.analysis.moments import output_distribution
+from distridge.analysis.sensitivity_result import Sensitivities
+from distridge.analysis.surrogate import NO_SAMPLE
+from distridge.analysis.tails import Weighted
 from distridge.data.samples import Samples
-from distridge.errors import DistridgeError
+from distridge.errors import DistridgeError, TooFewRowsError
 from distridge.numerics.arrays import Array
-from distridge.plot.failed_runs import locate
+from distridge.plot.failed_runs import Failures, locate
 from distridge.reductions.field import any_value
 from distridge.reductions.rows import Rows
 from distridge.reductions.standard import usable
-from distridge.report import figures
+from distridge.report import distrust, figures, influence, spread
+from distridge.report.figures import Figure
+from distridge.report.tables import Table
 from distridge.results import field_views, findings
 from distridge.results.field import ConstantModel, FieldModel
 from distridge.results.model import RidgeModel
 from distridge.subspaces import active_subspace
+from distridge.training.survey import MORE_DRAWS
 
 # A field's model is held against the store's first runs, as many as have this many values.
 COMPARED_VALUES, COMPARED_ROWS = 2**22, 1000
@@ -25,78 +33,98 @@ COMPARED_VALUES, COMPARED_ROWS = 2**22, 1000
 
 @dataclass(frozen=True)
 class Section:
+    """`values` says what the output comes to. `details` and `remarks` are for those who check the fit."""
+
     model: Any
+    sensitivities: Sensitivities
+    values: str
+    quantiles: Table
     directions: str
     accuracy: str
-    sensitivities: Any
-    notes: list[str]
-    figures: list[figures.Figure]
+    doubts: list[str]
+    remarks: list[str]
+    distribution: list[Figure]
+    figures: list[Figure]
+    details: list[Figure]
 
     @property
-    def inputs(self) -> str:
-        return findings.inputs(self.sensitivities)
+    def answer(self) -> str:
+        if self.model.cautions:
+            return f"{self.values} No model predicts it well, so it is unclear which inputs matter."
+        error = findings.relative_error(self.model)
+        size = "unknown" if error is None else f"{findings.percent(error)} of the standard deviation"
+        return f"{self.values} {influence.leaders(self.sensitivities)} The model's error is {size}."
 
-    @property
-    def main_inputs(self) -> list[str]:
-        return [self.sensitivities.names[column] for column in findings.main_inputs(self.sensitivities)]
-
-    @property
-    def cautions(self) -> list[str]:
-        return list(dict.fromkeys([*self.notes, *self.sensitivities.notes]))
+    @cached_property
+    def ranking(self) -> Table:
+        return influence.table(self.sensitivities, self.model)
 
 
 def section(source: Any, samples: Samples, model: Any, scheduler: Any) -> Section:
     if isinstance(model, ConstantModel):
         raise DistridgeError(model.report.notes[0])
-    return (_of_field if isinstance(model, FieldModel) else _of_scalar)(source, samples, model, scheduler)
+    if model.gaps and not model.extent.is_sample:
+        raise DistridgeError(f"Of the runs, {NO_SAMPLE}. {MORE_DRAWS}")
+    over = "runs" if model.gaps else "inputs"
+    failures = locate(source, model.output, scheduler) if model.report.rows_used < len(samples) else None
+    failures = failures if failures and failures.failed else None
+    return (_of_field if isinstance(model, FieldModel) else _of_scalar)(samples, model, over, failures, scheduler)
 
 
-def _of_scalar(source: Any, samples: Samples, model: RidgeModel, scheduler: Any) -> Section:
-    shadow = plot.project(model, samples, scheduler=scheduler)
-    sensitivities = model.sensitivities(over="runs" if model.gaps else "inputs")
-    runs = shadow.points.sample
-    error = float(np.sqrt(np.average((runs.f - shadow.predicted) ** 2, weights=runs.weights)))
-    cautions = [*findings.store_cautions(model.ridge, shadow.points.count, error), *findings.cautions(model)]
-    drawn = list(figures.of_model(model, shadow, sensitivities))
-    if shadow.points.count < len(samples):
-        _add_failures(source, model.output, scheduler, cautions, drawn)
+def _of_scalar(samples: Samples, model: RidgeModel, over: str, failures: Failures | None, scheduler: Any) -> Section:
+    model = model.with_unit(model.unit or samples.layout[model.output].unit)
+    shadow, found = plot.project(model, samples, scheduler=scheduler), output_distribution(model, over=over)
+    kept = ~shadow.chosen & ~np.isin(shadow.points.sample.numbers, model.report.rows_set_aside)
+    runs, (doubts, remarks) = shadow.points.sample[kept], distrust.of_model(model, failures)
+    error = np.average((runs.f - shadow.predicted[kept]) ** 2, weights=runs.weights) ** 0.5 if len(runs) else 0.0
+    doubts[:0] = distrust.of_store(model.ridge, shadow.points.count - len(model.report.rows_set_aside), error)
+    details = list(figures.of_fit(model, shadow))
     try:
-        subspace = active_subspace(samples, output=model.output, scheduler=scheduler)
+        details += figures.of_subspace(active_subspace(samples, output=model.output, scheduler=scheduler))
     except DistridgeError as reason:
         # A model of the values alone stands even where the gradients are refused.
-        cautions.append(f"The active subspace is not shown. {reason}")
-    else:
-        cautions += findings.subspace_cautions(subspace)
-        drawn += figures.of_subspace(subspace)
-    cautions.append(findings.reach(model))
-    return Section(model, findings.directions(model), findings.accuracy(model), sensitivities, cautions, drawn)
+        of_gradients = samples.grad is not None and not isinstance(reason, TooFewRowsError)
+        (doubts if of_gradients else remarks).append(f"The active subspace is not shown. {reason}")
+    return Section(
+        model,
+        model.sensitivities(over=over),
+        *spread.of_scalar(found, Weighted(runs.f, runs.weights)),
+        findings.directions(model),
+        findings.accuracy(model),
+        doubts,
+        remarks,
+        [figures.of_distribution(found)],
+        [*figures.of_model(model, shadow), *figures.of_failures(failures)],
+        details,
+    )
 
 
-def _of_field(source: Any, samples: Samples, model: Any, scheduler: Any) -> Section:
+def _of_field(samples: Samples, model: Any, over: str, failures: Failures | None, scheduler: Any) -> Section:
     if not model.layout.description.agrees_with((stored := samples.layout[model.output]).description):
         raise DistridgeError(f"The model is of {model.layout}, at other points than the runs' {stored}. Fit it again.")
-    over, cautions = "runs" if model.gaps else "inputs", list(model.report.notes)
     sensitivities, (x, values) = model.sensitivities(over=over), _first_runs(samples, model)
+    doubts, remarks = distrust.of_model(model, failures)
     if len(squares := (misses := model.predict(x) - values)[np.isfinite(misses)] ** 2):
-        cautions[:0] = findings.store_cautions(model, model.report.rows_used, float(np.sqrt(squares.mean())))
-    drawn = list(figures.of_field(model, sensitivities, over, (x[0], values[0]) if len(x) else None))
-    if model.report.rows_used < len(samples):
-        _add_failures(source, model.output, scheduler, cautions, drawn)
-    cautions.append("Predictions beyond the runs are untested.")
-    return Section(model, field_views.directions(model), field_views.accuracy(model), sensitivities, cautions, drawn)
+        doubts[:0] = distrust.of_store(model, model.report.rows_used, float(np.sqrt(squares.mean())))
+    return Section(
+        model,
+        sensitivities,
+        *spread.of_field(model, model.distribution(over=over), over),
+        field_views.directions(model),
+        field_views.accuracy(model),
+        doubts,
+        remarks,
+        list(figures.of_field_distribution(model, over)),
+        [*figures.of_field(model, sensitivities), *figures.of_failures(failures)],
+        list(figures.of_field_fit(model, (x[0], values[0]) if len(x) else None)),
+    )
 
 
 def _first_runs(samples: Samples, model: FieldModel) -> tuple[Array, Array]:
-    """The inputs and the values of those that are usable."""
+    """The inputs and the values of those that are usable, and that no goal chose."""
     first = slice(int(np.clip(COMPARED_VALUES // model.centre.size, 1, COMPARED_ROWS)))
     x, values = np.asarray(samples.x[first], float), samples.values(model.output, first)
     weight = None if samples.weight is None else np.asarray(samples.weight[first], float)
     numbers = usable(any_value(Rows(x, values, None, weight, np.arange(len(x)))), model.inputs, False).numbers
-    numbers = np.setdiff1d(numbers, np.array(model.report.rows_set_aside, int))
+    numbers = np.setdiff1d(numbers, np.union1d(np.array(model.report.rows_set_aside, int), samples.chosen))
     return x[numbers], values[numbers]
-
-
-def _add_failures(source: Any, output: str, scheduler: Any, cautions: list[str], drawn: list[figures.Figure]) -> None:
-    if (found := locate(source, output, scheduler)).failed:
-        cautions[:0] = findings.failure_cautions(found)
-        drawn.append(figures.of_failures(found))

@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+from distridge.analysis.surrogate import quantity
 from distridge.results import findings
 from distridge.results.summaries import counted, error_region
 
@@ -23,5 +24,5 @@ def _environment(package: str) -> Any:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": findings.number, "percent": findings.percent, "counted": counted}
-    environment.globals |= {"findings": findings, "error_region": error_region}
+    environment.globals |= {"findings": findings, "error_region": error_region, "quantity": quantity}
     return environment

@@ -43,6 +43,12 @@ class FitReport(HasSettings):
         rows_chosen: how many of `rows_used` a goal chose. They teach the model, and count in no statistic or error.
         learning_curve: for a model from `explore`, its error by the number of runs, with `more_runs(tolerance)`.
         notes: what else to know, in sentences.
+
+    Example:
+        >>> x = np.random.default_rng(0).uniform(-1, 1, (60, 3))
+        >>> model = dr.fit(dr.Samples(x, x @ [3, 4, 0], inputs=dr.Uniform(-1, 1)), dim=1, degree=1)
+        >>> model.report.rows_used, model.report.to_dict()["status"]
+        (60, 'converged')
     """
 
     status: str
@@ -64,6 +70,7 @@ class FitReport(HasSettings):
     learning_curve: LearningCurve | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
         candidates, members = [each.to_dict() for each in self.candidates], [dict(vars(each)) for each in self.members]
         curve = self.learning_curve and dict(vars(self.learning_curve))
         return self._flat() | {"candidates": candidates, "members": members, "learning_curve": curve}

@@ -1,4 +1,3 @@
-import base64
 import html
 import json
 import os
@@ -6,33 +5,19 @@ import re
 import shutil
 import subprocess
 import sys
-from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
 import pytest
 import zarr
 from click.testing import CliRunner
+from pages import figures, report, summary, tables, words
 
 import distridge as dr
 from distridge.cli import main
 from distridge.results.notebook import to_html
 
 PLAIN = {"gradient_weight": 0, "smoothing": 0}
-
-
-def words(page):
-    """What a reader sees."""
-    return " ".join(html.unescape(re.sub(r"(?s)<style>.*</style>|<[^>]*>", " ", page)).split())
-
-
-def figures(page):
-    found = re.findall(r'<img src="data:image/svg\+xml;base64,([^"]*)" alt="([^"]*)"', page)
-    return {title: ElementTree.fromstring(base64.b64decode(html.unescape(image))) for image, title in found}
-
-
-def report(tmp_path, source, **options):
-    return dr.write_report(source, tmp_path / "report.html", **options).read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -43,16 +28,19 @@ def page(tmp_path_factory, runs, model):
     return page
 
 
-def test_the_findings_come_first_and_are_the_models(page, runs, model):
-    lead, names = words(page[: page.index("<img")]), runs.inputs.names
-    assert "2 directions in the space of 4 inputs" in lead
-    assert re.search(rf"Which inputs {re.escape(names[0])} \(62%\) and _hidden \(35%\) matter most", lead)
-    assert f"{names[3]} has under 1%" in lead
-    assert f"miss by {model.report.validation_rmse:.3g}" in lead
-    assert "allow -1.4 to 1.4" in lead
-    assert {"Eigenvalues", "Predicted against simulated", "The runs along the first two directions"} <= set(
-        figures(page)
-    )
+def test_the_answer_comes_first_and_is_the_models(page, runs, model):
+    lead, names = summary(page), runs.inputs.names
+    assert page.index("</section>") < min(page.index("<table"), page.index("<img"))
+    said = re.search(r"median of (\S+), and lies between (\S+) and (\S+) in 9", lead).groups()
+    np.testing.assert_allclose(np.array(said, float), model.quantile([0.5, 0.05, 0.95]), rtol=0.006)
+    assert f"depends most on {names[0]} (62% of its variance), and next on _hidden (35%)" in lead
+    assert "They are taken as independent" in lead
+    assert "2 directions in the space of 4 inputs" in words(page)
+    assert {"The output's distribution", "Eigenvalues", "Predicted against simulated"} <= set(figures(page))
+
+
+def test_a_sound_study_has_nothing_to_distrust(page):
+    assert "distrust" not in page
 
 
 def test_names_stay_text(page, runs, model, subspace):
@@ -60,7 +48,9 @@ def test_names_stay_text(page, runs, model, subspace):
         assert "<script" not in markup
         assert all(name in words(markup) for name in (*runs.inputs.names, model.output))
     assert "<i>Wing</i>" in words(page)
-    assert {runs.inputs.names[0], runs.inputs.names[3]} <= set(figures(page)["Which inputs matter"].itertext())
+    assert {runs.inputs.names[0], runs.inputs.names[3]} <= set(
+        figures(page)["What the directions are made of"].itertext()
+    )
 
 
 def test_the_command_reports_each_output_and_what_to_distrust(tmp_path):
@@ -72,10 +62,13 @@ def test_the_command_reports_each_output_and_what_to_distrust(tmp_path):
     result = CliRunner().invoke(main, ["report", str(store), "-o", str(target)])
     assert result.exit_code == 0, result.output
     page = target.read_text(encoding="utf-8")
-    head, lift, noise = re.split(r"\w+: findings", words(page))
-    assert "There is no model of fixed. The output fixed is constant" in head
+    lift, noise = map(words, page[: page.index("</section>")].split('class="answer"')[1:])
+    assert "There is no model of fixed. The output fixed is constant" in noise
     assert f"{np.sum(x[:, 1] > 0.8)} of the 120 runs that were tried failed. Failures cluster where x2 > 0.8" in lift
-    assert all(caution in lift for caution in ("undeclared", "no gradients"))
+    assert not any(routine in lift for routine in ("undeclared", "gradients", "left out"))
+    assert "the values in the runs stand in" in summary(page)
+    median = float(re.search(r"In 120 runs, noise has a median of (\S+),", noise)[1])
+    assert median == pytest.approx(np.quantile(f[:, 1], 0.5, method="lower"), abs=0.001)
     assert "Do not rely" in noise
     assert "Do not rely" not in lift
     assert "Where runs failed" in figures(page)
@@ -95,7 +88,7 @@ def test_a_saved_model_is_used_and_held_against_the_store(tmp_path, runs):
 
 def test_the_verbs_read_arrays_of_other_names(tmp_path, runs):
     store, page = str(tmp_path / "theirs.zarr"), tmp_path / "page.html"
-    zarr.save_group(store, designs=runs.x, drag=runs.f)
+    zarr.save_group(store, designs=runs.x[:40], drag=runs.x[:40, 0])
     names = ["--array", "x", "designs", "--array", "f", "drag"]
     assert "no array 'x'" in CliRunner().invoke(main, ["report", store, "-o", str(page)]).output
     for verb, result in (("fit", tmp_path / "model.zarr"), ("report", page)):
@@ -166,8 +159,13 @@ def test_any_model_has_a_page(tmp_path, rows, inputs, scale, settings):
 
 @pytest.mark.slow
 def test_the_solar_cells_page_names_its_known_inputs(tmp_path, solar):
-    text = words(report(tmp_path, solar))
-    assert re.search(r"ISC \(\d+%\), n \(\d+%\) and IS \(\d+%\) matter most", text)
+    text = words(page := report(tmp_path, solar))
+    (ranking,) = tables(page, "As it rises")
+    assert [(name, row["As it rises"]) for name, row in ranking.items()][:3] == [
+        ("ISC", "output rises"),
+        ("n", "output rises"),
+        ("IS", "output falls"),
+    ]
     assert "98% with 1 direction" in text
     assert "simpler picture" not in text
 
@@ -204,4 +202,4 @@ def test_the_page_in_chromium(tmp_path, page, runs, width):
     assert (seen["title"], seen["scripts"], seen["overflow"]) == ("<i>Wing</i>", 0, 0)
     assert all(name in seen["text"] for name in runs.inputs.names)
     assert seen["drawn"] == [True] * len(figures(page))
-    assert set(seen["addresses"]) == {"data:"}
+    assert set(seen["addresses"]) == {"data:", "#outp", "#inpu"}

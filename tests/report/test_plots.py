@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import ndtr
 
 import distridge as dr
+from distridge.plot.histogram import distribution
 from distridge.reductions.rows import Rows
 from distridge.reductions.shadow import MAX_POINTS, Attempts
 
@@ -199,3 +201,14 @@ def test_what_cannot_be_drawn_is_refused_with_the_remedy(ax, runs, model):
         with pytest.raises(dr.DistridgeError, match=message):
             call()
     assert not ax.has_data()
+
+
+@pytest.mark.parametrize("is_skewed", [False, True])
+def test_the_histogram_is_of_the_closed_form(ax, is_skewed):
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    runs = dr.Samples(x, np.exp(x[:, 0]) if is_skewed else x[:, 0], inputs=dr.Normal())
+    distribution(dr.fit(runs, dim=1, degree=1, log_output=is_skewed, **PLAIN), ax=ax)
+    shares, edges, _ = ax.patches[0].get_data()
+    assert (ax.get_xscale() == "log") == is_skewed
+    np.testing.assert_allclose(shares, np.diff(ndtr(np.log(edges) if is_skewed else edges)), atol=3e-4)
+    assert labelled(ax, "median").get_xdata()[0] == pytest.approx(float(is_skewed), abs=1e-3)
