@@ -5,20 +5,19 @@ They join every fit and are never held out, so the draws alone judge a model.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from distridge.errors import TooFewRowsError
 from distridge.models.cross_validation import cross_validate
-from distridge.models.gp.continued import ContinuedLearner
-from distridge.models.gp.learner import ProcessLearner
+from distridge.models.gp.learner import ProcessLearner, determines_a_metric
 from distridge.models.learner import NEGLIGIBLE, Explanation, Fitted, Learner, Validation
 from distridge.models.ridge.learner import RidgeLearner
 from distridge.models.search import SearchLearner
 from distridge.models.warped import OnWarpedRows
 from distridge.numerics.arrays import Array
+from distridge.numerics.neighbours import nearest, squared_distances
 from distridge.numerics.predictor import Predictor, Rescaled, in_tiles, predicted
 from distridge.numerics.state import stored
 from distridge.reductions.rows import Rows
@@ -28,36 +27,54 @@ from distridge.training.data import TrainingData
 WEIGHTS, AS_GOOD = (1.0, 1e-2, 1e-4, 1e-8), 1.1
 # Outputs that share their directions must all weigh the rows alike.
 SHARED_WEIGHT = 1e-2
-# A model is corrected if it misses the chosen rows by this share of its held-out error, ...
-NOTICEABLE = 0.1
-# ... unless that multiplies its squared error on the draws by more than this.
-MAX_HARM = 1.25
+# A model is corrected if it misses at least so many chosen rows by this share of its held-out error.
+MIN_ANCHORS, NOTICEABLE = 5, 0.1
+# No held-out row calibrates the correction's own uncertainty, so that is multiplied by this.
+CAUTION = 2.0
+# The correction reaches this many times their spacing, or less if it would multiply the draws' squared error by more.
+REACH, HALVINGS, MAX_HARM = 2.0, 5, 1.1
 
 
-@stored("corrected", 1, "inner correction usual")
+@stored("corrected", 1, "inner correction scale anchors radius")
 @dataclass(frozen=True, eq=False)
 class Corrected(Predictor):
-    """`inner` plus a process that predicts its residual. The uncertainty falls where the process's is below `usual`."""
+    """`inner` plus a process that predicts its residual: wholly within `radius` of the `anchors`, and not at all beyond
+    twice that. The uncertainty falls there to `scale` times the process's.
+    """
 
     inner: Predictor
     correction: Predictor
-    usual: float
+    scale: float
+    anchors: Array
+    radius: float
 
     @property
     def width(self) -> int:
-        return self.inner.width + self.correction.width
+        return self.inner.width + self.correction.width + len(self.anchors)
 
     def describe(self) -> dict[str, Any]:
         return {"text": f"{self.inner.describe()['text']}, corrected near the chosen runs"}
 
+    def share(self, x: Array) -> tuple[Array, Array]:
+        """Of the correction at x, and its gradient."""
+        offset = x - self.anchors[squared_distances(np.atleast_2d(x), self.anchors).argmin(axis=1)].reshape(x.shape)
+        distance = np.maximum(np.linalg.norm(offset, axis=-1), self.radius)
+        left = np.maximum(2 - distance / self.radius, 0)
+        return left**2 * (3 - 2 * left), offset * (6 * left * (left - 1) / (self.radius * distance))[..., None]
+
     def predict(self, x: Array) -> Array:
-        return self.inner.predict(x) + self.correction.predict(x)
+        return self.inner.predict(x) + self.share(x)[0] * self.correction.predict(x)
 
     def gradient(self, x: Array) -> Array:
-        return self.inner.gradient(x) + self.correction.gradient(x)
+        share, rise = self.share(x)
+        own = share[..., None] * self.correction.gradient(x) + rise * self.correction.predict(x)[..., None]
+        return self.inner.gradient(x) + own
 
     def uncertainty(self, x: Array) -> Array:
-        return self.inner.uncertainty(x) * np.minimum(self.correction.uncertainty(x) / self.usual, 1)
+        return self.lowered(self.inner.uncertainty(x), x)
+
+    def lowered(self, uncertainty: Array, x: Array) -> Array:
+        return uncertainty - self.share(x)[0] * np.maximum(uncertainty - self.scale * self.correction.uncertainty(x), 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,27 +154,31 @@ def _on_draws(fitted: Fitted, draws: TrainingData) -> Fitted:
 
 def _corrected(search: SearchLearner, data: TrainingData, fitted: Fitted) -> Fitted:
     """The draws choose a model for the bulk. Its user also needs it to be right where the goal spent its runs."""
-    before, inner, sample = fitted.validation, fitted.predictor, data.sample
-    if before is None or _squared_error(inner, sample[data.ranks < 0]) <= NOTICEABLE**2 * before.error + NEGLIGIBLE:
+    before, inner, chosen = fitted.validation, fitted.predictor, data.sample[data.ranks < 0]
+    chosen = replace(chosen, weight=None, group=None)
+    if before is None or len(chosen) < MIN_ANCHORS:
         return fitted
-    size = _squared_error(inner, sample) ** 0.5
-    residuals = data.mapped(partial(_residuals, inner, size), stored_range=None)
-    if not data.is_in_memory:
-        residuals = residuals.of_rows(residuals.sample)
-    process = ProcessLearner(gradient_weight=search.process.gradient_weight)
-    correction = ContinuedLearner(replace(search, process=process)).fit(residuals)
-    assert correction.validation is not None
-    held = correction.validation
-    usual = size * float(np.median(held.uncertainty))
-    uncertainty = before.uncertainty * np.minimum(size * held.uncertainty / usual, 1)
-    after = Validation(before.rows, before.predicted + size * held.predicted, uncertainty)
-    if after.error > MAX_HARM * before.error:
+    if (size := _squared_error(inner, chosen) ** 0.5) ** 2 <= NOTICEABLE**2 * before.error + NEGLIGIBLE:
         return fitted
-    # The inner model's errors are spared by folds that it was fitted to, so no gain is claimed.
-    validation = after if after.error > before.error else replace(before, uncertainty=uncertainty)
-    predictor = Corrected(inner, Rescaled(correction.predictor, np.zeros(data.inputs), 0.0, size), usual / size)
-    ridge = fitted.ridge or Explanation(next(iter(fitted.memory.values())).learner, fitted)
-    return replace(fitted, predictor=predictor, validation=validation, ridge=ridge, left_out=None)
+    # From the chosen rows alone, so the draws can judge it as they are.
+    local = data.of_rows(_residuals(inner, size, chosen))
+    local = replace(local, deviation=chosen.x.std(axis=0), levels=(), unheld=None)
+    kind = "low rank" if determines_a_metric(local, local.gradients is not None) else "sum"
+    process = ProcessLearner(kind, gradient_weight=search.process.gradient_weight).fit(local).predictor
+    correction, rows = Rescaled(process, np.zeros(data.inputs), 0.0, size), before.rows
+    # Validation will multiply every uncertainty by this.
+    factor = np.sqrt(np.average(((rows.f - before.predicted) / before.uncertainty) ** 2, weights=rows.weights))
+    spacing, change = np.quantile(nearest(chosen.x, data.sample.x, skip=1), 0.9), predicted(correction, rows.x)
+    for radius in (REACH * spacing * 0.5 ** np.arange(HALVINGS) + 1e-9).tolist():
+        predictor = Corrected(inner, correction, float(CAUTION * size / factor), chosen.x, radius)
+        moved = before.predicted + predictor.share(rows.x)[0] * change
+        after = Validation(rows, moved, predictor.lowered(before.uncertainty, rows.x))
+        if after.error <= MAX_HARM * before.error:
+            # A gain may come from chosen rows that lie beside the draws, and is not claimed.
+            validation = max(before, after, key=lambda each: each.error)
+            ridge = fitted.ridge or Explanation(next(iter(fitted.memory.values())).learner, fitted)
+            return replace(fitted, predictor=predictor, validation=validation, ridge=ridge, left_out=None)
+    return fitted
 
 
 def _residuals(predictor: Predictor, size: float, rows: Rows) -> Rows:
