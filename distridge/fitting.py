@@ -76,6 +76,8 @@ def fit(
     Any of `dim`, `degree`, `method`, `start`, `smoothing`, `refine`, `shared` or a positive `gradient_weight` asks for
     a pure ridge. Its other settings are still chosen.
 
+    Runs that a goal chose teach the model, and count in none of its statistics or errors.
+
     Args:
         source: a path or URL of a store, a `Samples`, a Zarr group or an xarray Dataset.
         dim: the number of directions.

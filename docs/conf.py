@@ -28,7 +28,7 @@ html_css_files = ["style.css"]
 add_module_names = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_param = False
 toc_object_entries_show_parents = "hide"
 
@@ -53,13 +53,13 @@ def add_entries(app, page, source):
             # Users construct no result, so its arguments are left out.
             entry = f".. autoclass:: {address(name, thing)}{'()' * (name in RESULTS)}"
             if own := [member for member, *_ in members(thing)]:
-                entry += f"\n   :members: {', '.join(own)}"
+                entry += f"\n   :undoc-members:\n   :members: {', '.join(own)}"
         source[0] += f"\n{entry}\n"
 
 
 def complete_docstring(app, what, name, documented, options, lines):
-    # The star of a shape such as (N, *shape) starts no emphasis.
-    lines[:] = [re.sub(r"(?<=[ (])\*(?=shape)", r"\\*", line) for line in lines]
+    # The star of (N, *shape) starts no emphasis, and code may take a plural, as in `Output`s.
+    lines[:] = [re.sub(r"(?<=[ (])\*(?=shape)|(?<=\w`)s\b", r"\\\g<0>", line) for line in lines]
     if inspect.isfunction(documented) and (kinds := returned(documented)):
         links = [f":class:`~{address(kind.__name__, kind)}`" for kind in kinds]
         lines += ["", f"Gives {' or '.join(links)}."]

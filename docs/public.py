@@ -13,6 +13,7 @@ import distridge as dr
 INTERNAL = {
     *("after_passes", "analysis", "cautions", "gaps", "interval_at", "profile", "require_cover", "require_directions"),
     *("span", "title", "validation", "value_at", "warn", "FieldModel.minimize", "FieldModel.maximize"),
+    *("visited", "is_over_runs"),
     *("cdf", "decode", "levels", "nearest", "number", "scaling", "support", "Distribution.to_dict"),
     *("agrees_with", "extent", "fits", "from_dict", "of", "over", "Output.to_dict", "arrays", "output_index"),
     *("check", "identity", "input_formats", "live_files", "run", "workspace", "Shadow"),
@@ -50,7 +51,7 @@ def _results():
             # Users construct Samples too.
             if kind.__name__ not in found and kind is not dr.Samples:
                 found[kind.__name__] = kind
-                waiting += [function for _, function, _ in members(kind)]
+                waiting += [function for _, function, is_property in members(kind) if not is_property]
     return found
 
 

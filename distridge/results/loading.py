@@ -5,6 +5,7 @@ from typing import Any, cast
 
 # Importing a kind declares its state.
 import distridge.models.categories
+import distridge.models.chosen
 import distridge.models.search
 import distridge.results.migrations  # noqa: F401
 from distridge.data.location import Location
