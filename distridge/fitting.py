@@ -110,8 +110,8 @@ def fit(
         A `RidgeModel`, for a curve or a field a `FieldModel`, or for several outputs a `RidgeModels` mapping. In that,
         an output that is constant predicts its value, and one that too few runs have predicts NaN.
 
-    Cost: one pass over up to 30,000 rows, which then stay in memory; typically four to six passes over more;
-    three or four for a curve or a field. Several outputs share them.
+    Cost: one pass over up to 30,000 rows, which then stay in memory; typically four to six passes over more, and
+    up to twelve with too large a `dim` or correlated inputs; three or four for a curve or a field. Outputs share them.
     The search works on at most 4,000 rows, or 60 for each input.
 
     Example:
