@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import json
 import math
+import uuid
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -16,10 +17,10 @@ import numpy as np
 import zarr
 from numcodecs import Zstd
 
-from distridge.data import remote
+from distridge.data import local_chunk, remote
 from distridge.data.address import Address
-from distridge.data.chunk_file import checksum
 from distridge.numerics.arrays import Array
+from distridge.reductions.moments import Moments
 
 WHOLE_SHARD_BYTES = 2**26
 LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -59,6 +60,9 @@ class ChunkReader:
         )
         address = self.address
         self._folder = f"{address.root}/{address.path}" if is_plain and address and address.kind == "folder" else None
+        self._name = uuid.uuid4().hex
+        has_whole_rows = array.ndim == 2 and array.chunks[1] == array.shape[1] and array.dtype == np.float64
+        self.may_have_records = bool(self._folder) and self._codecs == ["crc32c"] and has_whole_rows
 
     def __getstate__(self) -> dict[str, Any]:
         if self.address is None:
@@ -106,6 +110,29 @@ class ChunkReader:
         }
         return set() if len(absent) == len(firsts) else absent
 
+    def recorded_moments(self, start: int, stop: int) -> Moments | None:
+        """If these rows are whole chunks, and each has a record that holds."""
+        height, rows = self.chunks[0], self.shape[0]
+        if start % height or (stop % height and stop < rows) or start >= stop:
+            return None
+        total = None
+        for chunk in range(start // height, -(-stop // height)):
+            shape = min(height, rows - chunk * height), self.shape[1]
+            record = f"{self._folder}/{local_chunk.record_key(chunk)}"
+            if (moments := local_chunk.recorded_moments(self._path((chunk, 0)), record, shape)) is None:
+                return None
+            total = total + moments if total else moments
+        return total
+
+    def pick(self, numbers: Array) -> Array:
+        """Single rows of chunks that have records, unverified."""
+        places = itertools.groupby(numbers.tolist(), lambda number: number // self.chunks[0])
+        parts = [
+            local_chunk.read_rows(self._path((chunk, 0)), [row % self.chunks[0] for row in rows], self.shape[1])
+            for chunk, rows in places
+        ]
+        return np.concatenate([np.empty((0, self.shape[1])), *parts])
+
     def key(self, element: Sequence[int]) -> str:
         """Of the object that holds an element."""
         position = dict(zip(self.axes, map(int.__floordiv__, element, self._object), strict=True))
@@ -147,15 +174,17 @@ class ChunkReader:
             place[...] = self._plain_chunk((band, *across))[first - band * height :][tuple(map(slice, place.shape))]
         return values
 
+    def _path(self, position: tuple[int, ...]) -> str:
+        return f"{self._folder}/{self.array.metadata.encode_chunk_key(position)}"
+
     def _plain_chunk(self, position: tuple[int, ...]) -> Array:
         shape, dtype = self.array.chunks, self.array.dtype
-        with open(f"{self._folder}/{self.array.metadata.encode_chunk_key(position)}", "rb") as file:
-            if self._codecs == ["zstd"]:
+        if self._codecs == ["zstd"]:
+            with open(self._path(position), "rb") as file:
                 content = Zstd().decode(file.read())
-            else:
-                content = file.read(math.prod(shape) * dtype.itemsize)
-                if file.read(5) != (checksum(content) if self._codecs else b""):
-                    raise ValueError("the chunk's size or checksum is wrong")
+        else:
+            size = math.prod(shape) * dtype.itemsize
+            content = local_chunk.read_verified(self._path(position), size, bool(self._codecs), self._name)
         return np.frombuffer(content, dtype).reshape(shape)
 
 

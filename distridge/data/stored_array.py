@@ -1,9 +1,11 @@
 """Rows of a Zarr array, read so that a damaged or absent chunk is never taken for numbers."""
 
 import contextlib
+import copy
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import zarr
@@ -15,6 +17,7 @@ from distridge.data.location import describe, uneven_chunks, without_credentials
 from distridge.data.objects import OUTAGE_SECONDS, Objects, despite_stale_handles
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, check_real
+from distridge.reductions.recorded import RecordedInputs
 
 T = TypeVar("T")
 
@@ -29,6 +32,8 @@ class StoredArray:
     chunk stands for its fill value only where that is NaN, where its columns are absent in every row, or
     with `accept_missing`.
     """
+
+    _may_have_records = _uses_records = False
 
     def __init__(
         self,
@@ -53,6 +58,7 @@ class StoredArray:
         fills_with_nan = np.isnan(unpacked(np.array([self._reader.fill]), self._packing)[0])
         self._refuses_absent = not accept_missing and (self._has_every_chunk or not fills_with_nan)
         self._is_remote = isinstance(array.store, FsspecStore)
+        self._may_have_records = self._has_every_chunk and self._reader.may_have_records and not self._packing
 
     def __getstate__(self) -> dict[str, Any]:
         # Found once here, and not again in every task.
@@ -78,7 +84,7 @@ class StoredArray:
             stop, index = start + 1, (0, *columns)
         else:
             start, stop = 0, len(self)
-        return np.require(self.read(start, stop), requirements="W")[index]
+        return np.require(np.asarray(self.read(start, stop)), requirements="W")[index]
 
     @property
     def array(self) -> zarr.Array:
@@ -120,8 +126,22 @@ class StoredArray:
                 f"absent in every row, and read as the fill value {reader.fill}."
             )
 
+    def by_records(self) -> Self:
+        """The same array, whose `read` gives `RecordedInputs` for the chunks that have records."""
+        if not self._may_have_records:
+            return self
+        twin = copy.copy(self)
+        twin._uses_records = True
+        return twin
+
     def read(self, start: int, stop: int) -> Array:
         """These rows, perhaps as a read-only view of the bytes that were read."""
+        if self._uses_records and (moments := self._reader.recorded_moments(start, stop)):
+            unread = RecordedInputs(moments, partial(self._read, start, stop), lambda i: self._reader.pick(start + i))
+            return cast(Array, unread)
+        return self._read(start, stop)
+
+    def _read(self, start: int, stop: int) -> Array:
         height = self.chunks[0]
         try:
             stored, absent = self._patiently(lambda: self._reader.read(start, stop, self._refuses_absent))
@@ -131,7 +151,7 @@ class StoredArray:
             # Zarr's errors do not name the chunk, so halve the range until one is left.
             middle = (start // height + -(-stop // height)) // 2 * height
             if start < middle < stop:
-                return np.concatenate([self.read(start, middle), self.read(middle, stop)])
+                return np.concatenate([self._read(start, middle), self._read(middle, stop)])
             raise self._unreadable(f"Rows {start}:{stop}", error) from error
         for element in absent:
             if tuple(element[1:]) not in self._absent_columns():

@@ -14,6 +14,7 @@ from dask.task_spec import Task, TaskRef
 
 from distridge.data.blocks import BLOCK_BYTES, Span, block_edges
 from distridge.data.samples import Samples
+from distridge.data.stored_array import StoredArray
 from distridge.engine.preflight import REACH_SECONDS, check_workers, checked_task, explained, same
 from distridge.engine.progress import progress_bar
 from distridge.engine.scheduler import Scheduler
@@ -76,6 +77,8 @@ class Passes:
             arrays.pop("grad", None)
         if not reduction.needs_inputs:
             del arrays["x"]
+        elif reduction.takes_records and isinstance(arrays["x"], StoredArray):
+            arrays["x"] = arrays["x"].by_records()
         whole = Span(arrays, block_edges(list(arrays.values()), self._block_scale), scale=self._block_scale)
         lazy = any(dask.is_dask_collection(array) for array in arrays.values())
         if self.scheduler.is_default and len(whole.edges) == 2 and not (lazy or whole.is_stored):

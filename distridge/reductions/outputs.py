@@ -47,6 +47,11 @@ class ByOutput:
     def needs_inputs(self) -> bool:
         return any(getattr(part, "needs_inputs", True) for part in self.parts.values())
 
+    @property
+    def takes_records(self) -> bool:
+        """Whether x may come as `RecordedInputs`."""
+        return all(getattr(part, "takes_records", False) for part in self.parts.values())
+
     def summarise(self, runs: Runs) -> dict[Columns, Any]:
         return {k: part.summarise(runs.of_output(k, part.needs_gradients)) for k, part in self.parts.items()}
 

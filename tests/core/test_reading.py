@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, ShardingCodec, TransposeCodec, ZstdCodec
 
 import distridge as dr
-from distridge.data import chunk_reader, objects
+from distridge.data import local_chunk, objects
 from distridge.data.location import Location
 from distridge.data.objects import Objects
 from distridge.data.stored_array import StoredArray
@@ -211,7 +211,7 @@ def test_stale_handles_of_nfs_are_opened_again(tmp_path, monkeypatch):
     assert dr.status(tmp_path / "runs").done == 40
     assert len(stale) > 3
     stale.clear()
-    monkeypatch.setattr(chunk_reader, "open", once_stale(open), raising=False)
+    monkeypatch.setattr(local_chunk, "open", once_stale(open), raising=False)
     monkeypatch.setattr("zarr.storage._local._get", once_stale(zarr.storage._local._get))
     np.testing.assert_array_equal(dr.open_zarr(tmp_path / "runs").x[:], X)
     assert {f"{tmp_path}/runs/x/{key}" for key in ("zarr.json", "c/0/0")} <= stale

@@ -1,0 +1,69 @@
+"""The survey of inputs that their store vouches for, which then need no reading."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from distridge.numerics.arrays import Array
+from distridge.numerics.space import InputSpace
+from distridge.reductions.moments import Moments
+from distridge.reductions.rows import Rows
+from distridge.reductions.standard import usable
+
+# More single rows than this take longer to fetch than their chunk does.
+MAX_PICKED_ROWS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class RecordedInputs:
+    """Stands for a block of x (N, m) that is finite and has these `moments`. It is read only as far as it is used."""
+
+    moments: Moments
+    read: Callable[[], Array]
+    pick: Callable[[Array], Array]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.moments.mean)
+
+    def __len__(self) -> int:
+        return int(self.moments.weight)
+
+    @cached_property
+    def _values(self) -> Array:
+        return self.read()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._values, dtype, copy=copy)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice) and index.indices(len(self)) == (0, len(self), 1):
+            return self
+        if isinstance(index, np.ndarray) and index.dtype.kind == "i" and len(index) <= MAX_PICKED_ROWS:
+            # Whatever looks wrong is left to a whole read, which verifies the chunk and names any damage.
+            with contextlib.suppress(OSError, ValueError):
+                picked = self.pick(index)
+                if ((self.moments.low <= picked) & (picked <= self.moments.high)).all():
+                    return picked
+        return self._values[index]
+
+
+def usable_with_moments(rows: Rows, inputs: InputSpace, physical_gradients: bool) -> tuple[Rows, Moments]:
+    """The `usable` rows and the moments of their x, which stays unread if its record tells those."""
+    x: Any = rows.x
+    if isinstance(x, RecordedInputs):
+        if _are_used_as_stored(rows, inputs):
+            return rows, x.moments
+        rows = replace(rows, x=np.asarray(x))
+    rows = usable(rows, inputs, physical_gradients)
+    return rows, Moments.of(rows.x, rows.weight)
+
+
+def _are_used_as_stored(rows: Rows, inputs: InputSpace) -> bool:
+    if rows.weight is not None or inputs.logarithmic.any() or inputs.shares or not np.isfinite(rows.f).all():
+        return False
+    return rows.grad is None or bool(inputs.continuous.all() and np.isfinite(rows.grad @ np.ones(len(inputs))).all())
