@@ -1,4 +1,7 @@
 from . import plot as plot
+from .adaptive.by_hand import conclude as conclude
+from .adaptive.by_hand import propose as propose
+from .adaptive.recording import record as record
 from .analysis.surrogate import UnreliableModelWarning as UnreliableModelWarning
 from .campaign.designs import extend as extend
 from .campaign.designs import sample as sample

@@ -4,17 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from distridge.adaptive.history import History
-from distridge.numerics.outputs import OutputSpace
+from distridge.adaptive import reading
 from distridge.numerics.space import InputSpace
 from distridge.simulators.base import Function, Request
 from distridge.simulators.results import call
 
 
 def blank_history(inputs):
-    space, none = InputSpace.of(inputs), np.empty(0, bool)
-    x, f = np.empty((0, len(space))), np.empty((0, 1))
-    return History(space, OutputSpace(("f",)), x, f, None, none, none, np.empty(0, str), np.empty(0), {})
+    return reading.blank_history(InputSpace.of(inputs))
 
 
 def rehearse(proposer, function, inputs, budget, batch, gradient=False):

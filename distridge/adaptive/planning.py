@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from distridge.adaptive.history import History
-from distridge.adaptive.proposer import Proposal, Proposer
+from distridge.adaptive.proposer import Progress, Proposal, Proposer
 from distridge.adaptive.reading import stored_history, with_planned
 from distridge.data.campaign_store import CampaignStore, create_campaign, writing
 from distridge.data.goal_store import Goal, GoalBook, read_notes, write_notes
@@ -109,14 +109,24 @@ def asked(proposer: Any, question: Callable[..., T], *arguments: Any) -> T:
 
 def proposal_of(proposer: Proposer, history: History, count: int, left: int) -> Proposal:
     """At most `count` points that can be run, with their reasons and scores."""
-    proposal, space = proposer.propose(history, count, left), history.inputs
+    space = history.inputs
+    proposal = proposer.propose(history, count, left) if count else Proposal(np.empty(0), [])
     x = np.asarray(proposal.x, float).reshape(-1, len(space))
-    scores = np.full(len(x), np.nan) if proposal.scores is None else np.asarray(proposal.scores, float)
+    scores = Reasons.of(proposal.reasons, proposal.scores).scores
     if not len(x) == len(proposal.reasons) == len(scores) <= count or not all(proposal.reasons):
         raise ValueError(f"{count} points with reasons were asked for, got {len(x)} and {proposal.reasons}.")
     if not np.isfinite(space.warp(x)).all():
         raise ValueError("A proposed point is not finite.")
     return replace(proposal, x=space.snapped(x), scores=scores)
+
+
+def progress_of(proposer: Proposer, history: History, *, check: bool = False) -> Progress | None:
+    """With `check`, it raises if the runs lack the goal's outputs."""
+    if not history.done.any():
+        return None
+    if check and hasattr(proposer, "check"):
+        asked(proposer, proposer.check, history)
+    return asked(proposer, proposer.progress, history)
 
 
 class Planner:
@@ -145,7 +155,7 @@ class Planner:
             self.history = replace(self.history, notes=json.loads(json.dumps(proposal.notes)))
         first = len(self.history)
         if len(proposal.x):
-            reasons = Reasons(np.array(proposal.reasons, str), np.asarray(proposal.scores))
+            reasons = Reasons.of(proposal.reasons, proposal.scores)
             self.store.append_chosen(proposal.x, reasons)
             self.history = with_planned(self.history, proposal.x, reasons)
         return np.arange(first, len(self.history))
@@ -153,12 +163,8 @@ class Planner:
     def take_stock(self) -> None:
         """Add the answer so far to the trace. The first result shows whether the goal's outputs exist."""
         history, goal = self.history, self.goal
-        if not history.done.any():
-            return
-        if not self._is_checked and hasattr(self.proposer, "check"):
-            asked(self.proposer, self.proposer.check, history)
-        self._is_checked = True
-        runs, progress = int((~history.pending).sum()), asked(self.proposer, self.proposer.progress, history)
+        runs, progress = int((~history.pending).sum()), progress_of(self.proposer, history, check=not self._is_checked)
+        self._is_checked = bool(history.done.any())
         if progress is not None and math.isfinite(progress.value):
             while goal.trace and goal.trace[-1]["runs"] >= runs:
                 goal.trace.pop()

@@ -113,7 +113,7 @@ def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: M
         raise DistridgeError("extend needs either n, for more rows of the design, or x, for points of your own.")
     with writing(Location.of(path, storage_options)) as store:
         if n is None:
-            store.append([_own_points(store.ledger.inputs, x)])
+            store.append([own_points(store.ledger.inputs, x)])
         else:
             _draw(store, check_count("n", n))
 
@@ -226,7 +226,7 @@ def _finite(space: InputSpace, cube: Array) -> Array:
     return x
 
 
-def _own_points(space: InputSpace, x: Any) -> Array:
+def own_points(space: InputSpace, x: Any) -> Array:
     points = real_array("x", in_input_order(x, space)).astype(float)
     if points.ndim < 2:
         points = points.reshape(-1, 1) if len(space) == 1 else points.reshape(1, -1)

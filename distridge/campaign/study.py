@@ -19,8 +19,10 @@ from distridge.simulators.umbridge import UMBridge
 
 WORD = str | float
 FILES = str | list[str] | dict[str, str]
-TOP = {"store": str} | dict.fromkeys(["inputs", "correlation", "design", "simulator", "cluster"], dict)
+TOP = {"store": str} | dict.fromkeys(["inputs", "correlation", "design", "simulator", "goal", "cluster"], dict)
 DESIGN = {"n": int, "kind": str, "seed": int}
+# The keys of [goal] that go to the loop. The others are the goal's own.
+LIMITS = {"budget": int, "batch": int}
 # The keys of [simulator] that go to `evaluate`, and those of each kind of simulator.
 SETTINGS = {
     "gradient": bool | str,
@@ -81,6 +83,15 @@ class Study:
             return declared_inputs(self.tables["inputs"], self.tables.get("correlation", {}))
         except DistridgeError as error:
             raise DistridgeError(f"{self.path}: {error}") from error
+
+    def inputs_if_any(self) -> Inputs | None:
+        return self.inputs() if self.tables.keys() & {"inputs", "correlation"} else None
+
+    def goal(self) -> tuple[dict[str, Any], dict[str, int]]:
+        """The goal's own keywords, and its `budget` and `batch` where they are given."""
+        table = dict(self.tables.get("goal", {}))
+        limits = check_keys("[goal]", {key: table.pop(key) for key in LIMITS if key in table}, LIMITS)
+        return ({"seed": self.design["seed"]} if "seed" in self.design else {}) | table, limits
 
     def simulator(self) -> tuple[Any, dict[str, Any]]:
         """The simulator, and the keyword arguments of `evaluate`."""
@@ -143,3 +154,8 @@ class Study:
         if not hasattr(module, name):
             raise DistridgeError(f"{getattr(module, '__file__', source)} has no {name!r}. Check the study file.")
         return getattr(module, name)
+
+
+def store_of(source: str) -> str:
+    """That of a study file, or else the store itself."""
+    return Study.read(source).store if source.endswith(".toml") else source

@@ -53,7 +53,7 @@ def check_inputs(study: "Study", store: str) -> None:
     """An edit to the study file's inputs cannot reach runs that are planned already, so it must not pass unseen."""
     from distridge import open_zarr
 
-    if study.tables.keys() & {"inputs", "correlation"} and study.inputs() != open_zarr(store).inputs.joint:
+    if (inputs := study.inputs_if_any()) is not None and inputs != open_zarr(store).inputs.joint:
         raise DistridgeError(
             f"The inputs in {study.path}, with their units and correlations, are not those that the store was planned "
             "with. Change them back, or name a new store."

@@ -19,11 +19,11 @@ from distridge.errors import DistridgeError
 def command(store: str, row: int | None, as_json: bool) -> None:
     """Show how far a campaign is, and where it fails. STORE may be a study file."""
     from distridge import status
-    from distridge.campaign.study import Study
+    from distridge.campaign.study import store_of
 
     if row is not None and as_json:
         raise click.UsageError("--log prints text, so it does not go with --json.")
-    report = status(Study.read(store).store if store.endswith(".toml") else store)
+    report = status(store_of(store))
     if row is None:
         return show(report, as_json)
     failure = next((failure for failure in (*report.failures, *report.incomplete) if failure.row == row), None)

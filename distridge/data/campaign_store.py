@@ -11,6 +11,7 @@ import numpy as np
 
 from distridge.data import journal, observed, replaced, run_store
 from distridge.data.chunk_file import ChunkedArray, write_document, write_group
+from distridge.data.journal import Record
 from distridge.data.lease import sole_writer
 from distridge.data.ledger import Ledger, by_chunk, not_ours
 from distridge.data.location import ATTRIBUTE, Location, read_stamp
@@ -165,6 +166,12 @@ class CampaignStore:
                 vars(self.ledger).update(vars(Ledger.read(self.objects)))
                 self._even_lengths()
             raise
+
+    def save(self, records: list[Record]) -> None:
+        """Results and failures that no simulator of this store gave."""
+        journal.write_records(self.objects, journal.task_folder(self.epoch, "given"), records)
+        self.update(mixed=True)
+        self.compact()
 
     def declare(self, inputs: InputSpace) -> None:
         """Give the inputs these distributions."""

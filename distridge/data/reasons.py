@@ -31,6 +31,10 @@ class Reasons:
         return cls(np.full(rows, ""), np.full(rows, np.nan))
 
     @classmethod
+    def of(cls, words: Sequence[str], scores: Array | None = None) -> Self:
+        return cls(np.array(words, str), np.full(len(words), np.nan) if scores is None else np.asarray(scores, float))
+
+    @classmethod
     def decoded(cls, codes: Any, scores: Any, attributes: Mapping[str, Any]) -> Self:
         """From the stored arrays, and the attributes of the first. `scores` may be None."""
         codes, words = np.asarray(codes, float), np.array([*attributes.get(WORDS, ()), ""])

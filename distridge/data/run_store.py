@@ -1,7 +1,8 @@
 """The layout of the run stores that distridge writes."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
@@ -126,13 +127,16 @@ def append_rows(arrays: dict[str, ChunkedArray], blocks: Iterable[Block], x_attr
                     1.0 if name == "weight" else np.nan, (height_of(block), *arrays[name].shape[1:])
                 )
                 yield from writer.add(block.get(name, absent))
-        for writer in writers.values():
-            yield from writer.finish()
 
-    arrays["x"].objects.put_many(chunks())
+    objects = arrays["x"].objects
+    objects.put_many(chunks())
     longer = {name: array.resized(rows, **(x_attributes if name == "x" else {})) for name, array in arrays.items()}
-    for name in sorted(arrays, key=lambda name: name == "x"):
-        longer[name].publish()
+    # Side by side, the writes share their wait for the disk or the server.
+    with ThreadPoolExecutor(len(arrays)) as pool:
+        each: Callable[..., Iterator[None]] = map if objects.is_draft else pool.map
+        list(each(objects.put_many, [writer.finish() for writer in writers.values()]))
+        list(each(ChunkedArray.publish, [array for name, array in longer.items() if name != "x"]))
+    longer["x"].publish()
     arrays.update(longer)
 
 
