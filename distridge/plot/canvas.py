@@ -1,6 +1,6 @@
 """What the plots share: their Axes, colours and labels."""
 
-import textwrap
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # Told apart under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#666666"
+COLOURS = (BLUE, ORANGE, GREEN, PINK, GREY, "#e69f00", "#56b4e9", "black")
 # For any text that holds a user's name, in which `$`, `_` and `\` are just characters.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 # Characters in a line of a name: beside a tick or in a legend, and along an axis.
@@ -35,9 +36,10 @@ def short(name: str, lines: int = 1, width: int = LINE) -> str:
     name = "".join(character if character.isprintable() else " " for character in name)
     if len(name) <= width:
         return name
-    for wrapped in (textwrap.wrap(name, width), [name[top : top + width] for top in range(0, len(name), width)]):
-        if len(wrapped) <= lines:
-            return "\n".join(wrapped)
+    # Lines end after a word or an underscore if there is room for that, and else anywhere.
+    for pattern in (f".{{1,{width}}}(?:(?<=[ _])|$)|.{{{width}}}", f".{{1,{width}}}"):
+        if len(wrapped := re.findall(pattern, name)) <= lines:
+            return "\n".join(line.rstrip() for line in wrapped)
     half = lines * width // 2
     return short(f"{name[: half - 1]}…{name[-half:]}", lines, width)
 
@@ -64,7 +66,7 @@ def label(ax: "Axes", x: str, y: str) -> None:
 def name_rows(ax: "Axes", names: Iterable[str]) -> None:
     """Label y = 0, 1, … with the names, from the top down."""
     names = list(names)
-    labels = [short(name, int(np.clip(ROWS // len(names), 1, 3))) for name in names]
+    labels = [short(name, min(max(ROWS // len(names), 1), 3)) for name in names]
     ax.set_yticks(range(len(labels)), labels, fontsize="small", **LITERAL)
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.tick_params(axis="y", which="both", length=0)

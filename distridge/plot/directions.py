@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 # Eigenvalues below this share of the first are rounding errors.
 ZERO = 1e-14
-COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK)
+MAX_DIRECTIONS = 4
 
 
 def eigenvalues(subspace: Any, *, ax: "Axes | None" = None, most: int = 20) -> "Axes":
@@ -89,7 +89,7 @@ def components(result: Any, *, ax: "Axes | None" = None, dim: int | None = None,
     """
     vectors = canvas.leading_directions(result)
     dim = min(result.dim, 2) if dim is None else check_count("dim", dim)
-    if dim > (limit := min(vectors.shape[1], len(COLOURS))):
+    if dim > (limit := min(vectors.shape[1], MAX_DIRECTIONS)):
         raise DistridgeError(f"dim must be at most {limit} for this plot, got {dim}.")
     rows = np.sort(_largest(np.abs(vectors[:, :dim]).max(axis=1), most))
     kind = "eigenvector" if hasattr(result, "eigenvectors") else "direction"
@@ -152,7 +152,7 @@ def _bars(ax: "Axes", names: tuple[str, ...], rows: Array, series: dict[str, Arr
     """A group of bars for each input in `rows`. Gives their places, (series, rows)."""
     height = 0.8 / len(series)
     places = np.arange(len(rows)) + height * (np.arange(len(series))[:, None] + 0.5) - 0.4
-    for (name, values), place, colour in zip(series.items(), places, COLOURS, strict=False):
+    for (name, values), place, colour in zip(series.items(), places, canvas.COLOURS, strict=False):
         ax.barh(place, values[rows], height, color=colour, label=name)
     ax.set_yticks(np.arange(len(rows) + 1) - 0.5, minor=True)
     ax.grid(axis="y", which="minor", color=canvas.GREY, alpha=0.2, linewidth=0.5)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from distridge.analysis import surrogate
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.outputs import PlacedOutput
@@ -82,10 +83,14 @@ class Cut:
         names = [canvas.titled(a, "s" if coords[a].dtype.kind == "m" else units.get(a)) for a in self.axes]
         canvas.label(ax, *[*names, quantity][:2])
         for axis, side in zip(self.axes, (ax.xaxis, ax.yaxis), strict=False):
-            if (values := coords[axis]).dtype.kind == "U":
-                ticks = range(0, len(values), -(-len(values) // MAX_TICKS))
-                side.set_ticks(ticks, [canvas.short(values[tick]) for tick in ticks], **canvas.LITERAL)
+            if (labels := coords[axis]).dtype.kind == "U":
+                ticks = range(0, len(labels), -(-len(labels) // MAX_TICKS))
+                side.set_ticks(ticks, [canvas.short(labels[tick]) for tick in ticks], **canvas.LITERAL)
         if self.fixed:
-            places = (f"{canvas.short(axis)} = {coords[axis][index]}" for axis, index in self.fixed.items())
+            values = {axis: coords[axis][index] for axis, index in self.fixed.items()}
+            texts = {axis: f"{value:.6g}" if isinstance(value, float) else str(value) for axis, value in values.items()}
+            places = (
+                f"{canvas.short(axis)} = {surrogate.quantity(text, units.get(axis))}" for axis, text in texts.items()
+            )
             ax.set_title(", ".join(places), fontsize="small", **canvas.LITERAL)
         return ax

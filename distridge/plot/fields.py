@@ -20,7 +20,6 @@ At = Mapping[str, int] | None
 
 # Shares are left out where their intervals are this wide: the output hardly varies there, beside the model's error.
 UNKNOWN_SHARE = 0.8
-COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.GREY, "#e69f00", "#56b4e9", "black")
 
 
 def prediction(
@@ -110,7 +109,7 @@ def sensitivities_along(
     quantity = "Total Sobol index" if found.shapley is None else "Shapley effect"
     # An input that rules a short stretch belongs in the picture too.
     sizes = found.ranking + cut.is_line * np.nanmax(along.ranking.reshape(-1, len(found.names)), axis=0)
-    chosen = np.argsort(-sizes, kind="stable")[: min(check_count("most", most), len(COLOURS))]
+    chosen = np.argsort(-sizes, kind="stable")[: min(check_count("most", most), len(canvas.COLOURS))]
     if input is not None:
         chosen = np.array([found.names.index(check_choice("input", input, found.names))])
     ax = canvas.axes(ax)
@@ -118,7 +117,9 @@ def sensitivities_along(
         return cut.image(
             ax, shares[..., chosen[0]], canvas.titled(f"{quantity} of {found.names[chosen[0]]}", None), vmin=0
         )
-    lines = [cut.line(ax, shares[..., column], color=colour) for column, colour in zip(chosen, COLOURS, strict=False)]
+    lines = [
+        cut.line(ax, shares[..., column], color=colour) for column, colour in zip(chosen, canvas.COLOURS, strict=False)
+    ]
     ax.set_ylim(bottom=0)
     # Given apart, since a legend leaves out labels that begin with an underscore.
     canvas.legend(ax, handles=lines, labels=[canvas.short(found.names[column], 2) for column in chosen])
@@ -166,7 +167,7 @@ def basis(model: Any, *, ax: "Axes | None" = None, at: At = None, term: int | No
     if not cut.is_line:
         pattern = model.basis[numbers[0] - 1] + 0 * model.centre
         return cut.image(ax, pattern, f"Term {numbers[0]}", **_signed(pattern))
-    for number, colour in zip(numbers, COLOURS, strict=False):
+    for number, colour in zip(numbers, canvas.COLOURS, strict=False):
         cut.line(ax, model.basis[number - 1] + 0 * model.centre, color=colour, label=f"term {number}")
     canvas.legend(ax)
     return cut.label(ax, "Basis vector")

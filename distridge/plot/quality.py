@@ -82,9 +82,9 @@ def candidates(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     degrees = sorted({tried.degree for tried in report.candidates}, key=lambda degree: degree or np.inf)
     percent = np.full((len(dims), len(degrees)), np.nan)
     # Of several models of one size, the chosen one is shown, else the best.
-    for tried in sorted(report.candidates, key=lambda tried: (tried.chosen, -tried.validation_rmse)):
-        cell = dims.index(tried.dim), degrees.index(tried.degree)
-        percent[cell] = 100 * tried.validation_rmse / report.output_std
+    *others, chosen = sorted(report.candidates, key=lambda tried: (tried.chosen, -tried.validation_rmse))
+    for tried in (*others, chosen):
+        percent[dims.index(tried.dim), degrees.index(tried.degree)] = 100 * tried.validation_rmse / report.output_std
     ax = canvas.axes(ax)
     shade = -np.log(np.clip(percent, 1e-6, 100))
     best, worst = np.nanmax(shade), np.nanmin(shade)
@@ -94,7 +94,8 @@ def candidates(model: Any, *, ax: "Axes | None" = None) -> "Axes":
         value = percent[row, column]
         text = ">100" if value > 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
         ax.text(column, row, text, ha="center", va="center", color="black", fontsize="x-small")
-    ax.bar(cell[1], 1, 1, cell[0] - 0.5, fill=False, edgecolor=canvas.ORANGE, linewidth=2, clip_on=False, zorder=3)
+    column, top = degrees.index(chosen.degree), dims.index(chosen.dim) - 0.5
+    ax.bar(column, 1, 1, top, fill=False, edgecolor=canvas.ORANGE, linewidth=2, clip_on=False, zorder=3)
     ax.set_xticks(range(len(degrees)), [str(degree or "Gaussian process") for degree in degrees])
     ax.set_xlim(-0.5, len(degrees) - 0.5)
     canvas.name_rows(ax, map(str, dims))

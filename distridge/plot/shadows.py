@@ -1,7 +1,7 @@
 """Shadow plots: the runs, seen along the leading directions."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.predictor import predicted
 from distridge.plot import canvas
+from distridge.reductions.rows import Mapped, Rows
 from distridge.reductions.shadow import MAX_POINTS, Cells, Density, Points, Projection, Scatter
 
 if TYPE_CHECKING:
@@ -65,12 +66,18 @@ def project(result: Any, source: Any, *, scheduler: Any = None) -> Shadow:
     passes = OutputPasses(Passes(samples, scheduler), samples.output_index(result.output))
     passes.passes.expect_more()
     projection = Projection(result.inputs, directions if _is_model(result) else directions[:, :2])
-    points = passes(Scatter(projection))
+    # One diverged run would flatten all the others.
+    kept = partial(_without, result.report.rows_set_aside if _is_model(result) else ())
+    points = passes(Mapped(Scatter(projection), kept))
     if not points.count:
         raise DistridgeError(f"No run has finite inputs and a value of {result.output}. Evaluate the runs first.")
-    cells = passes(Density(projection, points.low, points.high)) if points.count > MAX_POINTS else None
+    cells = passes(Mapped(Density(projection, points.low, points.high), kept)) if points.count > MAX_POINTS else None
     unit = getattr(result, "unit", None) or samples.layout[result.output].unit
     return Shadow(result, points, cells, unit, np.isin(points.sample.numbers, samples.chosen))
+
+
+def _without(numbers: tuple[int, ...], rows: Rows) -> Rows:
+    return rows[~np.isin(rows.numbers, numbers)] if numbers else rows
 
 
 def check_match(result: Any, samples: Samples) -> None:

@@ -1,7 +1,9 @@
 """What a reader should doubt in this study. What holds for any study is left to the manual."""
 
+from dataclasses import replace
 from typing import Any
 
+from distridge.analysis.surrogate import with_unit
 from distridge.plot.failed_runs import Failures
 from distridge.report.tables import Amounts
 from distridge.results import findings
@@ -56,7 +58,13 @@ def of_failures(found: Failures) -> str:
     if not found.regions:
         return text
     text += " The counts that follow may be of a sample." * (len(found.sample) < found.tried)
-    where = "; and where ".join(map(str, found.regions))
+    units = dict(zip(found.inputs.names, found.inputs.units, strict=True))
+
+    def titled(limits: Any) -> Any:
+        return replace(limits, input=with_unit(limits.input, units[limits.input]))
+
+    regions = (replace(titled(each), narrowed_by=[*map(titled, each.narrowed_by)]) for each in found.regions)
+    where = "; and where ".join(map(str, regions))
     return f"{text} Failures cluster where {where}. Do not trust the model there. The gap may bias it elsewhere."
 
 

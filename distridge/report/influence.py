@@ -53,8 +53,8 @@ def table(found: Sensitivities, model: Any) -> Table:
     else:
         caption = "Shapley effects, which divide the variance among inputs that depend on each other."
     if len(rest := np.delete(found.ranking, rows)):
-        caption += f" The other {counted(len(rest), 'input')}: {percent(rest.sum())} in all"
-        caption += f", and none over {percent(max(rest.max(), 1e-4))}." if len(rest) > 1 else "."
+        caption += f" That leaves {percent(rest.sum())} for {counted(len(rest), 'other input')}"
+        caption += f", none with over {percent(rest.max())}." if rest.sum() > 2 * NEGLIGIBLE_SHARE else "."
     return Table(list(columns), list(zip(*columns.values(), strict=True)), caption, words, found.ranking[rows].tolist())
 
 

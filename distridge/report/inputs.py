@@ -50,7 +50,7 @@ def listing(inputs: InputSpace, low: Array, high: Array, shares: Mapping[str, Ar
             inputs.names[column],
             in_words(inputs.distributions[column], inputs.units[column]),
             _range(inputs, column, low[column], high[column]),
-            *(percent(own[column]) for own in shown.values()),
+            *("" if inputs.fixed[column] else percent(own[column]) for own in shown.values()),
         ]
         for column in order[:LISTED]
     ]

@@ -74,10 +74,10 @@ def section(source: Any, samples: Samples, model: Any, scheduler: Any) -> Sectio
 def _of_scalar(samples: Samples, model: RidgeModel, over: str, failures: Failures | None, scheduler: Any) -> Section:
     model = model.with_unit(model.unit or samples.layout[model.output].unit)
     shadow, found = plot.project(model, samples, scheduler=scheduler), output_distribution(model, over=over)
-    kept = ~shadow.chosen & ~np.isin(shadow.points.sample.numbers, model.report.rows_set_aside)
+    kept = ~shadow.chosen
     runs, (doubts, remarks) = shadow.points.sample[kept], distrust.of_model(model, failures)
     error = np.average((runs.f - shadow.predicted[kept]) ** 2, weights=runs.weights) ** 0.5 if len(runs) else 0.0
-    doubts[:0] = distrust.of_store(model.ridge, shadow.points.count - len(model.report.rows_set_aside), error)
+    doubts[:0] = distrust.of_store(model.ridge, shadow.points.count, error)
     details = list(figures.of_fit(model, shadow))
     try:
         details += figures.of_subspace(active_subspace(samples, output=model.output, scheduler=scheduler))

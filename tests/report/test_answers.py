@@ -69,6 +69,7 @@ def test_a_run_that_was_set_aside_is_not_held_against_the_model(tmp_path):
     lead = summary(report(tmp_path, runs, model=model))
     assert "set aside" in lead
     assert not re.search("Fit it again|usable", lead)
+    assert dr.plot.project(model, runs).points.high[-1] == np.delete(f, 3).max()
 
 
 def test_many_inputs_are_all_listed_whole_with_the_leading_ones_first(tmp_path):

@@ -58,13 +58,17 @@ def test_the_command_reports_each_output_and_what_to_distrust(tmp_path):
     x = generator.normal(size=(120, 2))
     f = np.column_stack([np.where(x[:, 1] > 0.8, np.nan, x[:, 0]), generator.normal(size=120), np.ones(120)])
     store, target = tmp_path / "runs.zarr", tmp_path / "out" / "page.html"
-    dr.Samples(x, f, outputs=["lift", "noise", "fixed"]).to_zarr(store)
+    dr.Samples(
+        x, f, inputs=dr.Inputs({"x1": None, "x2": None}, units={"x2": "m"}), outputs=["lift", "noise", "fixed"]
+    ).to_zarr(store)
     result = CliRunner().invoke(main, ["report", str(store), "-o", str(target)])
     assert result.exit_code == 0, result.output
     page = target.read_text(encoding="utf-8")
     lift, noise = map(words, page[: page.index("</section>")].split('class="answer"')[1:])
     assert "There is no model of fixed. The output fixed is constant" in noise
-    assert f"{np.sum(x[:, 1] > 0.8)} of the 120 runs that were tried failed. Failures cluster where x2 > 0.8" in lift
+    assert (
+        f"{np.sum(x[:, 1] > 0.8)} of the 120 runs that were tried failed. Failures cluster where x2 [m] > 0.8" in lift
+    )
     assert not any(routine in lift for routine in ("undeclared", "gradients", "left out"))
     assert "the values in the runs stand in" in summary(page)
     median = float(re.search(r"In 120 runs, noise has a median of (\S+),", noise)[1])
