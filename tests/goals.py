@@ -1,13 +1,41 @@
-"""Drives a goal's proposer in memory, with no store and no child process."""
+"""Drives a goal's proposer in memory, with no store and no child process, and has a simple one to test the loop."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from distridge.adaptive import reading
+from distridge.adaptive.design import first_design
+from distridge.adaptive.proposer import Progress, Proposal
 from distridge.numerics.space import InputSpace
 from distridge.simulators.base import Function, Request
 from distridge.simulators.results import call
+
+
+class Walk:
+    """A goal that fits nothing: `first` rows of design, and then random steps from the least run so far.
+
+    A step's score is its first input. `seen` has each history that it was asked with.
+    """
+
+    kind = "walk"
+
+    def __init__(self, output=None, first=4, seed=0):
+        self.output, self.first, self.seed, self.seen = output, first, seed, []
+        self.settings = {"output": output}
+
+    def propose(self, history, count, left):
+        self.seen.append(history)
+        if len(history) < self.first or not history.done.any():
+            return first_design(history, count, self.seed)
+        space, best = history.inputs, history.z[np.nanargmin(history.values(self.output))]
+        steps = np.random.default_rng([self.seed, len(history)]).normal(0, 0.2, (count, len(space)))
+        x = space.denormalize(0.8 * best + steps.clip(-0.2, 0.2))
+        return Proposal(x, ["step"] * count, x[:, 0], {"rows": len(history) + count})
+
+    def progress(self, history):
+        least = np.nanmin(history.values(self.output))
+        return Progress(f"least {least:.3g}", least)
 
 
 def blank_history(inputs):

@@ -170,7 +170,8 @@ class CampaignStore:
     def save(self, records: list[Record]) -> None:
         """Results and failures that no simulator of this store gave."""
         journal.write_records(self.objects, journal.task_folder(self.epoch, "given"), records)
-        self.update(mixed=True)
+        if self.ledger.state.simulator:
+            self.update(mixed=True)
         self.compact()
 
     def declare(self, inputs: InputSpace) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from distridge.data.chunk_file import ChunkedArray
 from distridge.data.creation import creating
+from distridge.data.local_chunk import write_record
 from distridge.data.location import Location
 from distridge.data.objects import Objects
 from distridge.data.reasons import CODES, WORDS, Reasons
@@ -158,5 +159,9 @@ class _Appender:
 
     def finish(self) -> Iterator[tuple[str, Sequence[Any]]]:
         if self.held:
-            yield self.array.encoded(self.chunk, self.held[0] if len(self.held) == 1 else np.concatenate(self.held))
+            values = self.held[0] if len(self.held) == 1 else np.concatenate(self.held)
+            yield self.array.encoded(self.chunk, values)
+            if self.array.name == "x":
+                # A local chunk is on disk by the time that the next is asked for.
+                write_record(self.array, self.chunk, values)
             self.chunk, self.count, self.held = self.chunk + 1, 0, []

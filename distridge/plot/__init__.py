@@ -3,6 +3,7 @@
 from distridge.plot.directions import components, eigenvalues, sensitivities, subspace_error
 from distridge.plot.failed_runs import failures
 from distridge.plot.fields import basis, error_along, prediction, sensitivities_along, spread, terms
+from distridge.plot.histogram import distribution
 from distridge.plot.progress import progress
 from distridge.plot.quality import candidates, convergence, held_out
 from distridge.plot.shadows import project, shadow, shadow2d
@@ -12,6 +13,7 @@ __all__ = [
     "candidates",
     "components",
     "convergence",
+    "distribution",
     "eigenvalues",
     "error_along",
     "failures",

@@ -1,6 +1,10 @@
 """What the tests of campaigns and simulators share."""
 
+import contextlib
 import os
+import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -54,3 +58,24 @@ def is_alive(pid):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@contextlib.contextmanager
+def driver(folder, script, cluster):
+    (folder / "driver.py").write_text(script)
+    environment = os.environ | {"DASK_NUM_WORKERS": "2", "DASK_TEMPORARY_DIRECTORY": str(folder)}
+    with open(folder / "stderr", "a") as stderr:
+        process = subprocess.Popen(
+            [sys.executable, "driver.py", cluster],
+            cwd=folder,
+            env=environment,
+            stderr=stderr,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
-from campaign.support import is_alive, note, notes, plain, planned, truth, wait_until
+from campaign.support import driver, is_alive, note, notes, plain, planned, truth, wait_until
 
 import distridge as dr
 
@@ -46,27 +46,6 @@ if __name__ == "__main__":
 
 
 @contextlib.contextmanager
-def driver(folder, cluster):
-    (folder / "driver.py").write_text(DRIVER)
-    environment = os.environ | {"DASK_NUM_WORKERS": "2", "DASK_TEMPORARY_DIRECTORY": str(folder)}
-    with open(folder / "stderr", "a") as stderr:
-        process = subprocess.Popen(
-            [sys.executable, "driver.py", cluster],
-            cwd=folder,
-            env=environment,
-            stderr=stderr,
-            start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
-    try:
-        yield process
-    finally:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-@contextlib.contextmanager
 def empty_cluster():
     with dr.local_cluster(1) as client:
         client.cluster.scale(0)
@@ -91,7 +70,7 @@ def test_twenty_kills_repeat_only_the_runs_in_flight(tmp_path):
     victims = list(random.permutation(["driver", "worker", "both"] * 7)[:20])
     in_flight, moments = 0, []
     while victims:
-        with driver(tmp_path, "local") as process:
+        with driver(tmp_path, DRIVER, "local") as process:
             victim = "worker"
             while victims and victim == "worker":
                 victim, goal = victims.pop(), len(calls(tmp_path)) + random.integers(3, 30)
@@ -107,7 +86,7 @@ def test_twenty_kills_repeat_only_the_runs_in_flight(tmp_path):
             if victim == "worker":
                 assert process.wait(300) == 0
             wait_until(lambda: not any(is_alive(child) for child in {call[1] for call in calls(tmp_path)}))
-    with driver(tmp_path, "threads") as process:
+    with driver(tmp_path, DRIVER, "threads") as process:
         assert process.wait(300) == 0
     assert_right(path, x)
     begun = [call[0] for call in calls(tmp_path)]
@@ -131,7 +110,7 @@ def test_no_child_outlives_a_stopped_campaign_and_it_resumes(tmp_path, request, 
     path, x = planned(tmp_path, 32)
     (tmp_path / "hang").touch()
     address = request.getfixturevalue("client").scheduler.address if cluster == "lasting" else cluster
-    with driver(tmp_path, address) as process:
+    with driver(tmp_path, DRIVER, address) as process:
         wait_until(lambda: len(notes(tmp_path / "hung")) >= 2 and dr.status(path).done)
         # A terminal sends Ctrl-C to the whole group.
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
@@ -142,7 +121,7 @@ def test_no_child_outlives_a_stopped_campaign_and_it_resumes(tmp_path, request, 
     if number == signal.SIGINT:
         assert np.isfinite(plain(path, "f")).sum() == report.done
     (tmp_path / "hang").unlink()
-    with driver(tmp_path, "threads") as process:
+    with driver(tmp_path, DRIVER, "threads") as process:
         assert process.wait(120) == 0
     assert_right(path, x)
     assert len(calls(tmp_path)) <= 32 + 2
