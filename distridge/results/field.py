@@ -49,6 +49,18 @@ class FieldModel(Surrogate, Saved):
         >>> model = dr.fit(dr.Samples(x, {"height": x[:, :1] * t - x[:, 1:] * t**2}))
         >>> model.terms, model.predict(x).shape
         (2, (40, 50))
+        >>> model.gradient(x).shape, model.transform(x).shape == (40, model.dim)
+        ((40, 50, 2), True)
+        >>> np.shape([*model.predict_interval(x), model.predict_std(x)])
+        (3, 40, 50)
+        >>> np.shape([model.mean(), model.std(), model.quantile(0.5), model.exceedance(0), model.distribution().std()])
+        (5, 50)
+        >>> np.shape([model.mean_interval(), model.std_interval()])
+        (2, 2, 50)
+        >>> np.shape([model.quantile_interval(0.5), model.exceedance_interval(0)])
+        (2, 2, 50)
+        >>> model.sensitivities().along.total.shape, model.to_xarray().centre.shape, model.to_dict()["terms"]
+        ((50, 2), (50,), 2)
     """
 
     layout: PlacedOutput
@@ -61,6 +73,7 @@ class FieldModel(Surrogate, Saved):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """That of one run's values."""
         return self.centre.shape
 
     @property
@@ -70,6 +83,7 @@ class FieldModel(Surrogate, Saved):
 
     @property
     def terms(self) -> int:
+        """The size of the basis."""
         return len(self.basis)
 
     @property
@@ -104,12 +118,12 @@ class FieldModel(Surrogate, Saved):
         return self.centre.ravel() + super().value_at(x) @ self._vectors
 
     def predict(self, x: Any) -> Any:
-        """(N, *shape), or the output's shape for one row."""
+        """The output at `x` (N, m): (N, *shape), or the output's shape for one row."""
         self.warn()
         return self._shaped(self.value_at, x)
 
     def gradient(self, x: Any) -> Any:
-        """In physical units: (N, *shape, m). It is 0 in discrete inputs."""
+        """At `x` (N, m), in physical units: (N, *shape, m). It is 0 in discrete inputs."""
         self.warn()
         return self._shaped(self._jacobian, x, (len(self.inputs),))
 
@@ -119,15 +133,18 @@ class FieldModel(Surrogate, Saved):
         return (self._vectors.T @ physical + 0 * self.centre.reshape(-1, 1)).reshape(*x.shape[:-1], -1)
 
     def transform(self, x: Any) -> Any:
-        """The active variables that the points share: (N, dim), or (dim,) for one row."""
+        """The active variables of `x` (N, m) that the points share: (N, dim), or (dim,) for one row."""
         return self._map(lambda rows: self.inputs.normalize(rows) @ self.directions, x, (self.dim,))
 
     def predict_std(self, x: Any) -> Any:
-        """The expected size of the error of `predict` at each point, with that of truncating the basis."""
+        """The expected size of the error of `predict` at `x` (N, m), truncation included: (N, *shape)."""
         return self._shaped(partial(self._half_width, None), x)
 
     def predict_interval(self, x: Any, level: float = 0.95) -> tuple[Any, Any]:
-        """A band (low, high) that holds the share `level` of the points of new runs drawn like the fitted ones."""
+        """A band (low, high) that holds the share `level` of the points of new runs drawn like the fitted ones.
+
+        For `x` (N, m), each end is (N, *shape).
+        """
         reach = self._shaped(partial(self._half_width, check_level(level)), x)
         self.warn()
         value = self._shaped(self.value_at, x)
@@ -147,7 +164,10 @@ class FieldModel(Surrogate, Saved):
         extrapolate: bool = False,
         level: float = 0.95,
     ) -> FieldDistribution:
-        """One sample of the model, for several questions. The arguments are those of `RidgeModel.mean_interval`."""
+        """One sample of the model, for several questions.
+
+        `samples`, `seed`, `over` and `extrapolate` are those of `RidgeModel.mean`, and `level` is of the intervals.
+        """
         self.warn(4)
         drawn = output_distribution(self, samples, seed, over, extrapolate)
         active, weight = drawn.active
@@ -174,16 +194,22 @@ class FieldModel(Surrogate, Saved):
         return self.distribution(**options).exceedance(threshold)
 
     def mean_interval(self, level: float = 0.95, **options: Any) -> tuple[Any, Any]:
-        """Bounds (low, high) at each point on the simulator's own mean, which include the model's error."""
+        """Bounds (low, high) at each point on the simulator's own mean, which include the model's error.
+
+        They hold it with the probability `level`. The options are those of `distribution`.
+        """
         return self.distribution(level=level, **options).mean_interval()
 
     def std_interval(self, level: float = 0.95, **options: Any) -> tuple[Any, Any]:
+        """Bounds (low, high) at each point on the simulator's deviation. See `mean_interval` for `level`."""
         return self.distribution(level=level, **options).std_interval()
 
     def quantile_interval(self, probability: Any, level: float = 0.95, **options: Any) -> tuple[Any, Any]:
+        """Bounds (low, high) on the simulator's `quantile` at `probability`. See `mean_interval` for `level`."""
         return self.distribution(level=level, **options).quantile_interval(probability)
 
     def exceedance_interval(self, threshold: Any, level: float = 0.95, **options: Any) -> tuple[Any, Any]:
+        """Bounds (low, high) on the simulator's `exceedance` of `threshold`. See `mean_interval` for `level`."""
         return self.distribution(level=level, **options).exceedance_interval(threshold)
 
     def sensitivities(
@@ -198,7 +224,11 @@ class FieldModel(Surrogate, Saved):
         over: str = "inputs",
         extrapolate: bool = False,
     ) -> field_sensitivities.FieldSensitivities:
-        """Which inputs matter overall, and in `.along` at each point. See `RidgeModel.sensitivities`."""
+        """Which inputs matter overall, and in `.along` at each point.
+
+        `groups`, `second_order`, `method`, `level`, `samples`, `seed`, `over` and `extrapolate` are those of
+        `RidgeModel.sensitivities`.
+        """
         question = {"groups": groups, "second_order": second_order, "method": method}
         question |= {"over": over, "extrapolate": extrapolate}
         return field_sensitivities.field_sensitivities(
@@ -224,6 +254,7 @@ class FieldModel(Surrogate, Saved):
         return field_views.html(self)
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
         return field_views.facts(self)
 
     def to_xarray(self) -> Any:
