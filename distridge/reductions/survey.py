@@ -10,8 +10,8 @@ from distridge.numerics.hashing import row_uniforms
 from distridge.numerics.space import InputSpace
 from distridge.reductions.moments import Moments
 from distridge.reductions.outer_products import GradientSums, OuterProducts
+from distridge.reductions.recorded import usable_with_moments
 from distridge.reductions.rows import Rows
-from distridge.reductions.standard import usable
 
 
 class Pieces(list[Rows]):
@@ -69,11 +69,15 @@ class Survey:
     def needs_gradients(self) -> bool:
         return any(part and part.needs_gradients for part in (self.outer_products, self.pilot))
 
+    @property
+    def takes_records(self) -> bool:
+        """Unless the pilot keeps every row, x is needed only for its moments."""
+        return self.pilot is not None and self.pilot.share < 1
+
     # Garbage may overflow the sums. It is found afterwards, and set aside or refused.
     @np.errstate(over="ignore", invalid="ignore")
     def summarise(self, rows: Rows) -> Findings:
-        rows = usable(rows, self.inputs, self.physical_gradients)
-        x = Moments.of(rows.x, rows.weight)
+        rows, x = usable_with_moments(rows, self.inputs, self.physical_gradients)
         # Bounds that were rounded when they were written down are not crossed.
         slack = 1e-9 * self.inputs.spread
         low, high = self.inputs.warp(self.inputs.low) - slack, self.inputs.warp(self.inputs.high) + slack

@@ -117,8 +117,8 @@ def _error_notes(model: RidgeModel, held_out: HeldOut) -> list[str]:
         kind, where = ("labels", "at the others") if inputs.categorical[worst.column] else ("levels", "between them")
         notes.append(
             f"{inputs.names[worst.column]} takes only {len(worst.levels)} {kind} in the runs. On the {kind} the "
-            f"error is {on_levels:.3g}; the rest of the held-out error is an estimate of that {where}. "
-            "Runs there would tell."
+            f"error is {on_levels / deviation:.1%} of the output's deviation; the rest of the held-out error is an "
+            f"estimate of that {where}. Runs there would tell."
         )
     if unlike := [gap for gap in model.gaps if inputs.declared[list(gap.columns)].any()]:
         notes.append(f"The runs do not cover the declared inputs: {described(unlike)}.")

@@ -4,7 +4,9 @@ A missing derivative is regressed on its run's known ones, and C and that regres
 Models are fitted to the known derivatives alone.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,6 +18,8 @@ from distridge.training.sampling import subsample
 ROUNDS, MAX_VALUES, MIN_ROWS = 30, 20_000, 500
 # Each derivative is taken to have this share of its mean square to itself.
 NOISE = 1e-6
+# Without stand-ins, a gradient may lack this share of C's trace.
+HARMLESS = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +60,23 @@ class StandIns:
         grad = rows.grad.copy()
         grad[:, self.columns] = _completed(self.precision, grad[:, self.columns], ~rows.missing[:, self.columns])[0]
         return replace(rows, grad=grad)
+
+
+def without_incomplete(rows: Rows) -> Callable[[Rows], Rows] | None:
+    """For a wide problem, where a missing derivative counts as 0 and would turn the eigenvectors: what takes from
+    stored rows the gradients that lack too much. None if none of these does.
+    """
+    if rows.grad is None or rows.missing is None:
+        return None
+    squares = np.sum(rows.grad**2, axis=0) / np.maximum(rows.known.sum(axis=0), 1)
+    shares = squares / (squares.sum() + 1e-300)
+    return partial(_complete_enough, shares) if (rows.missing @ shares > HARMLESS).any() else None
+
+
+def _complete_enough(shares: Array, rows: Rows) -> Rows:
+    if rows.grad is None:
+        return rows
+    return replace(rows, grad=np.where((~np.isfinite(rows.grad) @ shares > HARMLESS)[:, None], np.nan, rows.grad))
 
 
 def _completed(precision: Array, grad: Array, known: Array, share: Array | None = None) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from distridge.errors import ConstantOutputError, DistridgeError, TooFewRowsError
 from distridge.numerics.arrays import Array
-from distridge.numerics.markers import Marker, suspected_marker
+from distridge.numerics.markers import Marker
 from distridge.numerics.space import InputSpace
 from distridge.reductions.extremes import Beyond, gradient_norms, without
 from distridge.reductions.outer_products import OuterProducts
@@ -15,9 +15,9 @@ from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
 from distridge.reductions.standard import OnStandardRows, Scaling
 from distridge.reductions.survey import Findings, Pilot, Survey
 from distridge.training.data import TrainingData, followed_by
+from distridge.training.failure_markers import is_failure_marker, marked_rows, output_marker
 from distridge.training.outliers import FENCE, GAP, Ordinary, SetAside, contradicted, has_gap
-from distridge.training.sampling import shuffled_ranks
-from distridge.training.stand_ins import StandIns
+from distridge.training.stand_ins import StandIns, without_incomplete
 
 # With more inputs than this, C is never formed.
 MAX_DENSE_INPUTS = 1000
@@ -239,10 +239,11 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     scaling = Scaling(inputs, plan.physical_gradients, found.x.mean, 0.0, 1.0, complete)
     rows = scaling.of_usable(Rows.join(found.pilot))
     chosen = scaling.of_usable(Rows.join(of_chosen.pilot)) if of_chosen and not plan.is_pooled else None
+    if (marker := output_marker(rows)) and plan.screen and is_failure_marker(marker, rows):
+        return survey(source, plan, set_aside | SetAside(marked_rows(source, marker)))
     if plan.screen and (garbage := _screened(rows, chosen, found, scaling, kept)):
         return survey(source, replace(plan, screen=False), set_aside | garbage)
     _check_output(found, plan)
-    marker = _marker(rows)
     scaling = replace(scaling, f_mean=float(found.f.mean[0]), f_std=float(found.f.deviation[0]))
     rows, gradients = replace(rows, f=(rows.f - scaling.f_mean) / scaling.f_std), None
     if found.partial_gradients and found.gradients and not found.gradients.outer.any():
@@ -265,6 +266,8 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     if of_chosen and chosen:
         chosen, of_chosen = scaling.of_usable(Rows.join(of_chosen.pilot)), replace(of_chosen, pilot=[])
     data = _with_stand_ins(replace(data, stored_range=(low, high), ties=_ties(inputs), chosen=chosen), plan)
+    if not plan.has_dense_matrix and (drop := without_incomplete(data.pilot)):
+        return survey(lambda reduction: source(Mapped(reduction, drop)), plan, set_aside)
     return Surveyed(plan, source, set_aside, replace(found, pilot=[], gradients=None), scaling, data, marker, of_chosen)
 
 
@@ -284,12 +287,6 @@ def _ties(inputs: InputSpace) -> list[Array]:
     """Shares on a log scale have a constant sum too, but not along a direction."""
     groups = [group for group in map(list, inputs.shares) if not inputs.logarithmic[group].any()]
     return [inputs.spread * np.isin(np.arange(len(inputs)), group) for group in groups]
-
-
-def _marker(rows: Rows) -> Marker | None:
-    if len(np.unique(rows.f)) == len(rows):
-        return None
-    return suspected_marker(rows.f[np.unique(shuffled_ranks(rows.x, 0), return_index=True)[1], None])
 
 
 def _with_stand_ins(data: TrainingData, plan: SurveyPlan) -> TrainingData:

@@ -94,13 +94,14 @@ def _range_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:
         is_hollow = (hole > HOLE) & (width > HOLE_WIDTH * (z[-1] - z[0])) & (seen * (1 - hole) ** (seen - 1) < allowed)
     for place in np.flatnonzero(is_short | is_hollow):
         column = int(columns[place])
-        name, low, high = inputs.names[column], extent.low[column], extent.high[column]
+        name, low, unit = inputs.names[column], f"{extent.low[column]:.4g}", inputs.units[column]
+        high = f"{extent.high[column]:.4g}{f' {unit}' if unit else ''}"
         if is_short[place]:
             covered = up_to[-1, place] - below[0, place]
-            text = f"{name} runs only from {low:.4g} to {high:.4g}, which is {covered:.0%} of its declared distribution"
+            text = f"{name} runs only from {low} to {high}, which is {covered:.0%} of its declared distribution"
             yield Gap("end", (column,), text)
         if is_hollow[place]:
-            yield Gap("hole", (column,), f"{name} has runs near {low:.4g} and {high:.4g}, and none between")
+            yield Gap("hole", (column,), f"{name} has runs near {low} and {high}, and none between")
 
 
 def _label_gaps(inputs: InputSpace, extent: TrainingExtent) -> Iterator[Gap]:

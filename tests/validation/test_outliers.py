@@ -81,3 +81,25 @@ def test_many_runs_at_a_failure_marker_get_a_note_and_a_clipped_output_does_not(
     x = np.random.default_rng(0).uniform(0, 1, (200, 2))
     for f, is_noted in (np.where(x[:, 1] > 0.7, -1.0, 5 + x[:, 0]), True), (np.maximum(x[:, 0], 0.3), False):
         assert ("marks a failed run" in str(dr.fit(dr.Samples(x, f), dim=1, degree=2, smoothing=0))) == is_noted
+
+
+@pytest.mark.parametrize("marker", [-9999, -1])
+def test_many_runs_at_a_customary_marker_are_set_aside(marker):
+    x = np.random.default_rng(0).uniform(size=(200, 5))
+    f = np.where(np.arange(200) % 8 == 0, marker, 5 + x[:, 0] + x[:, 1])
+    model = dr.fit(dr.Samples(x, f), dim=1, degree=1)
+    assert model.report.rows_set_aside == tuple(range(0, 200, 8))
+    assert model.report.validation_rmse < 1e-6
+
+
+def test_an_output_that_levels_off_at_minus_one_keeps_its_runs():
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    assert dr.active_subspace(dr.Samples(x, np.maximum(x[:, 0], -1)), bootstrap=0).rows_used == 200
+
+
+def test_a_missing_derivative_does_not_turn_the_eigenvector_of_a_wide_problem():
+    x = np.random.default_rng(0).normal(size=(60, 1100))
+    grad = np.tile(1.0 * (np.arange(1100) < 2), (60, 1))
+    grad[::2, 0] = grad[1::4, 500] = np.nan
+    found = dr.active_subspace(dr.Samples(x, x[:, 0] + x[:, 1], grad, inputs=dr.Normal(0, 1)), bootstrap=0)
+    assert found.eigenvalues[:2] == pytest.approx([2, 0], abs=1e-6)
