@@ -15,12 +15,10 @@ from distridge.numerics.hashing import row_uniforms
 from distridge.numerics.outputs import OutputSpace, PlacedOutput
 
 UNCERTAINTY, REPEAT = "uncertainty", "repeat"
-# From this chance of success a point is always run. A few are run anywhere, in case the chance is wrong.
-LIKELY, LEAST_KEPT = 0.4, 0.05
+# With this share of the best chance of success a point is safe. A few are run anywhere, in case the chance is wrong.
+SAFE, LEAST_KEPT = 0.75, 0.05
 # Failures are learnt from this many on, and again whenever they have grown by this factor.
 MIN_FAILURES, FAILURES_GROWTH = 3, 1.3
-# A chosen point has this share of the best chance.
-SAFE = 0.75
 CANDIDATES, JUDGING_POINTS = 800, 3000
 # Points are chosen only if a process expects them to leave this share of the error that the design's would.
 GAIN = 0.85
@@ -33,13 +31,17 @@ class Design:
 
     def __init__(self, seed: int) -> None:
         self.seed, self._failures = seed, 0
-        self.chance: Callable[[Array], Array] = lambda z: np.ones(len(z))
+        # At least 1 where a run is safe.
+        self.safety: Callable[[Array], Array] = lambda z: np.ones(len(z))
 
     def learn_failures(self, history: History) -> None:
         failures = int(history.failed.sum())
         if failures >= max(MIN_FAILURES, FAILURES_GROWTH * self._failures) and len(history.inputs) <= MAX_INPUTS:
             outcomes = replace(history, layout=OutputSpace(("f",)), f=np.zeros((len(history), 1)), grad=None)
-            self.chance, self._failures = success_chance(outcomes, None), failures
+            chance = success_chance(outcomes, None)
+            # Runs that fail at random lower the chance everywhere, and no place is to be shunned for that.
+            safe = SAFE * np.quantile(chance(history.z), 0.9) + 1e-300
+            self.safety, self._failures = lambda z: chance(z) / safe, failures
 
     def next(self, history: History, count: int) -> tuple[Array, Array]:
         """Points, and their places."""
@@ -49,7 +51,7 @@ class Design:
         while len(x) < count:
             numbers = start + np.arange(count if not self._failures else 4 * count + 16)
             drawn, start = design_rows(history.inputs, self.seed, start, len(numbers)), start + len(numbers)
-            share = np.maximum((self.chance(history.inputs.normalize(drawn)) / LIKELY) ** 2, LEAST_KEPT)
+            share = self.safety(history.inputs.normalize(drawn)).clip(0, 1) ** 4 + LEAST_KEPT
             kept = row_uniforms(numbers, self.seed) < share
             x, places = np.vstack([x, drawn[kept]]), np.append(places, numbers[kept])
         return x[:count], places[:count]
@@ -63,8 +65,8 @@ def most_telling(history: History, output: str, emulator: Emulator, design: Desi
     inputs, generator = history.inputs, np.random.default_rng([design.seed, len(history)])
     x = inputs.quantile(generator.random((CANDIDATES + JUDGING_POINTS, len(inputs))))
     # A process is least sure where runs have failed, and would go there first.
-    chance = design.chance(inputs.normalize(x))
-    x = x[chance >= SAFE * np.quantile(chance, 0.95)]
+    if len(x := x[design.safety(inputs.normalize(x)) >= 1]) < 4 * count:
+        return x[:0]
     candidates, judging = np.split(inputs.normalize(x), [min(CANDIDATES, len(x) // 2)])
     alongside, instead = np.split(inputs.normalize(design.next(history, 2 * count)[0]), 2)
     posterior = emulator.update(history.rows(output)).condition(np.vstack([history.z[history.pending], alongside]))
