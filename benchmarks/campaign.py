@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import random
 import time
 from collections.abc import Iterator
 from itertools import count
@@ -64,6 +65,29 @@ def uneven_runs(folder: Path, quick: bool) -> Iterator[Figure]:
     yield Figure(work, f"{duration(wall)} and {duration(max(free_at))}", wall / max(free_at), at_most=1.1)
 
 
+def goal_runs(folder: Path, quick: bool) -> Iterator[Figure]:
+    """Once the budget's last run has begun, workers fall idle one by one. The second figure ends there."""
+    budget, workers, longest = (8, 2, 0.1) if quick else (52, 8, 50.0)
+    log = folder / "times.log"
+
+    def simulator(x):
+        start = time.time()
+        time.sleep(longest * random.Random(x.tobytes()).uniform(0.1, 1))
+        with open(log, "a") as file:
+            file.write(f"{start} {time.time()}\n")
+        return np.sin(3 * x[:5].sum()) + ((x - 0.3) ** 2).sum()
+
+    with dr.local_cluster(workers):
+        start = time.time()
+        dr.optimize(folder / "runs.zarr", simulator, inputs=unit_inputs(20), minimize="f", budget=budget, untracked=log)
+        wall = time.time() - start
+    runs = np.loadtxt(log) - start
+    work = f"optimize, {budget} runs of {duration(longest / 10)} to {duration(longest)} on {workers} workers"
+    for part, end in {"": wall, ", until the last run begins": runs[:, 0].max()}.items():
+        share = np.diff(runs.clip(max=end)).sum() / (workers * end)
+        yield Figure(f"{work}: share of time in the simulator{part}", duration(end), share, at_least=0.85)
+
+
 def vectorised(folder: Path, quick: bool) -> Iterator[Figure]:
     rows, inputs = 2**10 if quick else 2**20, 10
     paths = (folder / f"{number}.zarr" for number in count())
@@ -105,4 +129,4 @@ def resuming(folder: Path, quick: bool) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    main(short_runs, uneven_runs, vectorised, resuming)
+    main(short_runs, uneven_runs, goal_runs, vectorised, resuming)

@@ -29,8 +29,8 @@ class Walk:
         if len(history) < self.first or not history.done.any():
             return first_design(history, count, self.seed)
         space, best = history.inputs, history.z[np.nanargmin(history.values(self.output))]
-        steps = np.random.default_rng([self.seed, len(history)]).normal(0, 0.2, (count, len(space)))
-        x = space.denormalize(0.8 * best + steps.clip(-0.2, 0.2))
+        steps = np.random.default_rng([self.seed, len(history)]).normal(size=(count, len(space)))
+        x = space.denormalize(0.8 * best + 0.2 * np.tanh(steps))
         return Proposal(x, ["step"] * count, x[:, 0], {"rows": len(history) + count})
 
     def progress(self, history):

@@ -86,7 +86,7 @@ def propose(
         planner = Planner(store, proposer)
         planner.take_stock()
         first = len(planner.history)
-        rows = planner.plan(*limits(planner.history))
+        rows = planner.plan(planner.question(*limits(planner.history))())
         planner.take_stock()
         planner.save()
     history, text = planner.history, planner.goal.text

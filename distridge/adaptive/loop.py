@@ -3,22 +3,21 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from distridge.adaptive.history import History
 from distridge.adaptive.pace import POLL_SECONDS, Pace
 from distridge.adaptive.planning import GoalError, Planner, goal_store, plain, seed_of
-from distridge.adaptive.proposer import Proposer
+from distridge.adaptive.proposer import Proposal, Proposer
 from distridge.adaptive.reading import stored_history, with_finished
 from distridge.campaign.budget import Budget
-from distridge.campaign.dispatch import Dispatcher
 from distridge.campaign.driver import checked_setup, evaluate
 from distridge.campaign.execution import Campaign
 from distridge.campaign.feed import Feed
 from distridge.campaign.steps import PILOT_ROWS
 from distridge.data.goal_store import GoalBook, Spending, read_notes
-from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
 from distridge.data.location import Location
 from distridge.data.objects import Objects
@@ -28,6 +27,7 @@ logger = logging.getLogger("distridge")
 
 # By default a goal gives up once half its runs have all failed, within these limits. It may start where most do fail.
 MIN_TRIAL, MAX_TRIAL = 10, 60
+HANDOVER_SECONDS = 0.02
 
 
 def pursue(path: Any, simulator: Any, proposer: Proposer, **options: Any) -> History:
@@ -105,6 +105,8 @@ class _Loop:
     def __init__(self, campaign: Campaign, planner: Planner, feed: Feed, batch: int | None) -> None:
         self.campaign, self.store, self.planner, self.feed = campaign, campaign.store, planner, feed
         self.pace = Pace(batch, in_turns=campaign.engine.in_process and campaign.engine.threads() == 1)
+        # False from a proposal of no points until a run ends.
+        self.has_news = True
 
     def run(self) -> None:
         planner, feed = self.planner, self.feed
@@ -117,11 +119,11 @@ class _Loop:
         try:
             while self.campaign.needs_pilot and not self._pilot():
                 pass
-            with feed.opened() as dispatcher:
+            with feed.opened():
                 try:
-                    self._alternate(dispatcher)
+                    self._alternate()
                 except GoalError as error:
-                    self._finish_runs(dispatcher, error)
+                    self._finish_runs(error)
                     raise
         except BaseException:
             with contextlib.suppress(DistridgeError):
@@ -130,36 +132,50 @@ class _Loop:
         self._account(is_over=True)
         planner.save()
 
-    def _alternate(self, dispatcher: Dispatcher) -> None:
+    def _alternate(self) -> None:
         feed, pace, planner = self.feed, self.pace, self.planner
-        # False from a proposal of no points until a run ends.
-        has_news = True
-        while len(feed) or (has_news and feed.budget.runs):
-            width = pace.width(dispatcher.tasks.slots(), feed.run_seconds)
-            self._start(width)
-            count = min(width - len(feed), feed.budget.runs) if has_news else 0
+        while len(feed) or (self.has_news and feed.budget.runs):
+            self._start()
+            room = pace.width(feed.slots, feed.run_seconds) - len(feed)
+            count = min(room, feed.budget.runs) if self.has_news else 0
             delay = pace.delay(len(feed), feed.run_seconds) if count > 0 else POLL_SECONDS
-            if (records := feed.collect(min(delay, POLL_SECONDS))) is not None:
-                self._learn(records, dispatcher)
-                has_news = True
+            if self._learn(min(delay, POLL_SECONDS)):
+                self._start()
+                planner.take_stock()
             elif not delay:
-                has_news = self._propose(count)
-                dispatcher.show(planner.goal.text, len(feed) + feed.left)
+                self._propose(count)
+            feed.dispatcher.show(planner.goal.text, len(feed) + feed.left)
             planner.save(at_once=False)
 
-    def _start(self, width: int) -> None:
-        history, job = self.planner.history, self.campaign.job
-        together = job.request.vectorized and history.done.any() and not history.failed.any()
-        self.feed.start(width, history.x, self.pace.linger, together=bool(together))
+    def _start(self) -> None:
+        history, feed = self.planner.history, self.feed
+        together = bool(self.campaign.job.request.vectorized and history.done.any() and not history.failed.any())
+        feed.start(self.pace.batch or max(1, feed.slots), history.x, self.pace.linger, together=together)
 
-    def _propose(self, count: int) -> bool:
-        start = time.monotonic()
-        rows = self.planner.plan(count, self.feed.left)
-        self.feed.add(rows)
+    def _propose(self, count: int) -> None:
+        feed, planner, start = self.feed, self.planner, time.monotonic()
+        question, self.has_news = planner.question(count, feed.left), False
+        # Rows that are stored must be paid for, whatever starts meanwhile.
+        with feed.budget.holding(count):
+            proposal = self._meanwhile(question) if feed.waiting and feed.running else question()
+        feed.add(planner.plan(proposal))
+        self.has_news |= bool(len(proposal.x))
         self.pace.note_proposal(time.monotonic() - start)
         # A proposer that fits as it proposes knows more now.
-        self.planner.take_stock()
-        return bool(len(rows))
+        planner.take_stock()
+
+    def _meanwhile(self, question: Callable[[], Proposal]) -> Proposal:
+        """While another thread proposes, the rows that wait go to workers as they come free.
+
+        Dask would queue them behind any run, and move them to an idle worker only seconds later.
+        """
+        pool = ThreadPoolExecutor(1, "distridge-proposer")
+        proposal = pool.submit(question)
+        pool.shutdown(wait=False)
+        while self.feed.waiting and not proposal.done():
+            self._learn(HANDOVER_SECONDS)
+            self._start()
+        return proposal.result()
 
     def _pilot(self) -> bool:
         """Whether the steps of differences are as well known as they can be."""
@@ -175,27 +191,29 @@ class _Loop:
         self.planner.save()
         return bool(self.campaign.resolution)
 
-    def _learn(self, records: list[Record], dispatcher: Dispatcher) -> None:
+    def _learn(self, timeout: float) -> bool:
+        """Take in the runs that end within `timeout`, and say whether there were any."""
+        if (records := self.feed.collect(timeout)) is None:
+            return False
         planner, ledger = self.planner, self.store.ledger
         if (history := with_finished(planner.history, records, ledger.layout, ledger.stamp["grad_units"])) is None:
-            dispatcher.compact()
+            self.feed.dispatcher.compact()
             self._read_store()
         else:
             planner.history = history
-        planner.goal.result = None
+        planner.goal.result, self.has_news = None, True
         self._account(is_over=False)
-        planner.take_stock()
-        dispatcher.show(planner.goal.text, len(self.feed) + self.feed.left)
+        return True
 
     def _read_store(self) -> None:
         ledger, planner = self.store.ledger, self.planner
         planner.history = stored_history(ledger, planner.history.notes, is_rerun=bool(ledger.state.successor))
 
-    def _finish_runs(self, dispatcher: Dispatcher, error: GoalError) -> None:
+    def _finish_runs(self, error: GoalError) -> None:
         if self.feed.run_seconds > 1 and self.feed.running:
             logger.warning("%s\nWaiting to save the %d runs in flight. Ctrl-C ends them.", error, self.feed.running)
         while self.feed.running:
-            self.feed.collect(POLL_SECONDS)
+            self._learn(POLL_SECONDS)
         error.add_note(f"Every finished run is kept in {self.store.objects.name}.")
 
     def _account(self, *, is_over: bool) -> None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -147,9 +148,12 @@ class Planner:
             write_notes(self.store.objects, goal, {})
         self.history = stored_history(self.store.ledger, {}, is_rerun=True)
 
-    def plan(self, count: int, left: int) -> Array:
-        """The numbers of the rows that the proposer adds."""
-        proposal = asked(self.proposer, proposal_of, self.proposer, self.history, count, left)
+    def question(self, count: int, left: int) -> Callable[[], Proposal]:
+        """It holds the present history, so another thread may put it while runs end."""
+        return partial(asked, self.proposer, proposal_of, self.proposer, self.history, count, left)
+
+    def plan(self, proposal: Proposal) -> Array:
+        """Store its notes and its points, and give their rows."""
         if proposal.notes is not None and proposal.notes != self.history.notes:
             write_notes(self.store.objects, self.goal, proposal.notes)
             self.history = replace(self.history, notes=json.loads(json.dumps(proposal.notes)))

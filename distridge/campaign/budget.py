@@ -1,5 +1,7 @@
 """The simulator's calls that a goal has made, and those that it may still make."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -39,3 +41,11 @@ class Budget:
     def runs(self) -> int:
         """How many more may be planned now."""
         return self.spare // self.cost
+
+    @contextmanager
+    def holding(self, runs: int) -> Iterator[None]:
+        self.held += runs * self.cost
+        try:
+            yield
+        finally:
+            self.held -= runs * self.cost

@@ -46,6 +46,11 @@ class Feed:
         return statistics.median(self._seconds) if self._seconds else math.inf
 
     @property
+    def slots(self) -> int:
+        """How many runs the scheduler can take at once now."""
+        return self.dispatcher.tasks.slots()
+
+    @property
     def left(self) -> int:
         """How many more runs may be planned, if no call is repeated."""
         repeats = sum(self._held.values()) - self.running * self.budget.cost
@@ -68,19 +73,19 @@ class Feed:
             raise given_up(self._failed_in_pilot, tally.failure)
 
     @contextmanager
-    def opened(self) -> Iterator[Dispatcher]:
+    def opened(self) -> Iterator[None]:
         campaign = self.campaign
         self.budget.held -= self._nearby
         job = replace(campaign.job_with_steps(), hands_back=True)
-        self._dispatcher = Dispatcher(campaign.store, job, np.empty(0, int), campaign.points, self.trial)
-        with self._dispatcher.opened(campaign.engine, len(self) + self.budget.runs):
-            yield self._dispatcher
+        self.dispatcher = Dispatcher(campaign.store, job, np.empty(0, int), campaign.points, self.trial)
+        with self.dispatcher.opened(campaign.engine, len(self) + self.budget.runs):
+            yield
 
     def start(self, most: int, x: Array, linger: float, *, together: bool) -> None:
         """Bring the runs in flight up to `most`. A vectorised function may take several `together`."""
-        dispatcher, budget, batches = self._dispatcher, self.budget, []
+        dispatcher, budget, batches = self.dispatcher, self.budget, []
         count = min(len(self.waiting), most - self.running)
-        size = math.ceil(count / max(1, dispatcher.tasks.slots())) if together and count > 0 else 1
+        size = math.ceil(count / max(1, self.slots)) if together and count > 0 else 1
         while count > 0:
             size = min(size, count)
             # A call that fails is halved until the rows at fault are found.
@@ -97,7 +102,7 @@ class Feed:
 
     def collect(self, timeout: float) -> list[Record] | None:
         """The results and failures of the tasks that end within `timeout`, or None if none does."""
-        if not (ended := self._dispatcher.follow(timeout)):
+        if not (ended := self.dispatcher.follow(timeout)):
             return None
         for batch, tally in ended:
             self.running -= len(batch.rows)

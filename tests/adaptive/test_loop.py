@@ -174,6 +174,29 @@ def test_quick_runs_are_gathered_and_slow_ones_have_a_point_ready():
     assert (pace.width(2, 5000), Pace(6, False, 1000.0).width(8, 5000)) == (2, 6)
 
 
+@slow
+def test_a_point_that_is_ready_starts_while_the_proposer_works(path, monkeypatch):
+    monkeypatch.setattr(Pace, "width", lambda *_: 4)
+    monkeypatch.setattr(Pace, "delay", lambda *_: 0)
+    log = str(path.with_suffix(".log"))
+
+    class Long(Walk):
+        def propose(self, history, count, left):
+            if len(history):
+                note(log, "proposing")
+                wait_until(lambda: "0.4" in notes(log), 20)
+                return Proposal(np.full((1, 3), 0.5), ["guess"])
+            return Proposal(np.outer([0.1, 0.2, 0.3, 0.4], np.ones(3)), ["guess"] * 4)
+
+    def simulator(x):
+        note(log, x[0])
+        wait_until(lambda: x[0] == 0.1 or "proposing" in notes(log), 20)
+        return truth(x)
+
+    with dask.config.set(num_workers=2):
+        assert pursue(path, simulator, Long(), inputs=INPUTS, budget=5, isolate=False, untracked=log).done.all()
+
+
 def test_an_error_in_the_proposer_waits_for_the_runs_in_flight(path):
     log = str(path.with_suffix(".log"))
 
