@@ -67,7 +67,8 @@ class FieldLearning:
                 f"terms must be at most {found}, the number of components found in {plan.output}, got {self.terms}. "
                 "Leave it out to have it chosen."
             )
-        learnt, errors = self._coefficients(components, replace(plan, rows=len(components.rows), screen=False))
+        of_terms = replace(plan, rows=len(components.rows), screen=False, is_pooled=components.is_pooled)
+        learnt, errors = self._coefficients(components, of_terms)
         enough = np.flatnonzero(errors <= (1 + GAIN) * errors.min())
         # Further terms do nothing for the draws, and something where the chosen runs lie.
         terms = self.terms or 1 + int(enough[-1 if components.faint.any() else 0])

@@ -251,7 +251,7 @@ class Exploration:
     def _points(self, history: History, count: int, left: int) -> tuple[Array, list[str], Array]:
         # Noise that was found and has not ended the campaign is measured more closely.
         rounds = min(1 + sum(any(each["noise"].values()) for each in self._checks), MAX_ROUNDS)
-        lacking = rounds * REPEATS - np.count_nonzero(history.reasons == REPEAT)
+        lacking = rounds * REPEATS - int(np.sum(history.reasons == REPEAT))
         if count and 0 < lacking <= left / 2 and self._has_stalled():
             x, rows = repeats(history, min(count, lacking))
             return x, [REPEAT] * len(x), rows
@@ -297,7 +297,7 @@ class Exploration:
         missed = f"Exploration did not meet the tolerance of {_percent(tolerance)}"
         if curve.noise >= tolerance:
             return (
-                f"{missed}, and no budget would: repeated runs scatter by about {_percent(curve.noise)} of the "
+                f"{missed}, nor would more runs: repeated runs scatter by about {_percent(curve.noise)} of the "
                 f"deviation of {name}. That noise sets a floor, and it stopped at {state}. Raise the tolerance, or "
                 "converge the simulator further."
             )

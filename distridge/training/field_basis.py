@@ -45,6 +45,7 @@ class Components:
         probes, probed: a few of the points, and the runs' own values there (N, probes).
         variance, outside: at each point, that of the field and that of the rest. NaN where no run has the point.
         faint: marks the rows that were chosen, and so have next to no weight.
+        is_pooled: as in a `SurveyPlan`. No row is then faint.
     """
 
     mean: Array
@@ -58,6 +59,7 @@ class Components:
     set_aside: SetAside
     notes: tuple[str, ...]
     faint: Array
+    is_pooled: bool
 
     @property
     def points(self) -> int:
@@ -114,9 +116,9 @@ def principal_components(source: Reduce, plan: SurveyPlan, set_aside: SetAside |
 
     outline = kept(Outlining())
     runs, defined = Rows.join(outline.rows), outline.weight > 0
-    draws = runs[~np.isin(runs.numbers, plan.chosen)]
-    if len(draws) < len(runs) and not plan.is_pooled and (len(draws) < MIN_DRAWS or not np.ptp(draws.f, axis=0).any()):
-        return principal_components(source, plan.pooled(len(draws)), set_aside)
+    draws = int(np.count_nonzero(~np.isin(runs.numbers, plan.chosen)))
+    if draws < min(len(runs), MIN_DRAWS) and not plan.is_pooled:
+        return principal_components(source, plan.pooled(draws), set_aside)
     if plan.screen and not set_aside and (found := by_their_ends(replace(runs, f=runs.f[:, :2]), plan)):
         return principal_components(source, plan, found)
     varies, with_gaps = _varying(outline, len(runs), plan), int(np.count_nonzero(runs.f[:, 2] < defined.sum()))
@@ -125,6 +127,9 @@ def principal_components(source: Reduce, plan: SurveyPlan, set_aside: SetAside |
     probes = np.sort(np.random.default_rng(plan.seed).permutation(np.flatnonzero(varies))[:PROBES])
     pieces, sums = kept(Projection(basis, probes, plan.has_gradients))
     rows, probed = _well_filled(Rows.join(pieces), basis)
+    faint = np.isin(rows.numbers, plan.chosen) & (not plan.is_pooled)
+    if faint.any() and (faint.all() or not np.ptp(probed[~faint], axis=0).any()):
+        return principal_components(source, plan.pooled(int((~faint).sum())), set_aside)
     if plan.screen:
         if len((found := by_their_shapes(rows, plan)).values):
             return principal_components(source, replace(plan, screen=False), set_aside | found)
@@ -134,8 +139,8 @@ def principal_components(source: Reduce, plan: SurveyPlan, set_aside: SetAside |
         rows.grad[np.isin(rows.numbers, set_aside.gradients)] = np.nan
     variance, outside = sums[1:] / np.where(defined, sums[0], np.nan) * varies
     notes = _notes(plan, share, set_aside, len(runs), with_gaps, len(runs) - len(rows), defined)
-    faint = np.isin(rows.numbers, plan.chosen) & (not plan.is_pooled)
-    return Components(mean, vectors, rows, probes, probed, variance, outside, bool(with_gaps), set_aside, notes, faint)
+    parts = mean, vectors, rows, probes, probed, variance, outside
+    return Components(*parts, bool(with_gaps), set_aside, notes, faint, plan.is_pooled)
 
 
 def _used(plan: SurveyPlan, share: float, set_aside: Array, rows: Rows) -> Rows:

@@ -40,10 +40,10 @@ class LearningCurve:
     @property
     def _trend(self) -> tuple[float, float]:
         """The rate, and the excess error that a line through the recent fits gives for the last."""
+        if len(self.runs) < 2:
+            return 0.0, self.errors[-1]
         count = max(2, sum(runs >= RECENT * self.runs[-1] for runs in self.runs))
         growth = np.log(np.array(self.runs[-count:]) / self.runs[-1])
-        if not growth.any():
-            return 0.0, self.errors[-1]
         slope, level = np.polyfit(growth, np.log(self._excess(self.errors[-count:])), 1)
         return -float(slope), math.exp(level)
 
