@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -119,7 +119,8 @@ def optimum(
     rules = [_rule(one, model, models) for one in (constraints if several else [constraints]) if one is not None]
     if not 0 < check_number("region", region) <= 1:
         raise DistridgeError(f"region must be a probability above 0 and at most 1, such as 0.99, got {region!r}.")
-    box, seed = Box.of(_scalar(model), bounds, within_data, extrapolate), check_count("seed", seed, 0)
+    box = Box.of(replace(model, extent=_scalar(model).visited), bounds, within_data, extrapolate)
+    seed = check_count("seed", seed, 0)
     starts = int(np.clip(2**16 // len(model.inputs), 4, 32)) if starts is None else check_count("starts", starts)
     involved = list(dict.fromkeys([model, *(other for other, _, _ in rules)]))
     for each in () if within_data or extrapolate else involved:

@@ -141,8 +141,8 @@ def _extent(learnt: Learnt, predictor: Projected, like: TrainingExtent | None) -
     moments = scaling.origin, surveyed.data.deviation
     sample = by_column(np.add, some.x, scaling.origin), some.weights.copy()
     chosen = _some(surveyed.data.chosen or some[:0], SAMPLE_VALUES // len(inputs)).x + scaling.origin
-    counted = surveyed.data.count, chosen, not surveyed.plan.is_pooled
-    return TrainingExtent(*ranges, *moments, active, rows.weights.copy(), *sample, *counted)
+    data, is_sample = surveyed.data, not surveyed.plan.is_pooled
+    return TrainingExtent(*ranges, *moments, active, rows.weights.copy(), *sample, data.count, chosen, is_sample)
 
 
 def _some(rows: Rows, count: int) -> Rows:

@@ -272,7 +272,7 @@ class TrainingData:
         """How many runs `sample` is worth to a fit, where a crowd of near twins is one."""
         rows = self.sample
         if rows.group is None:
-            return self.groups + (0 if self.unheld is None else np.count_nonzero(self.ranks < 0))
+            return self.groups + (0 if self.unheld is None else int(np.sum(self.ranks < 0)))
         return len(condensed(rows))
 
     @property

@@ -32,7 +32,8 @@ def is_failure_marker(marker: Marker, rows: Rows) -> bool:
 
 def marked_rows(source: Reduce, marker: Marker) -> Array:
     """Their numbers, at one pass."""
-    return np.sort(Rows.join(source(Mapped(Pilot(1, 0, False), partial(_with_value, *marker.values)))).numbers)
+    pieces = source(Mapped(Pilot(1, 0, False), partial(_with_value, marker.values[0])))
+    return np.sort(Rows.join(pieces).numbers)
 
 
 def _with_value(value: float, rows: Rows) -> Rows:
