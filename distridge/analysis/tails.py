@@ -68,12 +68,12 @@ def upper_tail(
 ) -> Weighted:
     """A sample that resolves the tail beyond `threshold`, or that with this `probability`."""
     generator = np.random.default_rng(seed)
-    pilot = _subsets(function, width, generator, PILOT_POINTS, threshold, probability)
+    pilot = subsets(function, width, generator, PILOT_POINTS, threshold, probability)
     edge = pilot.exceeded_with(probability) if probability else threshold
     if not (rough := pilot.above(edge)):
         return pilot
     assert pilot.typical is not None
-    proposal, values, weights = _Mixture.around(pilot.typical, generator), [], []
+    proposal, values, weights = Mixture.around(pilot.typical, generator), [], []
     for batches in range(1, MAX_BATCHES + 1):
         drawn, ratio = proposal.draw(generator)
         values.append(function(drawn))
@@ -86,11 +86,17 @@ def upper_tail(
     # Weights that miss a part of the tail can look even, and then fall short of the pilot's estimate.
     if error < USABLE and beyond.sum() > rough / 2:
         return Weighted(sample.values, sample.weight, pilot.typical, error)
-    return _subsets(function, width, generator, MANY_POINTS, threshold, probability)
+    return subsets(function, width, generator, MANY_POINTS, threshold, probability)
 
 
-def _subsets(
-    function: Function, width: int, generator: np.random.Generator, count: int, threshold: float, probability: float
+def subsets(
+    function: Function,
+    width: int,
+    generator: np.random.Generator,
+    count: int,
+    threshold: float,
+    probability: float = 0,
+    moves: int = MOVES,
 ) -> Weighted:
     """Of points that are distributed as the scores in the tail."""
     scores = generator.standard_normal((count, width))
@@ -105,7 +111,7 @@ def _subsets(
         is_there |= mass <= 3.1 * probability
         copies = np.resize(generator.permutation(alive), count)
         scores, values = scores[copies], values[copies]
-        for _ in range(MOVES * (1 + is_there)):
+        for _ in range(moves * (1 + is_there)):
             # Crank–Nicolson steps keep the normal density, so any that stays in the tail is accepted.
             moved = np.sqrt(1 - step**2) * scores + step * generator.standard_normal(scores.shape, np.float32)
             accepted = (found := function(moved)) > level
@@ -117,7 +123,7 @@ def _subsets(
 
 
 @dataclass(frozen=True, eq=False)
-class _Gaussian:
+class Gaussian:
     """The standard normal density, moved to `mean` and with these `deviations` along orthonormal `axes`."""
 
     mean: Array
@@ -125,7 +131,7 @@ class _Gaussian:
     deviations: Array
 
     @classmethod
-    def around(cls, points: Array) -> "_Gaussian":
+    def around(cls, points: Array) -> "Gaussian":
         mean = points.mean(axis=0)
         variances, axes = np.linalg.eigh((points - mean).T @ (points - mean) / len(points))
         # The points are copies that have moved a little, and so are worth fewer.
@@ -145,12 +151,12 @@ class _Gaussian:
 
 
 @dataclass(frozen=True, eq=False)
-class _Mixture:
-    parts: list[_Gaussian]
+class Mixture:
+    parts: list[Gaussian]
     counts: Array
 
     @classmethod
-    def around(cls, points: Array, generator: np.random.Generator) -> "_Mixture":
+    def around(cls, points: Array, generator: np.random.Generator, batch: int = BATCH) -> "Mixture":
         """One Gaussian for all the points, and one for each of their clusters, as the tail may have separate parts."""
         centres = points[[generator.integers(len(points))]]
         for _ in range(CLUSTERS - 1):
@@ -160,13 +166,13 @@ class _Mixture:
             clusters = [points[labels == label] for label in np.unique(labels)]
             centres = np.array([cluster.mean(axis=0) for cluster in clusters])
         sizes = np.array([len(points) / 2, *map(len, clusters)])
-        counts = np.diff(np.rint(np.cumsum(np.append(0, sizes)) / sizes.sum() * BATCH)).astype(int)
-        return cls([_Gaussian.around(part) for part in (points, *clusters)], counts)
+        counts = np.diff(np.rint(np.cumsum(np.append(0, sizes)) / sizes.sum() * batch)).astype(int)
+        return cls([Gaussian.around(part) for part in (points, *clusters)], counts)
 
     def draw(self, generator: np.random.Generator) -> tuple[Array, Array]:
-        """`BATCH` points, and the standard normal density over the mixture's at each."""
+        """A batch of points, and the standard normal density over the mixture's at each."""
         width = len(self.parts[0].mean)
         noises = (generator.standard_normal((count, width)) for count in self.counts)
         points = np.concatenate([part.draw(noise) for part, noise in zip(self.parts, noises, strict=True)])
         ratios = np.array([part.log_ratio(points) for part in self.parts])
-        return points, np.exp(-special.logsumexp(ratios, axis=0, b=self.counts[:, None] / BATCH))
+        return points, np.exp(-special.logsumexp(ratios, axis=0, b=self.counts[:, None] / len(points)))

@@ -1,0 +1,133 @@
+"""From a campaign's runs to its surrogate, and from that to a verdict."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from distridge.adaptive.conditions import Condition
+from distridge.adaptive.failures import outcomes
+from distridge.adaptive.history import UNCHOSEN, History
+from distridge.adaptive.reliability import estimate
+from distridge.adaptive.reliability.estimate import Estimate
+from distridge.adaptive.reliability.forecasts import FAR, Record
+from distridge.adaptive.reliability.limit_state import LimitState, LimitStateLearner
+from distridge.adaptive.reliability.pool import DOUBT, UNREACHED, Pool
+from distridge.adaptive.reliability.regions import failure_regions
+from distridge.adaptive.reliability.result import ReliabilityResult, ReliabilityStatus
+from distridge.numerics.arrays import Array
+from distridge.numerics.law import Law
+
+MIN_RUNS = 4
+# A confirmed interval's ends differ by at most this factor, in odds.
+WIDEST = 2.0
+# Where runs succeed less often than this, the surrogate is unchecked. That may hold this share of the event.
+FAILING, MAX_UNCHECKED = 0.3, 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """A surrogate of a campaign so far, and its pool. `success` (T,) is the chance that a run gives an output there."""
+
+    state: LimitState
+    pool: Pool
+    success: Array
+    record: Record
+    surrogate: Estimate
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return estimate.combined(self.surrogate, self.record.sampled())
+
+
+class Surveyor:
+    """Keeps the fits warm from one survey to the next."""
+
+    def __init__(self, history: History, event: Condition, seed: int, directions: Array | None) -> None:
+        self.event, self.law = event, Law.of(history.inputs)
+        self.learner = LimitStateLearner(history.inputs, event, seed, directions)
+        self._successes = LimitStateLearner(history.inputs, Condition("success", 0, is_above=True), seed)
+
+    def can_learn(self, history: History) -> bool:
+        values = history.rows(self.event.output).f
+        return len(values) >= MIN_RUNS and values.min() < values.max()
+
+    def survey(self, history: History, record: Record, generator: np.random.Generator, is_precise: bool) -> Survey:
+        rows = history.rows(self.event.output)
+        state = self.learner.update(rows, np.isin(history.reasons[rows.numbers], (*UNCHOSEN, FAR)))
+        state = replace(state, inflation=record.inflation)
+        pool = Pool.of(state, self.law, generator, is_precise)
+        surrogate = estimate.of_surrogate(state, pool, record.recent, generator)
+        return Survey(state, pool, self._success(history, pool.z), record, surrogate)
+
+    def _success(self, history: History, z: Array) -> Array:
+        if not (lacking := lacks_output(history, self.event)).any():
+            return np.ones(len(z))
+        rows = replace(outcomes(history, lacking), number=np.flatnonzero(~history.pending))
+        state = self._successes.update(rows, np.zeros(len(rows), bool))
+        margin, deviation = state.moments(z)
+        return special.ndtr(margin / np.hypot(deviation, state.noise)).clip(1e-3)
+
+    def verdict(self, history: History, record: Record, generator: np.random.Generator) -> ReliabilityResult:
+        values = history.values(self.event.output)
+        met, known = self.event.holds(values), ~np.isnan(values)
+        found, status, regions = _counted(met[known & np.isin(history.reasons, UNCHOSEN)]), None, ()
+        survey = self.survey(history, record, generator, is_precise=True) if self.can_learn(history) else None
+        sampled = record.sampled()
+        if survey is not None:
+            found, status = _judged(survey)
+            if met.any() and survey.pool.probability > UNREACHED:
+                regions = failure_regions(survey.pool, self.law, history, met, generator)
+        if not 0 < met.sum() < known.sum():
+            bound = _counted(met[known])
+            found = Estimate(found.probability, min(found.low, bound.low), max(found.high, bound.high))
+            if status is not ReliabilityStatus.RUNS_FAILED:
+                status = ReliabilityStatus.ALWAYS_MET if met.any() else ReliabilityStatus.NEVER_MET
+        return ReliabilityResult(
+            event=str(self.event),
+            probability=found.probability,
+            interval=(found.low, found.high),
+            status=(status or ReliabilityStatus.BUDGET_TOO_SMALL) if known.any() else ReliabilityStatus.RUNS_FAILED,
+            regions=regions,
+            surrogate=survey and survey.surrogate,
+            sampled=sampled and estimate.of_sampled(sampled),
+            runs=int(np.sum(~history.pending)),
+            met=int(met.sum()),
+            failed=int(lacks_output(history, self.event).sum()),
+        )
+
+
+def lacks_output(history: History, event: Condition) -> Array:
+    return ~history.pending & np.isnan(history.values(event.output))
+
+
+def _counted(met: Array) -> Estimate:
+    """Clopper and Pearson's interval, for independent draws."""
+    hits, misses, tail = int(met.sum()), int((~met).sum()), (1 - estimate.LEVEL) / 2
+    low = special.betaincinv(hits, misses + 1, tail) if hits else 0
+    high = special.betaincinv(hits + 1, misses, 1 - tail) if misses else 1
+    return Estimate(hits / max(len(met), 1), float(low), float(high))
+
+
+def _judged(survey: Survey) -> tuple[Estimate, ReliabilityStatus]:
+    found, sampled, pool = survey.estimate, survey.record.sampled(), survey.pool
+    status = ReliabilityStatus.CONFIRMED
+    if (
+        sampled is None
+        or sampled.runs < estimate.MIN_SAMPLED
+        or estimate.disagreement(survey.surrogate, sampled) > estimate.CONTRADICTED
+        or survey.state.surprises()[1]
+        or estimate.DEVIATIONS * sum(found.errors) > np.log(WIDEST)
+    ):
+        # Neither estimate has earned trust, so the interval holds both, and the surrogate's errors are doubted.
+        doubted = Estimate.around(survey.surrogate.probability, *(DOUBT * np.array(survey.surrogate.errors)))
+        parts = found, doubted, *([estimate.of_sampled(sampled)] if sampled else [])
+        found = Estimate(found.probability, min(part.low for part in parts), max(part.high for part in parts))
+        status = ReliabilityStatus.BUDGET_TOO_SMALL
+    unchecked = pool.mass * (survey.success < FAILING)
+    inside = float(unchecked @ pool.chance)
+    possibly = float(unchecked @ special.ndtr(pool.margin / pool.spread + 2 * DOUBT))
+    if possibly > MAX_UNCHECKED * found.probability > 0:
+        status = ReliabilityStatus.RUNS_FAILED
+    return Estimate(found.probability, max(found.low - inside, 0), min(found.high + possibly - inside, 1)), status
