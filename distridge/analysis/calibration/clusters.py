@@ -4,7 +4,7 @@ import numpy as np
 
 from distridge.numerics.arrays import Array
 
-MAX_DEPTH, MIN_SIZE = 6, 5
+MAX_DEPTH = 7
 # The cost of each of a Gaussian's parameters, in nats, and of one more group.
 PARAMETER_COST, GROUP_COST = 1.5, 4.0
 
@@ -19,19 +19,19 @@ def clusters(points: Array) -> list[Array]:
         # A small group borrows the shape of the one that it was cut from.
         root = np.linalg.qr(np.vstack([centred / np.sqrt(len(rows)), outer * min(1, dim / len(rows)) ** 2]), mode="r")
         whole = price + len(rows) * (np.log(np.abs(root.diagonal())).sum() - np.log(len(rows) / count))
-        if depth == MAX_DEPTH or len(rows) < max(2 * MIN_SIZE, 4 * dim):
+        if depth == MAX_DEPTH or len(rows) < 2 * dim + 2:
             return whole, [rows]
         is_first = _widest_cut(np.hstack([centred, centred @ np.linalg.svd(root)[2].T]))
         (first, some), (second, others) = (best(rows[side], depth + 1, root) for side in (is_first, ~is_first))
         return (first + second, some + others) if first + second < whole else (whole, [rows])
 
-    return best(np.arange(count), 0, 1e-12 * np.eye(dim))[1] if count > 1 else [np.arange(count)]
+    return best(np.arange(count), 0, 1e-12 * np.eye(dim))[1]
 
 
 def _widest_cut(centred: Array) -> Array:
     """Marks one side of the cut that explains the greatest share of any one column's variance."""
     count, order = len(centred), np.argsort(centred, axis=0)
-    sizes = np.arange(MIN_SIZE, count - MIN_SIZE + 1)
+    sizes = np.arange(1, count)
     sums = np.cumsum(np.take_along_axis(centred, order, 0), axis=0)[sizes - 1]
     shares = sums**2 / (sizes * (count - sizes))[:, None] / (np.sum(centred**2, axis=0) + 1e-300)
     place, column = np.unravel_index(np.argmax(shares), shares.shape)

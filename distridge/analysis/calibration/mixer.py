@@ -7,8 +7,8 @@ from distridge.analysis.calibration.moves import ChartJump, ChartStep, Move, Pla
 from distridge.analysis.calibration.target import Target, Walkers
 from distridge.numerics.arrays import Array
 
-# While fresh draws from the mixture are accepted this often, no other move is tried.
-EASY = 0.3
+# Once fresh draws from the mixture are accepted less often than these, the cheap moves and then the costly ones join.
+EASY, HARD = 0.3, 0.1
 # A move that has done little is tried on this share of the walkers, once for each mixture.
 TRIAL = 0.1
 BATCH_VALUES = 2**22
@@ -19,9 +19,12 @@ class Mixer:
 
     def __init__(self, target: Target, chains: int, generator: np.random.Generator) -> None:
         self.target, self.chains, self.generator = target, chains, generator
-        kinds: list[tuple[type[Move], bool]] = [(Plain, False), (Plain, True), (ChartJump, False), (ChartStep, True)]
-        kinds += [(Redraw, True)] * (not (target.prior.space.continuous | target.prior.space.fixed).all())
-        self._moves = [kind(target, generator, is_local) for kind, is_local in kinds]
+        space = target.prior.space
+        kinds: list[tuple[type[Move], bool, float]] = [(Plain, False, np.inf), (Plain, True, EASY)]
+        kinds += [(Redraw, True, EASY)] * (not (space.continuous | space.fixed).all())
+        kinds += [(ChartJump, False, HARD), (ChartStep, True, HARD)] * bool(space.continuous.any())
+        self._moves = [kind(target, generator, is_local) for kind, is_local, _ in kinds]
+        self._needed_below = np.array([limit for _, _, limit in kinds])
         self._gains, self._costs = np.zeros((2, len(self._moves)))
 
     def mix(self, walkers: Walkers, correlation: float, budget: int) -> bool:
@@ -61,20 +64,24 @@ class Mixer:
             self._costs[number] = self._costs[number] / 2 + self.target.cost - cost
             return moved / len(chosen)
 
-        is_first, is_easy = True, False
+        is_first, fresh = True, 0.0
         while self.target.cost < limit:
-            worth = (self._gains + 1e-3) / (self._costs + 1e-9)
-            shares = (worth / worth[self._costs > 0].max(initial=1e-300)).clip(0, 1) ** 2 * (self._costs > 0)
-            shares = np.where(shares > TRIAL, shares, TRIAL * (is_first | (self._costs == 0)))
-            shares[0] = 1 if is_easy else shares[0]
-            for number in np.flatnonzero(shares):
-                chosen = self.generator.permutation(len(walkers))[: round(shares[number] * len(walkers))]
-                if is_easy := acceptance(number, chosen) >= EASY and not number:
-                    break
+            for number, share in enumerate(self._shares(is_first, fresh)):
+                if share and fresh < self._needed_below[number]:
+                    chosen = self.generator.permutation(len(walkers))[: round(share * len(walkers))]
+                    accepted = acceptance(number, chosen)
+                    fresh = fresh if number else accepted
             remaining, is_first = _correlation(start, features(walkers)).clip(0.01), False
             if max(remaining.max(), _correlation(origin, walkers.scores).mean()) < correlation:
                 return True
         return False
+
+    def _shares(self, is_first: bool, fresh: float) -> Array:
+        """`fresh` is the acceptance of the first move, which draws afresh from the mixture."""
+        is_known = (self._costs > 0) & (fresh < self._needed_below)
+        worth = (self._gains + 1e-3) / (self._costs + 1e-9) * is_known
+        shares = (worth / (worth.max() or 1)) ** 2
+        return np.where(shares > TRIAL, shares, TRIAL * (is_first | ~is_known))
 
 
 def _correlation(first: Array, second: Array) -> Array:

@@ -23,6 +23,8 @@ MIN_INFORMATION, MIN_TURNING = 0.05, 0.02
 MOVED, MAX_DISCRETE = 4.0, 8
 # Student's degrees of freedom. Tails heavier than the posterior's keep walkers from sticking in them.
 FREEDOM = 10.0
+# Each peak is proposed this much more often than its walkers suggest, so that a small one does not die out.
+SPARE_WEIGHT = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +38,9 @@ class Shape:
     @classmethod
     def of(cls, points: Array, basis: Array, expected: Array) -> Self:
         """Few points lean on the covariance `expected`ᵀ `expected`."""
-        along = points @ basis.T
-        rows = np.vstack([along - along.mean(axis=0), np.sqrt(len(basis) / 2 + 1) * expected])
-        return cls(basis, along.mean(axis=0), np.linalg.qr(rows / np.sqrt(len(points)), mode="r"))
+        along, lean = points @ basis.T, len(basis) / 2 + 1
+        rows = np.vstack([along - along.mean(axis=0), np.sqrt(lean) * expected]) / np.sqrt(len(points) - 1 + lean / 2)
+        return cls(basis, along.mean(axis=0), np.linalg.qr(rows, mode="r"))
 
     @cached_property
     def _whitening(self) -> Array:
@@ -95,7 +97,8 @@ class Mixture:
             plain.append(Shape.of(own[0], basis, expected))
             flat.append(Shape.of(chart.flattened(*own), basis, np.eye(len(basis))))
         joined = Charts(*(np.concatenate([getattr(chart, part.name) for chart in charts]) for part in fields(Charts)))
-        return cls(np.array([*map(len, groups)]) / len(scores), joined, tuple(plain), tuple(flat), watched)
+        weights = np.array([*map(len, groups)]) / len(scores) + SPARE_WEIGHT
+        return cls(weights / weights.sum(), joined, tuple(plain), tuple(flat), watched)
 
     def membership(self, scores: Array) -> Array:
         """(N, peaks): the logarithm of the probability that each point is of each peak."""

@@ -11,6 +11,8 @@ from distridge.numerics.arrays import Array
 
 # What a point's gradients, and its error, cost beside its values. Costs are counted, so that a seed fixes the result.
 GRADIENT_COST, ERROR_COST = 3, 2
+# A call costs as much as this many more points.
+OVERHEAD = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,7 @@ class Target:
         self.power, self._whitening = power, np.sqrt(power) * np.linalg.inv(root)
 
     def walkers(self, scores: Array) -> Walkers:
-        self.cost += (1 + ERROR_COST) * len(scores)
+        self.cost += (1 + ERROR_COST) * (len(scores) + OVERHEAD)
         z = self.prior.normalized(scores)
         misfit, deviations = self.likelihood.misfit(z), self.likelihood.deviations(z)
         return Walkers(scores, misfit, deviations, -np.add(*self.likelihood.squares(misfit, deviations)) / 2)
@@ -57,12 +59,12 @@ class Target:
         return walkers.misfit @ self._whitening.T
 
     def residuals(self, scores: Array) -> Array:
-        self.cost += len(scores)
+        self.cost += len(scores) + OVERHEAD
         return self.likelihood.misfit(self.prior.normalized(scores)) @ self._whitening.T
 
     def gradients(self, scores: Array) -> Array:
         """(N, K, m): of the residuals, in the normalised inputs."""
-        self.cost += GRADIENT_COST * len(scores)
+        self.cost += GRADIENT_COST * (len(scores) + OVERHEAD)
         gradients = self._whitening @ self.likelihood.jacobian(self.prior.normalized(scores))
         return np.where(np.isfinite(gradients), gradients, 0)
 
