@@ -1,6 +1,8 @@
 from . import plot as plot
 from .adaptive.by_hand import conclude as conclude
 from .adaptive.by_hand import propose as propose
+from .adaptive.calibration import calibrate as calibrate
+from .adaptive.exploration import explore as explore
 from .adaptive.recording import record as record
 from .analysis.surrogate import UnreliableModelWarning as UnreliableModelWarning
 from .campaign.designs import extend as extend
@@ -28,6 +30,8 @@ from .results.field import FieldModel as FieldModel
 from .results.loading import load as load
 from .results.model import RidgeModel as RidgeModel
 from .results.model import RidgeModels as RidgeModels
+from .results.posterior import CalibrationStatus as CalibrationStatus
+from .results.posterior import InputPosterior as InputPosterior
 from .results.report import FitReport as FitReport
 from .results.subspace import ActiveSubspace as ActiveSubspace
 from .simulators.command import Command as Command
@@ -38,5 +42,6 @@ from .theory import conditional_average as conditional_average
 from .theory import poincare_bound as poincare_bound
 from .theory import ridge_error as ridge_error
 from .theory import stationarity_bound as stationarity_bound
+from .validation.learning_curve import LearningCurve as LearningCurve
 
 __version__: str

@@ -1,10 +1,9 @@
 """The space-filling rows with which a goal starts."""
 
-import numpy as np
-
-from distridge.adaptive.history import DESIGN, UNCHOSEN, History
+from distridge.adaptive.history import DESIGN, History
 from distridge.adaptive.proposer import Proposal
 from distridge.campaign.designs import design_rows
+from distridge.data.reasons import Reasons
 
 
 def first_design(history: History, count: int, seed: int, size: int | None = None) -> Proposal:
@@ -13,5 +12,5 @@ def first_design(history: History, count: int, seed: int, size: int | None = Non
     Every row that nobody chose counts as drawn, so no point comes twice. `size` is the number of such rows that the
     goal aims at. With it, they come from a Latin hypercube where `sample`'s would: for few rows of many inputs.
     """
-    drawn = int(np.isin(history.reasons, UNCHOSEN).sum())
+    drawn = Reasons(history.reasons, history.scores).drawn
     return Proposal(design_rows(history.inputs, seed, drawn, count, size), [DESIGN] * count)

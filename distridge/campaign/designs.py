@@ -121,10 +121,9 @@ def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: M
 def _draw(store: CampaignStore, rows: int, **notes: Any) -> None:
     attributes = store.ledger.arrays["x"].metadata.get("attributes", {})
     plan = attributes.get("design", {"kind": "sobol", "seed": int(store.ledger.stamp["id"][:8], 16), "drawn": 0})
-    reasons, start = store.ledger.reasons(), plan["drawn"]
-    if DESIGN in reasons.words:
-        # A goal has drawn from the sequence too.
-        start = int((~reasons.chosen).sum())
+    reasons = store.ledger.reasons()
+    # A goal may have drawn from the sequence too.
+    start = reasons.drawn if DESIGN in reasons.words else plan["drawn"]
     blocks = _design(store.ledger.inputs, plan | {"drawn": start}, rows) if rows else ()
     store.append(blocks, design=plan | notes | {"drawn": plan["drawn"] + rows})
 

@@ -20,6 +20,7 @@ from distridge.engine.scheduler import Scheduler
 from distridge.engine.task_map import Lost, TaskMap
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
+from distridge.simulators.parcel import Parcel
 
 logger = logging.getLogger("distridge")
 
@@ -83,7 +84,10 @@ class Dispatcher:
     @contextmanager
     def opened(self, scheduler: Scheduler, runs: int) -> Iterator[None]:
         """The child processes serve all tasks of the block, and end with it."""
-        self.tasks = TaskMap(scheduler, run_batch, self.job, self.job.threads)
+        job = self.job
+        is_small = isinstance(job.simulator, Parcel) and sum(len(way[0]) for way in job.simulator.pickles) < TASK_BYTES
+        # A goal keeps no backlog, so each of its tasks must go straight to a free worker.
+        self.tasks = TaskMap(scheduler, run_batch, job, job.threads, copied=job.hands_back and is_small)
         try:
             with progress_bar("Choosing steps" if self.job.is_pilot else "Running", runs, " runs") as self._bar:
                 # Runs end in bursts and differ in length, so the time left comes from the average of them all.

@@ -24,6 +24,7 @@ VERBS = {
     "report": "report",
     "analyze": "analyze",
     "optimize": "optimize",
+    "calibrate": "calibrate",
     "predict": "predict",
 }
 

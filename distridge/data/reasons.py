@@ -61,6 +61,11 @@ class Reasons:
         """(N,): the rows that are no draws from the inputs' distribution."""
         return ~np.isin(self.words, UNCHOSEN)
 
+    @property
+    def drawn(self) -> int:
+        """The first place in a design's sequence that no row can have. A goal that skips some scores its rows by it."""
+        return int(max((~self.chosen).sum(), np.nanmax(self.scores[self.words == DESIGN], initial=-1) + 1))
+
     def counts(self) -> dict[str, int]:
         """The number of rows for each reason, in the order of their first use."""
         return dict(Counter(self.words[self.words != ""].tolist()))

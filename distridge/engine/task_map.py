@@ -26,8 +26,20 @@ class Lost:
 class TaskMap:
     """Runs `function(shared, item)` for each item, earliest first. `shared` goes to each worker once."""
 
-    def __init__(self, scheduler: Scheduler, function: Callable[[Any, Any], Any], shared: Any, cores: int) -> None:
-        """`cores` is how many one task keeps busy."""
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        function: Callable[[Any, Any], Any],
+        shared: Any,
+        cores: int,
+        *,
+        copied: bool = False,
+    ) -> None:
+        """`cores` is how many one task keeps busy. If `shared` is `copied` into each task, any idle worker gets it.
+
+        Otherwise Dask prefers the workers that hold it, even if they are busy, and drops the copies of idle ones.
+        """
+        self._copied = copied
         self._client = scheduler.client
         self._name = f"distridge-run-{uuid.uuid4().hex}"
         self._submitted = 0
@@ -83,14 +95,16 @@ class TaskMap:
                 future.add_done_callback(self._ended.put)
 
     def _compute(self, items: list[Any], urgent: bool) -> list[Any]:
-        if self._sent is None or self._sent.status == "error":
+        if not self._copied and (self._sent is None or self._sent.status == "error"):
             # As a task, not scattered data, so that the cluster can make it again after losing a worker.
             key = f"distridge-job-{uuid.uuid4().hex}"
             task = checked_task(key, partial(same, self._shared))
             self._sent = self._client.get({key: task}, key, sync=False)
         keys = [(self._name, self._submitted + index) for index in range(len(items))]
         graph = {
-            key: checked_task(key, partial(_run, self._function, item), self._sent)
+            key: checked_task(key, partial(self._function, self._shared, item))
+            if self._copied
+            else checked_task(key, partial(_run, self._function, item), self._sent)
             for key, item in zip(keys, items, strict=True)
         }
         priorities = {key: 0 if urgent else -key[1] for key in keys}

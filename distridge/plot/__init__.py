@@ -4,6 +4,7 @@ from distridge.plot.directions import components, eigenvalues, sensitivities, su
 from distridge.plot.failed_runs import failures
 from distridge.plot.fields import basis, error_along, prediction, sensitivities_along, spread, terms
 from distridge.plot.histogram import distribution
+from distridge.plot.posterior import posterior, posterior_fit
 from distridge.plot.progress import progress
 from distridge.plot.quality import candidates, convergence, held_out
 from distridge.plot.shadows import project, shadow, shadow2d
@@ -18,6 +19,8 @@ __all__ = [
     "error_along",
     "failures",
     "held_out",
+    "posterior",
+    "posterior_fit",
     "prediction",
     "progress",
     "project",

@@ -62,4 +62,6 @@ def _quantity(goal: Goal, report: Status) -> str:
         return f"{'Greatest' if settings.get('maximize') else 'Least'} {canvas.titled(name, unit)}"
     if goal.kind == "reliability":
         return f"Probability of {canvas.short(str(settings['event']))}"
-    return {"explore": "Validated error", "calibrate": "Surrogate's error over the noise"}.get(goal.kind, "Answer")
+    return {"explore": "Validated error", "calibrate": "Least misfit, in deviations of the noise"}.get(
+        goal.kind, "Answer"
+    )
