@@ -2,9 +2,9 @@
 
 import uuid
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Self, TypeVar
 
 import dask.local
@@ -25,14 +25,17 @@ Result = TypeVar("Result")
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Like `map`. Items are drawn a few at a time, as each may be large."""
-    results: list[Result] = []
-    function = tuned_numerics()(function)
-    remaining = iter(items)
+    """Like `map`. Items are drawn while the threads work, and only a few ahead, as each may be large."""
+    function, remaining = tuned_numerics()(function), iter(items)
+    if len(first := list(islice(remaining, 2))) < 2:
+        return list(map(function, first))
+    futures: list[Future[Result]] = []
     with ThreadPoolExecutor(dask.system.CPU_COUNT) as pool:
-        while batch := list(islice(remaining, 2 * dask.system.CPU_COUNT)):
-            results += pool.map(function, batch) if len(batch) > 1 else map(function, batch)
-    return results
+        for item in chain(first, remaining):
+            futures.append(pool.submit(function, item))
+            if len(futures) >= (ahead := 2 * dask.system.CPU_COUNT):
+                futures[-ahead].result()
+    return [future.result() for future in futures]
 
 
 class TaskMap:

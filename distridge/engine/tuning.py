@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,11 @@ LARGE_ARRAY_BYTES = 2**23
 _thread = threading.local()
 _lock = threading.Lock()
 _users = 0
-_limit: Any = None
+_usual: list[int] = []
 
 
 @cache
-def _libraries() -> tuple[ThreadpoolController, ThreadpoolController]:
+def _libraries() -> tuple[list[Any], list[Any]]:
     """The BLAS libraries whose limit holds for the whole process, and those where each thread has its own."""
     blas = ThreadpoolController().select(user_api="blas")
     shared: list[str] = []
@@ -33,7 +34,17 @@ def _libraries() -> tuple[ThreadpoolController, ThreadpoolController]:
         kind = library["internal_api"]
         is_own = kind == "mkl" or (kind == "openblas" and library["threading_layer"] == "openmp")
         (own if is_own else shared).append(library["filepath"])
-    return blas.select(filepath=shared), blas.select(filepath=own)
+    return blas.select(filepath=shared).lib_controllers, blas.select(filepath=own).lib_controllers
+
+
+def _set_threads(libraries: list[Any], counts: Iterable[int]) -> list[int]:
+    """Gives the counts that they had. threadpoolctl's `limit` describes every library anew, which a small fit feels."""
+    before = [library.get_num_threads() for library in libraries]
+    for library, count in zip(libraries, counts, strict=False):
+        library.set_num_threads(count)
+    # Or threadpoolctl would ignore every other thread from now on.
+    OpenBLASController.clear_controlling_thread()
+    return before
 
 
 @cache
@@ -67,36 +78,34 @@ def tuned_numerics() -> Iterator[None]:
 
     Where that limit holds for the whole process, the first to enter sets it and the last to leave lifts it.
     """
-    global _users, _limit
+    global _users, _usual
     _free_one_large_array()
     shared, own = _libraries()
     with _lock:
         if _users == 0:
-            _limit = shared.limit(limits=1)
-            # Or threadpoolctl would ignore every other thread from now on.
-            OpenBLASController.clear_controlling_thread()
+            _usual = _set_threads(shared, repeat(1))
         _users += 1
+    usual_here = own and _set_threads(own, repeat(1))
     try:
-        with own.limit(limits=1), _room_in_heap(), np.errstate():  # The latter restores the buffer's size.
+        with _room_in_heap(), np.errstate():  # The latter restores the buffer's size.
             np.setbufsize(WIDE_ROW)
             yield
     finally:
+        if own:
+            _set_threads(own, usual_here)
         with _lock:
             _users -= 1
             if _users == 0:
-                _limit.restore_original_limits()
-                OpenBLASController.clear_controlling_thread()
+                _set_threads(shared, _usual)
 
 
 @contextmanager
 def all_cores() -> Iterator[None]:
     """Within `tuned_numerics`: the user's own BLAS threads, for a large factorisation while no task runs."""
     with _lock:
-        _limit.restore_original_limits()
-        OpenBLASController.clear_controlling_thread()
+        _set_threads(_libraries()[0], _usual)
     try:
         yield
     finally:
         with _lock:
-            _libraries()[0].limit(limits=1)
-            OpenBLASController.clear_controlling_thread()
+            _set_threads(_libraries()[0], repeat(1))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -41,10 +41,18 @@ class HasSettings:
 
     settings: Mapping[str, Any]
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("dim", "degree", "gradient_weight", "smoothing", "refined"):
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
-        return self.settings.get(name)
+    if TYPE_CHECKING:
+        # A type checker would take `__getattr__` to allow any name.
+        @property
+        def dim(self) -> Any: ...
+
+        degree = gradient_weight = smoothing = refined = dim
+    else:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in ("dim", "degree", "gradient_weight", "smoothing", "refined"):
+                raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+            return self.settings.get(name)
 
     def _flat(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "settings"} | dict(self.settings)

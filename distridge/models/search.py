@@ -83,7 +83,7 @@ class SearchLearner:
         pilot = data if data.is_in_memory else replace(data.of_rows(data.pilot), rare=data.rare)
         entries = self._ridge(pilot)
         ((name, first),) = entries.items()
-        if first.warm and first.warm.memory.choice.chosen.error <= NEGLIGIBLE:
+        if first.warm and first.warm.memory.choice.is_exact:
             return _alone(data, pilot, name, first)
         entries, record, errors = self._raced(data, entries | self._others(pilot))
         names, validation = list(entries), record.validation()

@@ -53,8 +53,13 @@ def dot(left: Array, right: Array) -> Array:
 
 def thin_product(vectors: Array, matrix: Array) -> Array:
     """vectors @ matrix, for a few vectors and a tile of x or its transpose."""
-    if THIN * len(vectors) <= min(matrix.shape) and len(vectors) <= 4 and matrix.flags.forc:
-        return np.array([dot(vector, matrix) for vector in np.ascontiguousarray(vectors)])
+    if len(vectors) <= 4 and matrix.flags.forc:
+        run = matrix.shape[matrix.flags.c_contiguous]
+        if THIN * len(vectors) <= min(matrix.shape) or (run >= WIDE_ROW and len(vectors) <= 2):
+            product = np.empty((len(vectors), matrix.shape[1]), np.result_type(vectors, matrix))
+            for vector, row in zip(np.ascontiguousarray(vectors), product, strict=True):
+                np.dot(vector, matrix, out=row)
+            return product
     return dot(vectors, matrix)
 
 

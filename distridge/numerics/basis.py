@@ -72,19 +72,21 @@ class Basis:
 
     def values(self, y: Array) -> Array:
         """(terms, N) at the points y (dim, N)."""
-        steps = self._tables.steps
-        factors = np.empty((self.degree + 1, *y.shape))
-        factors[0] = 1
-        t = np.subtract(y, self.centre[:, None], out=factors[1])
-        t *= 1 / self.scale[:, None]
-        for k in range(1, self.degree):
-            following = np.multiply(t, factors[k], out=factors[k + 1])
-            following -= steps[k] * factors[k - 1]
-            following *= 1 / steps[k + 1]
+        tables, (singles, products) = self._tables, _recipe(self.dim, self.degree)
         values = np.empty((self.size(), y.shape[1]))
         values[0] = 1
-        for target, source, power, axis in _layout(self.dim, self.degree)[1]:
-            np.multiply(values[source], factors[power, axis], out=values[target])
+        t = np.subtract(y, self.centre[:, None], out=values[1 : self.dim + 1])
+        t *= 1 / self.scale[:, None]
+        # Polynomials with a leading coefficient of 1 take one sweep less for each degree.
+        before, last = None, t
+        for k in range(1, self.degree):
+            following = t * last
+            following -= tables.squares[k] if before is None else tables.squares[k] * before
+            before, last = last, following
+            for term, monic, norm in zip(singles[k + 1], following, tables.norms[k + 1], strict=True):
+                np.multiply(monic, norm, out=values[term])
+        for target, source, factor in products:
+            np.multiply(values[source], values[factor], out=values[target])
         return values
 
     def values_at(self, y: Array) -> Array:
@@ -135,6 +137,18 @@ def _layout(dim: int, degree: int) -> tuple[Array, list[tuple[slice, slice, int,
     return exponents, products
 
 
+@lru_cache(maxsize=256)
+def _recipe(dim: int, degree: int) -> tuple[list[list[int]], list[tuple[slice, slice, int]]]:
+    """By power and axis, the terms along one axis alone; and the others as (target, source, such a term)."""
+    singles, products = [[0] * dim for _ in range(degree + 1)], []
+    for target, source, power, axis in _layout(dim, degree)[1]:
+        if source.start == 0:
+            singles[power][axis] = target.start
+        else:
+            products.append((target, source, singles[power][axis]))
+    return singles, products
+
+
 @lru_cache(maxsize=1024)
 def _family(degree: int, shape: float) -> tuple[Array, Array, Array]:
     """For p₀ … p_degree with t·p_k = b_{k+1}·p_{k+1} + b_k·p_{k−1}: b, then as columns their monomial
@@ -178,7 +192,8 @@ class _Tables:
         steps, self.monomials, self._derivatives = map(
             np.array, zip(*(_family(degree, s) for s in shapes), strict=True)
         )
-        self.steps = steps.T[:, :, None].copy()
+        self.squares = steps.T[:, :, None] ** 2
+        self.norms = [[], *(1 / np.cumprod(steps[:, 1:], axis=1)).T.tolist()]
         self.powers = np.arange(degree + 1.0)
 
     @cached_property

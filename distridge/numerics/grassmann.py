@@ -22,7 +22,7 @@ def complement(directions: Array) -> Array:
 
 def follow_geodesic(directions: Array, normal: Array, step: Array) -> tuple[Array, Array]:
     """The directions after the tangent step `normal @ step`, and their complement `normal` carried along."""
-    left, angles, right = np.linalg.svd(step, full_matrices=False)
+    left, angles, right = lapack.dgesvd(step, full_matrices=False)[:3]
     inside, outside = directions @ right.T, normal @ left
     shrink, sine = np.cos(angles) - 1, np.sin(angles)
     return (

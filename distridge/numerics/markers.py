@@ -35,6 +35,15 @@ def suspected_marker(f: Array) -> Marker | None:
     return _repeated_row(f) or next(filter(None, (_lone_extreme(f, column) for column in range(f.shape[1]))), None)
 
 
+def may_hold_marker(values: Array) -> bool:
+    """Whether the finite `values` of one output repeat in a way that is worth a look by `suspected_marker`."""
+    ordered = np.sort(values)
+    if not (ordered[1:] == ordered[:-1]).any():
+        return False
+    ends, often = ordered[[0, -1]].tolist(), set(ordered[2:][ordered[2:] == ordered[:-2]].tolist())
+    return not often.isdisjoint([-1, *ends]) or any(map(_is_sentinel, [*ends, *often]))
+
+
 def _repeated_row(f: Array) -> Marker | None:
     rows, counts = np.unique(np.where(np.isfinite(f), f, np.inf), axis=0, return_counts=True)
     if len(rows) <= MIN_OTHERS or not _is_spike(counts, top := int(counts.argmax())):

@@ -26,7 +26,8 @@ class GradientSums(NamedTuple):
     @property
     def matrix(self) -> Array:
         """C, the mean outer product."""
-        return self.outer.sum(axis=0) / self.weight.sum()
+        total = dot(np.ones(len(self.outer)), self.outer.reshape(len(self.outer), -1))
+        return total.reshape(self.outer.shape[1:]) / self.weight.sum()
 
     @property
     def mean(self) -> Array:

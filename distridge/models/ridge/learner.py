@@ -67,12 +67,8 @@ class RidgeLearner(Given):
             fading = fading_of(iterate, data.sample, choice.chosen.error, data.unit_weight)
             runs = ClampRegion.around(data.pilot.x @ iterate.directions)
             # A larger store has runs beyond the pilot's region.
-            is_exact = choice.chosen.error <= NEGLIGIBLE
-            if (
-                settings.degree > 2
-                and not is_exact
-                and (warm.notes if warm and self._reuses(warm) else data.is_in_memory)
-            ):
+            may_stray = settings.degree > 2 and not choice.is_exact
+            if may_stray and (warm.notes if warm and self._reuses(warm) else data.is_in_memory):
                 objective = pilot_objective(data, settings)
                 region = trusted_region(objective, iterate.directions, choice.chosen.error, data.unit_weight)
         turn = _principal_axes(iterate) if settings.refined else np.eye(settings.dim)
@@ -90,7 +86,7 @@ class RidgeLearner(Given):
 
     def _continuing(self, data: TrainingData, warm: Fitted | None) -> Self:
         """From the directions of an exact fit, if these rows are so many that they would find them too."""
-        if warm is None or warm.memory.choice is None or warm.memory.choice.chosen.error > NEGLIGIBLE:
+        if warm is None or warm.memory.choice is None or not warm.memory.choice.is_exact:
             return self
         is_determined = data.independent_rows > PLENTY * warm.memory.settings.unknowns(data.inputs)
         return replace(self, start=warm.memory.iterate.directions) if is_determined else self
@@ -112,9 +108,7 @@ class RidgeLearner(Given):
     def _reuses(self, warm: Fitted) -> bool:
         """Among many runs, or for an exact fit, a few rows cannot have steered which candidates were tried."""
         choice = warm.memory.choice
-        return choice is not None and (
-            self.reuses_search or choice.contest.is_costly or choice.chosen.error <= NEGLIGIBLE
-        )
+        return choice is not None and (self.reuses_search or choice.contest.is_costly or choice.is_exact)
 
     def _choice(self, data: TrainingData, warm: Fitted | None) -> Choice:
         if warm is not None and self._reuses(warm) and (choice := warm.memory.choice.by_rows(data.pilot.numbers)):

@@ -23,6 +23,8 @@ TOLERANCE = 1e-9
 PASS_TOLERANCE = 1e-6
 TRIAL = Stopping(tolerance=3e-4, iterations=25, rough=True)
 RANDOM_STARTS = 2
+# BLAS is slow along rows of up to this many inputs, so those are laid out by column.
+MAX_SHORT_ROW = 48
 # Unless the directions are refined, a term is penalised by (λ₁/λ)^this for each degree along a direction.
 STIFFNESS_POWER = 0.3
 
@@ -72,9 +74,11 @@ def fit_ridge(data: TrainingData, settings: Settings, start: str | Array, method
     starts = _starts(data, sample, settings.dim, start)
     if method != "alternating" and not data.is_in_memory:
         return _fit_streamed(data, settings, on_all, sample, starts, iterations)
+    if data.is_in_memory and data.inputs <= MAX_SHORT_ROW:
+        on_all = on_pilot = on_pilot.on(replace(data.pilot, x=np.asfortranarray(data.pilot.x)))
     directions, rough = starts[0], None
     if begins_roughly:
-        index, rough = best_of(on_pilot.on(sample), starts, _trial(iterations))
+        index, rough = best_of(on_pilot if sample is data.pilot else on_pilot.on(sample), starts, _trial(iterations))
         # The alternating method is asked for in order to see it work, so it goes the whole way itself.
         directions = starts[index] if method == "alternating" and data.is_in_memory else rough.iterate.directions
 

@@ -41,6 +41,11 @@ class Score:
     error: float
     joint_error: float
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the ridge leaves so little that no other model is worth a search."""
+        return self.error <= NEGLIGIBLE
+
 
 @dataclass(frozen=True, eq=False)
 class Contest:
@@ -114,9 +119,13 @@ class Choice:
     def among(cls, contest: Contest, scores: Sequence[Score]) -> Self:
         return cls(contest, scores, contest.choose(scores, size_of))
 
+    @property
+    def is_exact(self) -> bool:
+        return self.chosen.is_exact
+
     def by_rows(self, numbers: Array) -> Self | None:
         """The choice by the votes of the rows with these numbers, if any was held out. An exact fit stays."""
-        if self.chosen.error <= NEGLIGIBLE:
+        if self.is_exact:
             return self
         share = self.contest.share * np.isin(self.contest.numbers, numbers)
         if not share.any():

@@ -164,7 +164,7 @@ class Search:
         return rank if rank < min(self.data.varying_inputs, self.rows) else 0
 
     def _is_exact(self) -> bool:
-        return any(score.error <= NEGLIGIBLE for score in self.scores)
+        return any(score.is_exact for score in self.scores)
 
     def _refining_pays(self, dim: int, refined: list[Score]) -> bool:
         if dim >= MAX_REFINED_DIM or has_levelled(refined, 0.05):
