@@ -156,7 +156,7 @@ def fit(
     outputs = chosen_outputs(samples, output)
     _check_outputs(samples, outputs, log_output, shared, terms)
     plans = [survey_plan(samples, each.name, **wanted) for each in outputs]
-    together = len(plans) if shared else _sharing(plans[0])
+    together = len(plans) if shared or len(plans) == 1 else _sharing(plans[0])
     passes = passes_for(samples, plans[0], scheduler, rank, min(together, len(plans)))
     if len(plans) > together or plans[0].pilot(inputs, len(samples)).share < 1 or any(each.shape for each in outputs):
         passes.expect_more()
