@@ -4,6 +4,10 @@ from .adaptive.by_hand import propose as propose
 from .adaptive.calibration import calibrate as calibrate
 from .adaptive.exploration import explore as explore
 from .adaptive.recording import record as record
+from .adaptive.reliability import reliability as reliability
+from .adaptive.reliability.regions import FailureRegion as FailureRegion
+from .adaptive.reliability.result import ReliabilityResult as ReliabilityResult
+from .adaptive.reliability.result import ReliabilityStatus as ReliabilityStatus
 from .analysis.surrogate import UnreliableModelWarning as UnreliableModelWarning
 from .campaign.designs import extend as extend
 from .campaign.designs import sample as sample

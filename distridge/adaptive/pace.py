@@ -4,6 +4,8 @@ import math
 import time
 from dataclasses import dataclass
 
+import numpy as np
+
 POLL_SECONDS = 0.2
 # Runs this quick are gathered however quick a proposal is, as handing them out takes about as long.
 QUICK_SECONDS = 0.1
@@ -20,6 +22,7 @@ class Pace:
     batch: int | None
     in_turns: bool
     proposal_seconds: float = 0.0
+    usual_proposal: float = 0.0
     longest_proposal: float = 0.0
     free_since: float | None = None
 
@@ -33,13 +36,20 @@ class Pace:
 
     def delay(self, unfinished: int, run_seconds: float) -> float:
         """How much longer a free slot waits for the `unfinished` runs, so that one proposal serves them all."""
-        patience = max(self.proposal_seconds, QUICK_SECONDS)
-        if not unfinished or not (self.in_turns or run_seconds < patience):
+        if not unfinished:
+            return 0.0
+        if self.in_turns:
+            return POLL_SECONDS
+        if run_seconds >= max(self.usual_proposal, QUICK_SECONDS):
             return 0.0
         self.free_since = self.free_since or time.monotonic()
-        return POLL_SECONDS if self.in_turns else max(0.0, self.free_since + patience - time.monotonic())
+        # A run that takes much longer than the others is not waited for.
+        patience = max(QUICK_SECONDS, float(np.clip(2 * run_seconds, self.usual_proposal / 4, self.usual_proposal)))
+        return max(0.0, self.free_since + patience - time.monotonic())
 
     def note_proposal(self, seconds: float) -> None:
+        # The first one imports, and another may learn afresh.
+        self.usual_proposal = min(seconds, self.proposal_seconds)
         self.proposal_seconds, self.longest_proposal = seconds, max(seconds, self.longest_proposal)
         self.free_since = None
 

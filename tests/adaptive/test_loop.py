@@ -168,7 +168,7 @@ def test_a_child_process_outlives_a_long_proposal(path, monkeypatch):
 
 
 def test_quick_runs_are_gathered_and_slow_ones_have_a_point_ready():
-    pace = Pace(None, in_turns=False, proposal_seconds=1000.0)
+    pace = Pace(None, in_turns=False, proposal_seconds=1000.0, usual_proposal=1000.0)
     assert pace.delay(3, run_seconds=5) > 0 == pace.delay(0, run_seconds=5) == pace.delay(3, run_seconds=5000)
     assert [pace.width(8, seconds) for seconds in (5, 5000, 1e4, 1e6)] == [8, 10, 9, 8]
     assert (pace.width(2, 5000), Pace(6, False, 1000.0).width(8, 5000)) == (2, 6)
