@@ -22,6 +22,8 @@ from distridge.numerics.law import Law
 MIN_RUNS = 4
 # A confirmed interval's ends differ by at most this factor, in odds.
 WIDEST = 2.0
+# An unconfirmed one has at least this standard error of its log odds: a factor of 2 either way.
+UNCONFIRMED_ERROR = 0.35
 # Where runs succeed less often than this, the surrogate is unchecked. That may hold this share of the event.
 FAILING, MAX_UNCHECKED = 0.3, 0.1
 
@@ -81,7 +83,9 @@ class Surveyor:
                 regions = failure_regions(survey.pool, self.law, history, met, generator)
         if not 0 < met.sum() < known.sum():
             bound = _counted(met[known])
-            found = Estimate(found.probability, min(found.low, bound.low), max(found.high, bound.high))
+            found = (
+                Estimate(found.probability, min(found.low, bound.low), max(found.high, bound.high)) if survey else bound
+            )
             if status is not ReliabilityStatus.RUNS_FAILED:
                 status = ReliabilityStatus.ALWAYS_MET if met.any() else ReliabilityStatus.NEVER_MET
         return ReliabilityResult(
@@ -112,22 +116,23 @@ def _counted(met: Array) -> Estimate:
 
 def _judged(survey: Survey) -> tuple[Estimate, ReliabilityStatus]:
     found, sampled, pool = survey.estimate, survey.record.sampled(), survey.pool
-    status = ReliabilityStatus.CONFIRMED
+    status, parts = ReliabilityStatus.CONFIRMED, [found]
     if (
         sampled is None
         or sampled.runs < estimate.MIN_SAMPLED
         or estimate.disagreement(survey.surrogate, sampled) > estimate.CONTRADICTED
         or survey.state.surprises()[1]
-        or estimate.DEVIATIONS * sum(found.errors) > np.log(WIDEST)
     ):
         # Neither estimate has earned trust, so the interval holds both, and the surrogate's errors are doubted.
-        doubted = Estimate.around(survey.surrogate.probability, *(DOUBT * np.array(survey.surrogate.errors)))
-        parts = found, doubted, *([estimate.of_sampled(sampled)] if sampled else [])
-        found = Estimate(found.probability, min(part.low for part in parts), max(part.high for part in parts))
-        status = ReliabilityStatus.BUDGET_TOO_SMALL
+        status, errors = ReliabilityStatus.BUDGET_TOO_SMALL, DOUBT * np.array(survey.surrogate.errors)
+        parts.append(Estimate.around(survey.surrogate.probability, *np.maximum(errors, UNCONFIRMED_ERROR)))
+        parts += [estimate.of_sampled(sampled)] if sampled else []
+    elif estimate.DEVIATIONS * sum(found.errors) > np.log(WIDEST):
+        status, parts = ReliabilityStatus.BUDGET_TOO_SMALL, [found, survey.surrogate]
+    low, high = min(part.low for part in parts), max(part.high for part in parts)
     unchecked = pool.mass * (survey.success < FAILING)
     inside = float(unchecked @ pool.chance)
     possibly = float(unchecked @ special.ndtr(pool.margin / pool.spread + 2 * DOUBT))
     if possibly > MAX_UNCHECKED * found.probability > 0:
         status = ReliabilityStatus.RUNS_FAILED
-    return Estimate(found.probability, max(found.low - inside, 0), min(found.high + possibly - inside, 1)), status
+    return Estimate(found.probability, max(low - inside, 0), min(high + possibly - inside, 1)), status

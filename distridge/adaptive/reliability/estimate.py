@@ -16,7 +16,7 @@ EDGE_POINTS, DRAWS = 600, 400
 # they contradict it.
 SUSPECT, CONTRADICTED = 1.5, 3.0
 # Fewer importance-sampled runs confirm nothing.
-MIN_SAMPLED = 7.5
+MIN_SAMPLED = 7
 # In deviations: the bias that a process of the wrong form may have, however many runs it has seen.
 COMMON = 0.3
 TINY = 1e-300
@@ -77,7 +77,7 @@ def disagreement(surrogate: Estimate, sampled: Sampled) -> float:
 
 
 def combined(surrogate: Estimate, sampled: Sampled | None) -> Estimate:
-    """Each counts by its precision. The interval is as wide as the sampled runs', as only they are free of the surrogate."""
+    """Each counts by its precision. The interval is as wide as that of the sampled runs, which alone are unbiased."""
     if sampled is None or sampled.runs < MIN_SAMPLED:
         return surrogate
     probability = surrogate.probability

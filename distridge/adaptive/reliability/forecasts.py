@@ -33,7 +33,7 @@ class Forecast(NamedTuple):
 
 
 class Sampled(NamedTuple):
-    """An estimate from importance-sampled runs, its standard error, and how many runs it is worth."""
+    """An estimate from importance-sampled runs, its standard error, and their number, which is less if few of them carry it."""
 
     probability: float
     error: float
@@ -85,4 +85,4 @@ class Record:
         estimate = shares @ (probability + corrections)
         seen = shares**2 @ (probability + corrections - estimate) ** 2
         total = max(seen, shares**2 @ variance) + (shares @ error) ** 2
-        return Sampled(float(estimate), float(np.sqrt(total)), float(1 / (shares @ shares)))
+        return Sampled(float(estimate), float(np.sqrt(total)), float(min(len(shares), 2 / (shares @ shares))))

@@ -1,7 +1,6 @@
 """The limit state: how far inside the event a run would be, as the runs so far tell it."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from distridge.adaptive.conditions import Condition
 from distridge.adaptive.emulator import Emulator
 from distridge.adaptive.posterior import Posterior
 from distridge.adaptive.reliability.ridge import RidgeEmulator, RidgePosterior
+from distridge.adaptive.reliability.scale import Scale
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 from distridge.numerics.symmetric import eigenpairs
@@ -16,51 +16,12 @@ from distridge.reductions.rows import Rows
 
 # With more inputs and no gradients, directions cost so many runs that their uncertainty must count.
 FEW_INPUTS = 10
+# How many surprising runs are followed up, and by how many of the output's deviations an unexplained one was missed.
 SURPRISES, UNEXPLAINED = 4, 0.5
 # Curvature in single inputs counts if it explains half of what this many leading directions leave of the gradients.
 LEADING = 6
-# The log likelihood that each run must gain before the output is taken on another scale.
-SCALE_COSTS = {"linear": 0.0, "logarithmic": 0.05, "compressed": 0.5}
-
-
-@dataclass(frozen=True)
-class Scale:
-    """A rising map of the output that takes the `threshold` to 0. Beyond `width` from it, the compressed one is
-    logarithmic.
-    """
-
-    kind: str
-    threshold: float
-    width: float
-
-    @classmethod
-    def suiting(cls, values: Array, unchosen: Array, threshold: float) -> Self:
-        """The one on which the `unchosen` values are most nearly normal."""
-        width = float(np.median(np.abs(values - threshold))) or 1.0
-        kinds = [kind for kind in SCALE_COSTS if kind != "logarithmic" or (values * np.sign(threshold) > 0).all()]
-
-        def cost(scale: Self) -> float:
-            mapped, slopes = scale(unchosen)
-            return np.log(mapped.std() + 1e-300) - np.log(slopes).mean() + SCALE_COSTS[scale.kind]
-
-        scales = [cls(kind, threshold, width) for kind in kinds]
-        return min(scales, key=cost) if len(np.unique(unchosen)) > 3 else scales[0]
-
-    def __call__(self, values: Array) -> tuple[Array, Array]:
-        """And the derivatives."""
-        if self.kind == "logarithmic":
-            return np.sign(self.threshold) * np.log(values / self.threshold), 1 / np.abs(values)
-        beyond = (values - self.threshold) / self.width
-        if self.kind == "compressed":
-            return np.arcsinh(beyond), 1 / np.hypot(1, beyond) / self.width
-        return beyond, np.full(len(values), 1 / self.width)
-
-    def inverse(self, mapped: Array) -> Array:
-        if self.kind == "linear":
-            return self.threshold + self.width * mapped
-        if self.kind == "compressed":
-            return self.threshold + self.width * np.sinh(mapped.clip(-50, 50))
-        return self.threshold * np.exp(np.sign(self.threshold) * mapped.clip(-50, 50))
+# What the logarithm must gain. `Emulator` bends the output itself, and needs help only with the extremes.
+LOG_COST, RIDGE_LOG_COST = 0.45, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,17 +81,18 @@ class LimitStateLearner:
         self._emulators: dict[tuple[str, bool], Emulator | RidgeEmulator] = {}
 
     def update(self, rows: Rows, is_unchosen: Array) -> LimitState:
-        scale = Scale.suiting(rows.f, rows.f[is_unchosen], _between_ties(self.event, rows.f))
+        is_ridge = needs_directions(self.inputs, rows.grad is not None)
+        scale = Scale.suiting(self.event, rows.f, rows.f[is_unchosen], RIDGE_LOG_COST if is_ridge else LOG_COST)
         f, slopes = scale(rows.f)
         rows = replace(rows, f=f, grad=None if rows.grad is None else rows.grad * slopes[:, None])
         curvature = _curvature(rows)
         if curvature.any():
             grad = (rows.grad - 2 * curvature * rows.x) * rows.known
             rows = replace(rows, f=rows.f - rows.x**2 @ curvature, grad=grad)
-        key = scale.kind, needs_directions(self.inputs, rows.grad is not None)
+        key = scale.kind, is_ridge
         if key not in self._emulators:
             emulator = Emulator(self.inputs, self.seed)
-            self._emulators = {key: RidgeEmulator(emulator.encoding, self.directions) if key[1] else emulator}
+            self._emulators = {key: RidgeEmulator(emulator.encoding, self.directions) if is_ridge else emulator}
         # Where there are too many runs, the latest count, and as many of the earliest, which are spread widely.
         places = np.arange(len(rows))
         posterior = self._emulators[key].update(rows, np.maximum(places, len(rows) - 3 * places))
@@ -143,17 +105,8 @@ def needs_directions(inputs: InputSpace, has_gradients: bool) -> bool:
     return not has_gradients and np.count_nonzero(~inputs.fixed) > FEW_INPUTS
 
 
-def _between_ties(event: Condition, values: Array) -> float:
-    """A threshold that parts these values as the event does, and that none of them equals."""
-    if not (values == event.threshold).any():
-        return event.threshold
-    others = values[event.holds(values) != event.holds(event.threshold)]
-    side = event.sign if event.is_strict else -event.sign
-    return event.threshold + side * np.abs(others - event.threshold).min(initial=np.ptp(values)) / 2
-
-
 def _curvature(rows: Rows) -> Array:
-    """(m,): the coefficients of the inputs' squares. A process sees gradients along few directions, and would miss them."""
+    """(m,): the coefficients of the inputs' squares. A process, with gradients along few directions, misses them."""
     found, known = np.zeros(rows.x.shape[1]), np.broadcast_to(rows.known, rows.x.shape)
     columns = known.any(axis=0)
     whole = np.ix_(known[:, columns].all(axis=1), columns)

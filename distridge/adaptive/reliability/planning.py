@@ -19,7 +19,7 @@ KEPT, STEP = 0.9, 0.6
 
 
 def far_points(law: Law, known: Array, count: int, generator: np.random.Generator) -> Array:
-    """Normalised inputs whose scores are as large as those of rare events, in directions that `known` ones leave open."""
+    """Normalised inputs whose scores are as large as a rare event's, in directions that `known` ones leave open."""
     width = known.shape[1]
     for _ in range(count):
         scores = generator.standard_normal((16, width))

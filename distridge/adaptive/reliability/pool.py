@@ -25,6 +25,8 @@ PRECISION, MAX_WORK, MAX_BATCHES = 0.006, 1.2e7, 24
 SPAN = 12
 # The edge is never taken as thinner than this share of the event's depth, so that some points lie on it.
 THINNEST = 0.01
+# Noise blurs the edge if it is above this share of the depth.
+BLURRED = 0.2
 UNREACHED = 1e-12
 
 
@@ -86,9 +88,18 @@ class Pool:
     @cached_property
     def spread(self) -> Array:
         """The deviation of a run's margin."""
+        return np.sqrt(self.deviation**2 + self.noise**2 + (THINNEST * self._depth) ** 2)
+
+    @cached_property
+    def _depth(self) -> float:
+        """The mean margin within the event."""
         inside = self.mass * (self.margin > 0)
-        depth = inside @ self.margin / (inside.sum() + 1e-300)
-        return np.sqrt(self.deviation**2 + self.noise**2 + (THINNEST * depth) ** 2)
+        return inside @ self.margin / (inside.sum() + 1e-300)
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the edge is blurred, and more by noise than by what further runs could teach."""
+        return bool(self.noise > max(self.mass * self.doubt() @ self.deviation, BLURRED * self._depth))
 
     @cached_property
     def chance(self) -> Array:

@@ -38,7 +38,7 @@ class Planned(NamedTuple):
 
 
 class Reliability:
-    """Its notes hold the `event`, each chosen row's `forecasts`, the `latest` estimate and any learnt `directions`."""
+    """Its notes hold the chosen rows' `forecasts`, and the last fit's `latest` estimate, `is_noisy` and `directions`."""
 
     kind = "reliability"
 
@@ -79,9 +79,7 @@ class Reliability:
         return self._new_surveyor(history).verdict(history, record, np.random.default_rng(self.seed))
 
     def _notes(self, history: History) -> dict[str, Any]:
-        """Those for another event say nothing of this one."""
-        blank = {"event": str(self.event), "forecasts": {}}
-        return dict(history.notes) if history.notes.get("event") == blank["event"] else blank
+        return {"forecasts": {}} | history.notes
 
     def _new_surveyor(self, history: History) -> Surveyor:
         directions = self._notes(history).get("directions")
@@ -109,10 +107,12 @@ class Reliability:
             return far(min(count, max(spare, 0)) if history.pending.any() else count)
 
         size = min(left, max(count, int(np.clip(GROUP_SHARE * len(history), MIN_GROUP, MAX_GROUP))))
-        searching = left - min(max(MIN_SAMPLED, int(SAMPLED_SHARE * allowance)), allowance // 2)
+        # Under noise, a run on the edge teaches no more than a sampled one, and the interval needs more of those.
+        share = SAMPLED_SHARE * (2 if notes.get("is_noisy") else 1)
+        searching = left - min(max(MIN_SAMPLED, int(share * allowance)), allowance // 2)
         record = Record.of(history, self.event, notes["forecasts"])
         survey = surveyor.survey(history, record, generator, is_precise=searching <= 0)
-        notes["latest"] = list(survey.estimate)
+        notes["latest"], notes["is_noisy"] = list(survey.estimate), survey.pool.is_noisy
         if surveyor.learner.directions is not None:
             notes["directions"] = surveyor.learner.directions.round(7).tolist()
         if searching <= 0 and UNREACHED < survey.pool.probability < 1 - UNREACHED:

@@ -2,7 +2,7 @@
 
 The output is g(Uᵀx) plus small second-order terms in all inputs. Two steps alternate. With the link g linearised, U and
 those terms are a Bayesian linear model, whose variances follow MacKay's updates. The link is then a Gaussian process in
-Uᵀx, where each run has the coordinates that the other runs give it. So it cannot take a fitted direction for a true one.
+Uᵀx, where each run has the coordinates that the other runs give it. So it does not take a fitted direction as true.
 """
 
 from dataclasses import dataclass, field, replace
