@@ -55,7 +55,20 @@ def basin(x):
     return (np.exp(y) - y - 1).sum(axis=0)
 
 
+def corner(x):
+    """Like most designs, it is best with many inputs at their bounds: here all but 3."""
+    slopes = np.geomspace(1, 0.05, len(x) - 3) * np.where(np.arange(len(x) - 3) % 2, 1, -1)
+    load = np.abs(slopes).sum() + slopes @ x[3:]
+    return (
+        load * (1 + 0.2 * x[0] ** 2)
+        + np.log1p(4 * (x[1] - 0.7 * x[0] - 0.3) ** 2)
+        + (x[2] - x[1] - 0.5) ** 2
+        + 0.3 * (x[0] + 0.6) ** 2
+    )
+
+
 OWN_MINIMA = {
+    "corner": Minimum(corner, 18, 0.0, 100, np.nan, np.nan),
     "valley": Minimum(valley, 16, 0.0, 100, np.nan, np.nan),
     "wells": Minimum(wells, 14, -0.054318870268525, 100, np.nan, np.nan),
     "ripples": Minimum(ripples, 30, 0.0, 100, np.nan, np.nan),

@@ -3,6 +3,7 @@ from .adaptive.by_hand import conclude as conclude
 from .adaptive.by_hand import propose as propose
 from .adaptive.calibration import calibrate as calibrate
 from .adaptive.exploration import explore as explore
+from .adaptive.optimization import optimize as optimize
 from .adaptive.recording import record as record
 from .adaptive.reliability import reliability as reliability
 from .adaptive.reliability.regions import FailureRegion as FailureRegion

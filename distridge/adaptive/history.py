@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from distridge.data.reasons import DESIGN as DESIGN
+from distridge.data.reasons import UNCHOSEN as UNCHOSEN
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.outputs import OutputSpace
 from distridge.numerics.space import InputSpace
 from distridge.reductions.rows import Rows
-
-# The reasons of rows that are draws from the inputs' distribution. A user's own rows have none.
-DESIGN = "design"
-UNCHOSEN = ("", DESIGN)
 
 
 @dataclass(frozen=True, eq=False)

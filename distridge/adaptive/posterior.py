@@ -18,6 +18,7 @@ from distridge.numerics.symmetric import eigenpairs, semidefinite_cholesky, solv
 MIN_VARIANCE = 1e-14
 # The directions that matter hold this share of the metric's trace.
 HELD = 0.99
+FREEDOM = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,9 @@ class OutputScale:
 
     def latent(self, values: Array | float) -> Array:
         return self.warp((np.asarray(values, float)[..., None] - self.centre) / self.spread)[0][..., 0]
+
+    def slope(self, values: Array) -> Array:
+        return self.warp((values[:, None] - self.centre) / self.spread)[1][:, 0] / self.spread
 
     def physical(self, latent: Array | float) -> Array:
         return self.centre + self.spread * self.warp.inverse(np.asarray(latent, float)[..., None])[0][..., 0]
@@ -103,6 +107,13 @@ class Posterior:
         of_deviation = self.process.scale**2 / (2 * deviation[:, None]) * of_variance
         return mean, deviation, self._pulled_back(of_mean), self._pulled_back(of_deviation)
 
+    def surprise(self, z: Array, values: Array) -> Array:
+        """(T,): minus the log density of these physical results, but for a constant. Its tails are Student's."""
+        mean, deviation = self.moments(z)
+        spread = np.hypot(deviation, self.noise)
+        tail = (FREEDOM + 1) / 2 * np.log1p(((self.latent(values) - mean) / spread) ** 2 / FREEDOM)
+        return np.log(spread / self.scale.slope(values)) + tail
+
     def covariance(self, first: Array, second: Array) -> Array:
         """(T, U), between two sets of points."""
         first, second = self._encoded(first), self._encoded(second)
@@ -135,7 +146,7 @@ class Posterior:
         return z if self.encoding is None else self.encoding(z)
 
     def _pulled_back(self, gradient: Array) -> Array:
-        return gradient if self.encoding is None else _among_inputs(self.encoding, gradient)
+        return gradient if self.encoding is None else self.encoding.pullback(gradient)
 
     def _prior(self, x: Array, sites: Sites) -> Array:
         return cross_covariance(self.process.kernels, self.process.constant, sites, x)
@@ -150,10 +161,3 @@ class Posterior:
         half = solve_lower(self.factor, cross.T)
         prior = process.constant + sum(kernel.variance(x) for kernel in process.kernels)
         return mean, process.scale * np.sqrt(np.maximum(prior - np.vecdot(half.T, half.T), MIN_VARIANCE)), half
-
-
-def _among_inputs(encoding: Encoding, gradient: Array) -> Array:
-    inputs = gradient.shape[1] - len(encoding.shares) + len(encoding.columns)
-    others, whole = encoding.others(inputs), np.zeros((len(gradient), inputs))
-    whole[:, others] = gradient[:, : len(others)]
-    return whole

@@ -1,7 +1,8 @@
 """Where an optimum may lie: a range for each input, and the levels of the discrete ones."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
@@ -36,23 +37,35 @@ class Box:
 
     @classmethod
     def of(cls, model: Surrogate, bounds: Any, within_data: bool, extrapolate: bool) -> Self:
-        inputs, names = model.inputs, np.array(model.inputs.names)
-        given, labels = _given(inputs, bounds)
-        own, bounded = np.array(input_box(inputs, model.extent)), ~np.isnan(given.sum(axis=0))
-        ends = np.where(np.isnan(given), own, given)
+        inputs, extent = model.inputs, model.extent
+        own = np.array(input_box(inputs, extent))
+        runs = np.where(inputs.fixed, own, [extent.low, extent.high]) if within_data else None
+        return cls.within(inputs, own, bounds, partial(_levels, model, only_seen=within_data or not extrapolate), runs)
+
+    @classmethod
+    def within(
+        cls,
+        inputs: InputSpace,
+        own: Array,
+        bounds: Any,
+        levels_within: Callable[[Array], dict[int, Array | None]],
+        runs: Array | None = None,
+    ) -> Self:
+        """The inputs' `own` ends (2, m) with the user's `bounds` in their place, cut to the ends of the `runs`."""
+        (given, labels), names = _given(inputs, bounds), np.array(inputs.names)
+        ends, bounded = np.where(np.isnan(given), own, given), ~np.isnan(given.sum(axis=0))
         # Only a continuous input that is free of the others has values beyond its declared range.
         kept = [*(c for c, d in inputs.discrete.items() if not isinstance(d, Integer)), *sum(inputs.shares, ())]
         ends[:, kept] = np.maximum(ends[0, kept], own[0, kept]), np.minimum(ends[1, kept], own[1, kept])
-        if within_data:
-            runs = np.where(inputs.fixed, own, [model.extent.low, model.extent.high])
+        if runs is not None:
             ends = np.array([np.maximum(ends[0], runs[0]), np.minimum(ends[1], runs[1])])
         if (unbounded := ~np.isfinite(inputs.warp(ends)).all(axis=0)).any():
             raise DistridgeError(
                 f"An optimum needs finite bounds on every input, and positive ones on a log scale. Give them with "
                 f"bounds= (--bound NAME LOW HIGH on the command line) for {_some(names[unbounded])}."
             )
-        levels = _levels(model, ends, only_seen=within_data or not extrapolate) | labels
-        rule = "have low ≤ high and overlap the runs" if within_data else "have low ≤ high"
+        levels = levels_within(ends) | labels
+        rule = "have low ≤ high" if runs is None else "have low ≤ high and overlap the runs"
         if (crossed := (ends[0] > ends[1]) & ~np.isin(np.arange(len(inputs)), list(levels))).any():
             raise DistridgeError(f"bounds must {rule}, and do not for {_some(names[crossed])}.")
         return cls(inputs, ends, bounded, levels)._on_levels(rule)._check_shares()
@@ -130,14 +143,17 @@ def _levels(model: Surrogate, ends: Array, only_seen: bool) -> dict[int, Array |
             # Bounds that hold none of an undeclared input's levels say that it has other values too.
             if ((ends[0, column] <= values) & (values <= ends[1, column])).any():
                 found[column] = values
+    for column, values in declared_levels(inputs).items():
+        is_unseen = values is not None and inputs.categorical[column] and only_seen and len(model.extent.points)
+        found[column] = np.intersect1d(values, labels_seen(inputs, model.extent, column)) if is_unseen else values
+    return found
+
+
+def declared_levels(inputs: InputSpace) -> dict[int, Array | None]:
+    found: dict[int, Array | None] = {}
     for column, distribution in inputs.discrete.items():
         is_range = isinstance(distribution, Integer) or np.isinf(distribution.support).any()
-        if is_range or not (own := distribution.levels()):
-            found[column] = None
-        elif inputs.categorical[column] and only_seen and len(model.extent.points):
-            found[column] = np.intersect1d(own[0][own[1] > 0], labels_seen(inputs, model.extent, column))
-        else:
-            found[column] = own[0][own[1] > 0]
+        found[column] = None if is_range or not (own := distribution.levels()) else own[0][own[1] > 0]
     return found
 
 

@@ -50,6 +50,13 @@ class Encoding:
         indicators = HEIGHT * (np.concatenate(marks, axis=-1) - self.shares)
         return np.concatenate([np.delete(x, self.columns, axis=-1), indicators], axis=-1)
 
+    def pullback(self, gradient: Array) -> Array:
+        """A gradient in the encoded inputs as one in the inputs, with 0 for the categories."""
+        inputs = gradient.shape[-1] - len(self.shares) + len(self.columns)
+        others, whole = self.others(inputs), np.zeros((*gradient.shape[:-1], inputs))
+        whole[..., others] = gradient[..., : len(others)]
+        return whole
+
     def of_rows(self, rows: Rows) -> Rows:
         if rows.grad is None:
             return replace(rows, x=self(rows.x))
@@ -73,9 +80,7 @@ class Encoded(Wrapper):
         return self.encoding(x)
 
     def pullback(self, x: Array, gradient: Array) -> Array:
-        others, whole = self.encoding.others(x.shape[-1]), np.zeros(x.shape)
-        whole[..., others] = gradient[..., : len(others)]
-        return whole
+        return self.encoding.pullback(gradient)
 
 
 @dataclass(frozen=True, eq=False)

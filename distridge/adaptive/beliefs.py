@@ -1,0 +1,92 @@
+"""What the runs say of an objective, its constraints and where runs fail. Each is turned so that lower is better."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from distridge.adaptive.acquisition import Acquisition, Ball, Factor
+from distridge.adaptive.emulator import Emulator
+from distridge.adaptive.failures import success_factor
+from distridge.adaptive.posterior import Posterior
+from distridge.adaptive.standings import Standings
+from distridge.numerics.arrays import Array
+from distridge.numerics.space import InputSpace
+
+MAX_RANKED, MAX_FAILURES = 1000, 300
+# A failed run teaches nothing of the objective, so the chance of success counts this many times over.
+CAUTION = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Beliefs:
+    """`limits` has a factor for each constraint, and `success` is None unless a run has failed."""
+
+    standings: Standings
+    objective: Posterior
+    limits: tuple[Factor, ...]
+    success: Factor | None
+
+    @cached_property
+    def means(self) -> Array:
+        """(N,): the latent objective that is expected at each run."""
+        return self.objective.mean(self.standings.history.z)
+
+    def chances(self, rows: Array) -> Array:
+        """(constraints, rows): that each holds at these runs, but for their noise."""
+        z = self.standings.history.z[rows]
+        return np.exp([limit.at(z) for limit in self.limits]).reshape(len(self.limits), len(rows))
+
+    def ranking(self, is_noisy: bool, confidence: float = 0.5) -> Array:
+        """The feasible runs, from the best expected. One that noise may have made feasible needs this `confidence`,
+        unless none has it.
+        """
+        rows = self.standings.order[self.standings.is_feasible[self.standings.order]][:MAX_RANKED]
+        if is_noisy and len(rows):
+            chance = self.chances(rows).prod(axis=0)
+            rows = rows[chance >= min(confidence, chance.max())]
+        return rows[np.argsort(self.means[rows], kind="stable")]
+
+    def acquisition(self, level: float | None, pending: Array, ball: Ball | None = None) -> Acquisition:
+        """For an improvement on the latent `level`, or with None for any feasible run.
+
+        Runs pending at the points t count as having given what is expected of them. So do the failed runs, whose
+        places would otherwise stay uncertain, and so tempting, for ever.
+        """
+        region, history = self.standings.region, self.standings.history
+        z, success = region.z(pending), () if self.success is None else (replace(self.success, power=CAUTION),)
+        if level is not None and len(z):
+            is_likely = sum((each.at(z) for each in (*self.limits, *success)), np.zeros(len(z))) > np.log(0.5)
+            is_likely &= ball is None or ball.values(pending) < 0.1
+            level = float(self.objective.mean(z)[is_likely].min(initial=level))
+        factors = self.limits if level is None else (Factor(self.objective, level, is_gain=True), *self.limits)
+        unseen = np.vstack([history.z[self.standings.is_lacking][-MAX_FAILURES:], z])
+        given = [replace(each, posterior=each.posterior.condition(unseen)) for each in factors]
+        return Acquisition(region, (*given, *success), (*region.limits, *([ball] if ball else [])))
+
+
+class Believer:
+    """Keeps an emulator warm for each output and side."""
+
+    def __init__(self, inputs: InputSpace) -> None:
+        self._emulators: dict[tuple[str, int], Emulator] = defaultdict(lambda: Emulator(inputs))
+        self._of_success = Emulator(inputs, warps=False)
+
+    def beliefs(self, standings: Standings) -> Beliefs:
+        history, order = standings.history, standings.order
+        # Where there are too many runs, the best count most, and then the latest.
+        priority = np.arange(len(history), dtype=float) - 2 * len(history)
+        priority[order] = np.maximum(-np.arange(len(order)), 3 * (order - len(history)))
+
+        def posterior(output: str, side: int) -> Posterior:
+            rows = standings.rows(output, side)
+            return self._emulators[output, side].update(rows, priority[rows.numbers])
+
+        limits = []
+        for each in standings.constraints:
+            of_output = posterior(each.output, -each.sign)
+            limits.append(Factor(of_output, float(of_output.latent(-each.sign * each.threshold))))
+        lacking = standings.is_lacking
+        success = success_factor(history, lacking, self._of_success) if lacking.any() else None
+        return Beliefs(standings, posterior(standings.output, standings.side), tuple(limits), success)

@@ -1,0 +1,193 @@
+"""`optimize`: the best feasible run, from as few runs as it can."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from distridge.adaptive.basins import Basins
+from distridge.adaptive.beliefs import Beliefs, Believer
+from distridge.adaptive.best_run import BestRun
+from distridge.adaptive.conditions import Condition
+from distridge.adaptive.design import first_design
+from distridge.adaptive.history import History
+from distridge.adaptive.loop import answer
+from distridge.adaptive.proposer import Progress, Proposal
+from distridge.adaptive.region import Region
+from distridge.adaptive.standings import Standings
+from distridge.analysis.surrogate import quantity
+from distridge.errors import DistridgeError, check_count
+from distridge.simulators.base import Simulator
+
+# The runs of the first design, without gradients. With them, one run already shows the way.
+MIN_DESIGN, USUAL_DESIGN, MAX_DESIGN = 3, 8, 12
+# The last runs stay in the best basin: this share of the budget, up to this many.
+CLOSING_SHARE, MAX_CLOSING = 0.1, 8
+# A process takes roughness for noise too. Above this share of the runs' deviation, a repeat tells which it is.
+SUSPECT_NOISE = 0.01
+
+
+def optimize(
+    path: Any,
+    simulator: Callable[..., Any] | Simulator,
+    *,
+    inputs: Any = None,
+    minimize: str | None = None,
+    maximize: str | None = None,
+    constraints: str | Iterable[Any] = (),
+    budget: int,
+    batch: int | None = None,
+    gradient: bool | str | None = None,
+    bounds: Any = None,
+    noisy: bool | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> BestRun:
+    """Run a simulator where it is likely to do better, and give the best feasible run. Calling again resumes.
+
+    Args:
+        path: the store of the runs. Those that it already has count, whoever chose them.
+        simulator: as for `evaluate`: a function of one row (m,), a `Command` or a `UMBridge`.
+        inputs: the distribution of each input, for a new store. Only their ranges and levels matter here.
+        minimize: the name of a scalar output. That of a function that returns one number is "f".
+        maximize: instead of `minimize`.
+        constraints: limits on scalar outputs, such as `["lift >= 0.3"]`. No run needs to meet them at first.
+        budget: the most calls of the simulator, with those already in the store.
+        batch: the most runs in flight. The default is what the scheduler can run at once. Fewer need fewer in all.
+        gradient: True if the simulator returns the pair (f, grad), or "forward" or "central" for differences.
+        bounds: a mapping of names to (low, high), to one value, or to a category's labels. Without it, an input
+            that has no end stops where 0.1% of its probability lies beyond.
+        noisy: whether the same inputs give different results. By default, one run is repeated if that seems so.
+        seed: with the scheduler "synchronous", the same seed gives the same runs.
+        options: those of `evaluate`, such as `scheduler` and `timeout`.
+
+    Returns:
+        The run, with its inputs `.x` (m,) and its value `.fun`. If no run is feasible, that is an error.
+
+    Example:
+        def beam(width, depth):
+            return {"mass": width * depth, "stress": 1 / (width * depth**2)}
+
+        inputs = {"width": dr.Uniform(0.5, 2), "depth": dr.Uniform(0.5, 2)}
+        best = dr.optimize("beam.zarr", beam, inputs=inputs, minimize="mass", constraints="stress <= 1", budget=12)
+        best.inputs, best.fun
+    """
+    goal = Optimization(
+        minimize=minimize, maximize=maximize, constraints=constraints, bounds=bounds, noisy=noisy, seed=seed
+    )
+    return answer(path, simulator, goal, inputs=inputs, budget=budget, batch=batch, gradient=gradient, **options)
+
+
+class Optimization:
+    kind = "optimize"
+
+    def __init__(
+        self,
+        *,
+        minimize: str | None = None,
+        maximize: str | None = None,
+        constraints: Any = (),
+        bounds: Any = None,
+        noisy: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        output = minimize if maximize is None else maximize
+        if (minimize is None) == (maximize is None) or not isinstance(output, str):
+            raise DistridgeError(
+                f"Give one of minimize and maximize, with an output's name, got minimize={minimize!r} and "
+                f"maximize={maximize!r}. The output of a function that returns one number is 'f'."
+            )
+        if not isinstance(noisy, bool | None):
+            raise DistridgeError(f"noisy must be True, False or None, got {noisy!r}.")
+        self.output, self.side = output, 1 if maximize is None else -1
+        self.constraints, self.bounds = _conditions(constraints), bounds
+        self.noisy, self.seed = noisy, check_count("seed", seed, 0)
+        self._believer: Believer | None = None
+        self._spent: set[int] = set()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        bounds = json.loads(json.dumps(self.bounds, default=lambda value: np.asarray(value).tolist()))
+        given = {"constraints": list(map(str, self.constraints)) or None, "bounds": bounds, "noisy": self.noisy}
+        named = {"minimize" if self.side > 0 else "maximize": self.output}
+        return named | {name: value for name, value in given.items() if value is not None}
+
+    def check(self, history: History) -> None:
+        for name in (self.output, *(each.output for each in self.constraints)):
+            history.column(name)
+
+    def standings(self, history: History) -> Standings:
+        return Standings(history, Region.of(history, self.bounds), self.output, self.side, self.constraints)
+
+    def propose(self, history: History, count: int, left: int) -> Proposal:
+        standings, generator = self.standings(history), np.random.default_rng([self.seed, len(history)])
+        believer, budget = self._believer_of(history), len(history) + left
+        size = min(int(np.clip(2 * len(history.inputs), USUAL_DESIGN, MAX_DESIGN)), max(budget // 3, MIN_DESIGN))
+        size = size if history.rows(self.output).grad is None else 1
+        if len(history) < size or np.count_nonzero(standings.is_whole) < min(size, MIN_DESIGN):
+            return self._design(standings, count, size, generator)
+        beliefs = believer.beliefs(standings)
+        basins = Basins(beliefs, self._is_noisy(standings), self._spent, generator)
+        closing = budget - min(CLOSING_SHARE * budget, MAX_CLOSING)
+        repeated = [standings.order[0]] if left <= len(history) and self._may_be_noisy(beliefs) else []
+        turns = range(len(history) + len(repeated), len(history) + count)
+        chosen = [point for turn in turns if (point := basins.next_point(turn, turn >= closing))]
+        x = standings.region.x(np.reshape([point for point, _ in chosen], (-1, len(history.inputs))))
+        reasons = ["repeat"] * len(repeated) + [reason for _, reason in chosen]
+        return Proposal(np.vstack([history.x[repeated], x]), reasons)
+
+    def progress(self, history: History) -> Progress | None:
+        if not (standings := self.standings(history)).is_whole.any():
+            return None
+        if not standings.is_feasible.any():
+            return Progress("no feasible run yet", np.nan)
+        value = self.side * float(standings.costs[standings.order[0]])
+        return Progress(f"best {self.output} {quantity(f'{value:.6g}', history.layout[self.output].unit)}", value)
+
+    def result(self, history: History) -> BestRun:
+        self.check(history)
+        standings = self.standings(history)
+        is_noisy = self._is_noisy(standings) and standings.is_feasible.any()
+        return BestRun._of(standings, self._believer_of(history).beliefs(standings) if is_noisy else None)
+
+    def _believer_of(self, history: History) -> Believer:
+        self._believer = self._believer or Believer(history.inputs)
+        return self._believer
+
+    def _is_noisy(self, standings: Standings) -> bool:
+        return standings.is_noisy if self.noisy is None else self.noisy
+
+    def _may_be_noisy(self, beliefs: Beliefs) -> bool:
+        """Whether noise, if that is what it is, would change the answer."""
+        standings = beliefs.standings
+        if self.noisy is not None or standings.repeats.size or (standings.history.reasons == "repeat").any():
+            return False
+        noise = max(posterior.noise for posterior in (beliefs.objective, *(each.posterior for each in beliefs.limits)))
+        return bool(noise > SUSPECT_NOISE and (beliefs.ranking(True, 0.9)[:1] != standings.order[0]).any())
+
+    def _design(self, standings: Standings, count: int, size: int, generator: np.random.Generator) -> Proposal:
+        """Draws of the inputs, unless those may break the bounds or repeat each other."""
+        history, region = standings.history, standings.region
+        if self.bounds is None and region.is_smooth.any():
+            return first_design(history, count, self.seed, size)
+        points = region.x(region.spread(generator.random((4 * count + 64, len(history.inputs)))))
+        first = np.sort(np.unique(np.vstack([history.x, points]), axis=0, return_index=True)[1]) - len(history)
+        x = points[first[first >= 0][:count]]
+        return Proposal(x, ["start"] * len(x))
+
+
+def _conditions(constraints: Any) -> list[Condition]:
+    """From texts, or from triples such as ("lift", ">=", 0.3)."""
+
+    def is_triple(given: Any) -> bool:
+        return isinstance(given, tuple | list) and len(given) == 3 and str(given[1]) in (">", ">=", "<", "<=", "==")
+
+    is_one = isinstance(constraints, str | Mapping) or is_triple(constraints) or not isinstance(constraints, Iterable)
+    listed = [] if constraints is None else [constraints] if is_one else list(constraints)
+    texts = [" ".join(map(str, each)) if is_triple(each) else each for each in listed]
+    if equal := next((text for text in texts if isinstance(text, str) and "==" in text), None):
+        raise DistridgeError(
+            f"No run meets {equal!r} exactly. Give the constraint a tolerance, as two: 'lift >= 0.29', 'lift <= 0.31'."
+        )
+    return list(dict.fromkeys(Condition.parse(text, "A constraint") for text in texts))
