@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import distance
 
 from distridge.adaptive.acquisition import Ball
 from distridge.adaptive.ascent import Ascent
 from distridge.adaptive.beliefs import Beliefs
 from distridge.numerics.arrays import Array
+from distridge.numerics.symmetric import eigenpairs
 
 # On the latent scale, where the runs have a deviation near 1: the expected gains below which a basin is
 # spent, and below which even the best is polished no more.
@@ -22,7 +24,7 @@ REACH = 0.45
 MAX_BASINS = 12
 # The least rise that parts two basins, and where it is looked for on the way between two runs.
 HILL, WAY = 0.01, np.linspace(0, 1, 10)
-RESTART_CANDIDATES = 32
+RESTART_CANDIDATES, RESTART_CHANCE = 32, 0.02
 
 
 class Basins:
@@ -79,10 +81,14 @@ class Basins:
         return self._restart()
 
     def _restart(self) -> tuple[Array, str] | None:
-        """A point at random, where a run is likely to succeed and be feasible. It may find what the model cannot."""
+        """A point far from the runs, and not unlikely to succeed and be feasible. It may find what the model cannot."""
         points = self.region.spread(self.generator.random((RESTART_CANDIDATES, self.t.shape[1])))
-        is_likely = self._ascent(None).worth(points) > np.log(0.02)
-        return (points[is_likely.argmax()], "restart") if is_likely.any() else None
+        if not len(points := points[self._ascent(None).worth(points) > np.log(RESTART_CHANCE)]):
+            return None
+        values, vectors = eigenpairs(self._metric)
+        root = vectors * np.sqrt(values + 0.1 * values.mean())
+        gaps = distance.cdist(points @ root, np.vstack([self.t, self.pending]) @ root).min(axis=1)
+        return points[gaps.argmax()], "restart"
 
     @cached_property
     def _metric(self) -> Array:

@@ -44,7 +44,7 @@ class Emulator:
         # Both by whether a kind learns directions: the best such kind's last posterior, and its forecasts' loss.
         self._rivals: dict[bool, Posterior] = {}
         self._losses = {False: 0.0, True: 0.0}
-        self._seen: Rows | None = None
+        self._seen: set[bytes] = set()
 
     def update(self, rows: Rows, priority: Array | None = None, *, learn: bool = True) -> Posterior:
         """From rows with normalised inputs and physical outputs. Where there are too many, those of the highest
@@ -55,23 +55,24 @@ class Emulator:
         kinds = kinds_for(training)
         if not learn and self._leader in kinds:
             return self._posterior(self._leader, kinds[self._leader], training)
-        if self._seen is None and len(rows) in REPLAYED_SIZES and any(kind.rank for kind in kinds.values()):
+        if not self._seen and len(rows) in REPLAYED_SIZES and any(kind.rank for kind in kinds.values()):
             earlier = Training.of(rows[:-REPLAYED], self.encoding)
             self._learn(rows[:-REPLAYED], earlier, kinds_for(earlier))
         self._judge_forecasts(rows)
         return self._learn(rows, training, kinds)
 
     def _judge_forecasts(self, rows: Rows) -> None:
-        seen = self._seen
-        if seen is None or len(self._rivals) < 2 or not np.isin(seen.f, rows.f).all():
+        """Unless an earlier row has changed, which voids them."""
+        is_new = np.array([key not in self._seen for key in _keys(rows)])
+        if len(self._rivals) < 2 or not is_new.any() or not self._seen <= set(_keys(rows)):
             return
-        new = rows[~np.isin(rows.f, seen.f)]
+        new = rows[is_new]
         for family, posterior in self._rivals.items():
             self._losses[family] = MEMORY ** len(new) * self._losses[family] + posterior.surprise(new.x, new.f).sum()
 
     def _learn(self, rows: Rows, training: Training, kinds: dict[str, Kind]) -> Posterior:
         restarts = len(rows) >= RESTART_GROWTH * self._restarted_at
-        self._restarted_at, self._seen = len(rows) if restarts else self._restarted_at, rows
+        self._restarted_at, self._seen = len(rows) if restarts else self._restarted_at, set(_keys(rows))
         observations, costs = training.observations(*SETTINGS_SIZE), dict[str, float]()
         for name, kind in kinds.items():
             is_cold = restarts or name not in self._parameters
@@ -112,6 +113,10 @@ class Emulator:
         process = GaussianProcess.conditioned(kernels, CONSTANT, sites, observed, noise, consulted=FULL_SIZE[0])
         scale = OutputScale(training.centre, training.spread, values["output"])
         return Posterior(process, scale, self.encoding, process.factor, training.rows.x[:0], name)
+
+
+def _keys(rows: Rows) -> list[bytes]:
+    return [row.tobytes() for row in np.column_stack([rows.x, rows.f])]
 
 
 def _encoding(inputs: InputSpace) -> Encoding | None:
