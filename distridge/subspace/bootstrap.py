@@ -14,6 +14,7 @@ MAX_GROUPS, MIN_GROUPS = 200, 24
 GROUP_VALUES = 2**23
 BATCH_VALUES = 2**18
 POWER_STEPS = 6
+CORNERS_AT_ONCE = 24
 # Intervals of the components take memory for every replicate, so only the leading eigenvectors get them.
 MAX_VECTORS = 100
 
@@ -53,20 +54,30 @@ def compare(eigenvectors: Array, matrices: Array) -> Replicates:
 def corner_norms(cosines: Array) -> Array:
     """‖Q[:n, n:]‖₂ for every n and each orthogonal Q of a stack, by power iteration on all n at once.
 
-    Column n − 1 of the iterate serves n, and starts from the row that mixes most. An SVD for each n would cost
+    Each row of the iterate serves one n, and starts from the row that mixes most. An SVD for each n would cost
     ten times the rest of the bootstrap.
     """
     size = cosines.shape[1]
-    kept = np.triu(np.ones((size, size - 1), cosines.dtype))
-    dropped = 1 - kept
     # Entry (i, n − 1): how much of row i lies in the columns from n on.
-    left = ((cosines**2) @ dropped) * kept
-    left = (left >= left.max(axis=1, keepdims=True)) * kept
-    for _ in range(POWER_STEPS):
-        right = (cosines.mT @ left) * dropped
-        right /= np.sqrt(np.einsum("bij,bij->bj", right, right))[:, None] + 1e-15
-        left = (cosines @ right) * kept
-    return np.minimum(np.sqrt(np.einsum("bij,bij->bj", left, left)), 1)
+    mixing = np.cumsum(cosines[:, :, :0:-1] ** 2, axis=2)[:, :, ::-1]
+    mixing *= np.triu(np.ones((size, size - 1), cosines.dtype))
+    starts, norms = mixing.argmax(axis=1), np.empty((len(cosines), size - 1), cosines.dtype)
+    # A band of neighbouring n needs only the corner that holds all of theirs.
+    for first in range(0, size - 1, CORNERS_AT_ONCE):
+        last = min(first + CORNERS_AT_ONCE, size - 1)
+        corner, places = cosines[:, :last, first + 1 :], np.arange(first, last)[:, None]
+        kept, dropped = (
+            mask.astype(cosines.dtype) for mask in (np.arange(last) <= places, np.arange(first, size - 1) >= places)
+        )
+        right = corner[np.arange(len(cosines))[:, None], starts[:, first:last]]
+        for step in range(POWER_STEPS):
+            right *= dropped
+            right *= 1 / (np.sqrt(np.vecdot(right, right))[..., None] + 1e-15)
+            left = right @ corner.mT
+            left *= kept
+            right = left @ corner if step + 1 < POWER_STEPS else right
+        norms[:, first:last] = np.sqrt(np.vecdot(left, left))
+    return np.minimum(norms, 1)
 
 
 def eigenvalue_intervals(values: Array, replicates: Array) -> tuple[Array, Array]:

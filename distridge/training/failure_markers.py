@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from distridge.numerics.arrays import Array
-from distridge.numerics.markers import Marker, suspected_marker
+from distridge.numerics.markers import Marker, may_hold_marker, suspected_marker
 from distridge.reductions.rows import Mapped, Reduce, Rows
 from distridge.reductions.survey import Pilot
 from distridge.training.sampling import shuffled_ranks
@@ -16,7 +16,7 @@ APART, NEAREST = 10, 10
 
 
 def output_marker(rows: Rows) -> Marker | None:
-    if len(np.unique(rows.f)) == len(rows):
+    if not may_hold_marker(rows.f):
         return None
     return suspected_marker(rows.f[np.unique(shuffled_ranks(rows.x, 0), return_index=True)[1], None])
 
