@@ -7,9 +7,10 @@ import numpy as np
 
 from distridge.adaptive.emulator import MAX_INPUTS, Emulator
 from distridge.adaptive.failures import success_chance
-from distridge.adaptive.history import DESIGN, UNCHOSEN, History
+from distridge.adaptive.history import UNCHOSEN, History
 from distridge.adaptive.posterior import Posterior
 from distridge.campaign.designs import design_rows
+from distridge.data.reasons import Reasons
 from distridge.numerics.arrays import Array
 from distridge.numerics.hashing import row_uniforms
 from distridge.numerics.outputs import OutputSpace, PlacedOutput
@@ -45,8 +46,7 @@ class Design:
 
     def next(self, history: History, count: int) -> tuple[Array, Array]:
         """Points, and their places."""
-        own = history.scores[history.reasons == DESIGN]
-        start = int(max(np.isin(history.reasons, UNCHOSEN).sum(), np.nanmax(own, initial=-1) + 1))
+        start = Reasons(history.reasons, history.scores).drawn
         x, places = np.empty((0, len(history.inputs))), np.empty(0, int)
         while len(x) < count:
             numbers = start + np.arange(count if not self._failures else 4 * count + 16)
@@ -60,7 +60,7 @@ class Design:
 def most_telling(history: History, output: str, emulator: Emulator, design: Design, count: int) -> Array:
     """Points that lower a process's mean squared error most, if as many of the design's go with them.
 
-    None, unless it expects them to do clearly better than further points of the design.
+    There are none unless it expects them to do clearly better than further points of the design.
     """
     inputs, generator = history.inputs, np.random.default_rng([design.seed, len(history)])
     x = inputs.quantile(generator.random((CANDIDATES + JUDGING_POINTS, len(inputs))))

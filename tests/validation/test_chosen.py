@@ -73,8 +73,8 @@ def test_c_is_that_of_the_draws_wherever_the_crowd_lies(draws, chosen, place, de
     assert mixed.eigenvalues[0] == pytest.approx(np.mean(np.sum(scaled**2, axis=1)))
 
 
-@pytest.mark.parametrize("given", ["gradients", "gradients alone", "values", "curve"])
-def test_the_bootstrap_holds_the_true_eigenvalue(given):
+@pytest.mark.parametrize("kind", ["gradients", "gradients alone", "values", "curve"])
+def test_the_bootstrap_holds_the_true_eigenvalue(kind):
     x, reasons = crowded(80, 30)
     f, grad = quadratic(x), slope(x)
     arrays = {
@@ -83,7 +83,7 @@ def test_the_bootstrap_holds_the_true_eigenvalue(given):
         "values": (f,),
         "curve": ({"curve": np.outer(f, [1, -1])}, np.stack([grad, -grad], axis=1)),
     }
-    found = dr.active_subspace(dr.Samples(x, *arrays[given], inputs=NORMAL, reasons=reasons), bootstrap=40)
+    found = dr.active_subspace(dr.Samples(x, *arrays[kind], inputs=NORMAL, reasons=reasons), bootstrap=40)
     low, high = found.eigenvalue_intervals[0]
     assert low < 5 < high < 10
 
@@ -103,20 +103,22 @@ def test_moments_are_those_of_the_inputs(inputs):
     assert not model.gaps
 
 
+@pytest.mark.slow
 def test_an_optimum_within_the_data_may_lie_among_chosen_runs():
     x, reasons = crowded(20, 20)
     model = dr.fit(dr.Samples(x, quadratic(x), slope(x), inputs=NORMAL, reasons=reasons))
     assert model.maximize(within_data=True).fun > 18
 
 
-@pytest.mark.parametrize("settings", [{"degree": 2}, {"degree": 2, "smoothing": 0}])
-def test_a_far_crowd_leaves_a_polynomial_as_good_in_the_bulk(settings):
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"degree": 2}, {"degree": 2, "smoothing": 0}])
+def test_a_far_crowd_leaves_a_polynomial_as_good_in_the_bulk(options):
     def steep(x):
         return np.exp(0.8 * x @ A)
 
     x, reasons = crowded(60, 60, 6 * A, 0.6)
     runs = dr.Samples(x, steep(x), inputs=NORMAL, reasons=reasons)
-    with_crowd, alone = (dr.fit(each, dim=1, validate=True, **settings) for each in (runs, runs[:60]))
+    with_crowd, alone = (dr.fit(each, dim=1, validate=True, **options) for each in (runs, runs[:60]))
     assert error(with_crowd, steep) < 1.1 * error(alone, steep)
     assert with_crowd.report.rmse < 1.2 * alone.report.rmse
     assert with_crowd.report.validation_rmse < 1.3 * alone.report.validation_rmse
@@ -128,6 +130,7 @@ def test_chosen_runs_determine_what_the_draws_cannot():
     assert model.predict(-np.ones(12)) == pytest.approx(-12)
 
 
+@pytest.mark.slow
 def test_a_lone_extreme_run_stays_and_garbage_goes():
     x, reasons = crowded(40, 2, np.zeros(3))
     f = np.append(x[:40] @ A, [-40, 1e12])
