@@ -23,7 +23,7 @@ from distridge.models.search import SearchLearner
 from distridge.numerics.outputs import PlacedOutput
 from distridge.preparation import checked_survey, passes_for, reader_of, store_notes, survey_plan
 from distridge.reductions.rows import Reduce, Rows
-from distridge.results.building import build_model, modelled_subspace
+from distridge.results.building import build_model, drawn_rows, modelled_subspace
 from distridge.results.subspace import ActiveSubspace
 from distridge.subspace import spectrum
 from distridge.subspace.bootstrap import group_count
@@ -138,7 +138,7 @@ def active_subspace(
                 "Leave method out to estimate them from the values."
             )
         estimate, all_notes = (
-            _estimate(features.data, method, each),
+            _estimate(features, method, each),
             [*notes, *surveyed.notes(), *store_notes(samples)],
         )
         if (categories := samples.inputs.categorical).any() and estimate.method != "gradients":
@@ -206,7 +206,8 @@ def _default_learner(each: TaskMap) -> SearchLearner:
     return SearchLearner(ProcessLearner(), RidgeLearner(reuses_search=True), each=each)
 
 
-def _estimate(data: TrainingData, method: str, each: TaskMap) -> spectrum.SubspaceEstimate:
+def _estimate(features: Features, method: str, each: TaskMap) -> spectrum.SubspaceEstimate:
+    data = features.data
     if method == "gradients" or (method == "auto" and data.gradients):
         return spectrum.from_gradients(data)
     data = data.without_gradients
@@ -214,16 +215,18 @@ def _estimate(data: TrainingData, method: str, each: TaskMap) -> spectrum.Subspa
     if method == "model" or (
         method == "auto" and data.count < max(data.varying_inputs + 2, 2 * len(data.chosen or ()))
     ):
-        return _from_model(data.with_design(), each)
+        # A model that chosen runs have taught knows more of the distribution than its few draws show.
+        is_taught = bool(data.chosen and features.span is None and features.surveyed.scaling.inputs.declared.all())
+        return _from_model(data.with_design(), each, drawn_rows(features) if is_taught else None)
     data.check_enough_values()
     return _from_ridge(data.with_design()) if method == "ridge" else spectrum.from_values(data, method)
 
 
-def _from_model(data: TrainingData, each: TaskMap) -> spectrum.SubspaceEstimate:
-    """The outer products of the default model's gradients at the runs."""
+def _from_model(data: TrainingData, each: TaskMap, rows: Rows | None) -> spectrum.SubspaceEstimate:
+    """The outer products of the default model's gradients at these rows, or at the runs."""
     learner: Learner = WithChosen.of(_default_learner(each)) if data.chosen else _default_learner(each)
     learner, data = learner.prepared(data, np.asarray, 0.0)
-    return spectrum.from_predictor(data, learner.fit(data).predictor, data.sample)
+    return spectrum.from_predictor(data, learner.fit(data).predictor, rows or data.sample)
 
 
 def _from_ridge(data: TrainingData) -> spectrum.SubspaceEstimate:

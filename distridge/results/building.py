@@ -89,7 +89,7 @@ def build_model(learnt: Learnt, store_notes: tuple[str, ...]) -> RidgeModel:
 
 
 def drawn_rows(features: Features) -> Rows:
-    """Points from the declared distributions, which stand in for the draws that a pooled survey lacks."""
+    """Points from the declared distributions, to stand in for draws that are few."""
     scaling = features.surveyed.scaling
     return Rows(scaling.draws(STAND_IN_DRAWS), np.zeros(STAND_IN_DRAWS), number=np.arange(STAND_IN_DRAWS))
 

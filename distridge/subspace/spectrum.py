@@ -98,10 +98,16 @@ def from_gradients(data: TrainingData) -> SubspaceEstimate:
 
 
 def from_predictor(data: TrainingData, predictor: Predictor, rows: Rows) -> SubspaceEstimate:
-    """From a model's own gradients at these rows."""
-    rows = replace(rows, grad=in_tiles(predictor.gradient, rows.x, predictor.width), has_grad=None)
-    sums = rows.reduce(OuterProducts(bootstrap.group_count(data.inputs), data.seed))
-    return replace(from_gradients(replace(data, gradients=sums)), method="model", rows=data.count)
+    """From a model's own gradients at these rows. If they outnumber the runs, a replicate has as many as those."""
+    grad = in_tiles(predictor.gradient, rows.x, predictor.width)
+    sums = replace(rows, grad=grad, has_grad=None).reduce(OuterProducts(bootstrap.group_count(data.inputs), data.seed))
+    estimate = replace(from_gradients(replace(data, gradients=sums)), method="model", rows=data.count)
+
+    def replicates(count: int) -> Iterator[Array]:
+        for picks in np.random.default_rng(data.seed).integers(len(grad), size=(count, data.count)):
+            yield (grad[picks].T @ grad[picks] / data.count)[None]
+
+    return replace(estimate, replicates=replicates) if len(rows) > data.count else estimate
 
 
 def from_values(data: TrainingData, method: str) -> SubspaceEstimate:

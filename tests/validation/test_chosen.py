@@ -88,6 +88,14 @@ def test_the_bootstrap_holds_the_true_eigenvalue(kind):
     assert low < 5 < high < 10
 
 
+def test_without_gradients_chosen_runs_sharpen_c():
+    x, reasons = crowded(8, 30, 2 * A, 1.0, seed=1)
+    found = dr.active_subspace(dr.Samples(x, quadratic(x), inputs=NORMAL, reasons=reasons))
+    assert found.eigenvalues[0] == pytest.approx(5, 0.05)
+    assert np.mean((1 + 2 * x[:8] @ A) ** 2) != pytest.approx(5, 0.2)
+    assert found.eigenvalue_intervals[0, 0] < 4
+
+
 @pytest.mark.parametrize("inputs", [NORMAL, None])
 def test_moments_are_those_of_the_inputs(inputs):
     x, reasons = crowded(20, 60)
