@@ -19,8 +19,9 @@ from distridge.cli.options import cluster_options, reading_options
 def command(
     store: Any, save: str, overwrite: bool, model: str | None, output: tuple[str, ...], title: str | None
 ) -> None:
-    """Write one self-contained web page of findings and figures on the runs in STORE.
+    """Write one self-contained web page on the runs in STORE, with the answer first.
 
+    If a goal chose the runs, the page leads with its result.
     To choose the model's settings, save one with `distridge fit -o MODEL` and pass it as --model.
     """
     import distridge as dr

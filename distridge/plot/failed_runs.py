@@ -39,7 +39,7 @@ class Failures:
 def locate(source: Any, output: Any, scheduler: Any) -> Failures:
     """A campaign's store tells failed runs from pending ones. Elsewhere, a run without a value has failed."""
     samples = as_samples(source)
-    campaign = status(source) if _is_campaign(source) else None
+    campaign = status(source) if is_campaign(source) else None
     failed_rows = None if campaign is None else np.array([failure.row for failure in campaign.failures], int)
     attempts = Attempts(int(np.clip(REGION_VALUES // len(samples.inputs), 200, MAX_POINTS)), failed_rows)
     tried, failed, sample = reader_of(Passes(samples, scheduler), samples.layout.find(output))(
@@ -106,7 +106,7 @@ def _limits(within: Range | None, values: Array) -> list[float]:
     return [values.min() if low is None else low, values.max() if high is None else high]
 
 
-def _is_campaign(source: Any) -> bool:
+def is_campaign(source: Any) -> bool:
     if not isinstance(source, str | os.PathLike):
         return False
     stamp: Any = Location.of(source).open_group().attrs.get(ATTRIBUTE, {})

@@ -118,7 +118,7 @@ def shadow(result: Any, source: Any, *, ax: "Axes | None" = None, scheduler: Any
             (seen.chosen, "chosen", canvas.GREEN, "^"),
         ):
             if len(rows := points.sample[own]):
-                style = {"color": colour, "marker": marker} | canvas.dots(points.count)
+                style: dict[str, Any] = {"color": colour, "marker": marker} | canvas.dots(points.count)
                 ax.scatter(rows.x[:, 0], rows.f, label=f"{len(rows):,} {noun}", **style)
     else:
         # Even a cell with a single run stays visible.

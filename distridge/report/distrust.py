@@ -17,6 +17,7 @@ MISFIT = 2.0
 # Notes with these words say how a fit was made. Any other note is a reason for doubt.
 OF_METHOD = (
     "teach the model",
+    "Exploration ",
     "so this ridge keeps",
     "standardised by their sample mean",
     "its values alone were used",

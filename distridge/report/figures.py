@@ -10,6 +10,7 @@ from typing import Any
 
 from distridge import plot
 from distridge.analysis.moments import OutputDistribution
+from distridge.campaign.report import Status
 from distridge.errors import import_extra
 from distridge.plot.failed_runs import Failures
 from distridge.plot.field_canvas import Cut
@@ -162,3 +163,22 @@ def of_subspace(subspace: Any) -> Iterator[Figure]:
             "1 (a right angle).",
             plot.subspace_error, subspace,
         )  # fmt: skip
+
+
+def of_progress(status: Status) -> Iterator[Figure]:
+    if status.goal and status.goal.trace:
+        yield drawn(
+            "The answer as the runs ended", "Where it levels off, more runs change little.", plot.progress, status
+        )
+
+
+def of_posterior(posterior: Any) -> Iterator[Figure]:
+    yield drawn(
+        "What the measurement changed",
+        "On this scale each input was flat before, so every bump is the measurement's work.",
+        plot.posterior, posterior, top=ROWS,
+    )  # fmt: skip
+    for name, fit in posterior.fits.items():
+        if fit.layout.shape:
+            caption = "The calibrated model against what was measured."
+            yield drawn(f"The fit of {name}", caption, plot.posterior_fit, posterior, name)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,32 +10,13 @@ from distridge.numerics.arrays import Array
 from distridge.numerics.discrete import Categorical, Fixed, Integer
 from distridge.numerics.distributions import Distribution, LogNormal, LogUniform, Normal, Uniform
 from distridge.numerics.space import InputSpace
-from distridge.report.tables import Amounts, Table
+from distridge.report.tables import LISTED, OPEN, Amounts, Listing
 from distridge.results.findings import percent
 from distridge.results.summaries import counted
 from distridge.validation.coverage import described
 
-# Of more inputs than `OPEN`, the leading ones are shown, and the others are folded away.
-OPEN, LEADING, LISTED = 30, 15, 1000
 LISTED_LABELS = 20
 SHARE_COLUMNS = 3
-
-
-@dataclass(frozen=True)
-class Listing:
-    """A table's leading rows, and the others if there are many."""
-
-    leading: Table
-    others: Table | None
-
-    @classmethod
-    def of(cls, head: Sequence[str], rows: Sequence[Sequence[str]], total: int, caption: str, words: int) -> "Listing":
-        """`rows` are the first of `total`."""
-        if total <= OPEN:
-            return cls(Table(head, rows, caption, words), None)
-        left_out = f"{total - len(rows):,} more are left out." * (total > len(rows))
-        caption = f"The first {LEADING} of {total:,}. {caption}"
-        return cls(Table(head, rows[:LEADING], caption, words), Table(head, rows[LEADING:], left_out, words))
 
 
 def listing(inputs: InputSpace, low: Array, high: Array, shares: Mapping[str, Array]) -> Listing:
@@ -55,7 +35,7 @@ def listing(inputs: InputSpace, low: Array, high: Array, shares: Mapping[str, Ar
         for column in order[:LISTED]
     ]
     head = ["Input", "Distribution", "Range in the runs", *(f"Share in {output}" for output in shown)]
-    return Listing.of(head, rows, len(inputs), caption, 2)
+    return Listing.of(head, rows, caption, words=2, total=len(inputs))
 
 
 def _range(inputs: InputSpace, column: int, low: float, high: float) -> str:
@@ -81,7 +61,7 @@ def in_words(distribution: Distribution | None, unit: str | None) -> str:
         case LogNormal(mu, sigma):
             return f"log-normal, median {Amounts(unit)(math.exp(mu))}, deviation of the logarithm {sigma:g}"
         case Fixed(value):
-            return f"fixed at {value if isinstance(value, str | bool) else exact(value)}"
+            return f"fixed at {value_in_words(value, unit, 0)}"
         case Categorical(labels, chances):
             named = [f"“{label}”" + (f" ({percent(chances[k])})" if chances else "") for k, label in enumerate(labels)]
             more = f" and {len(named) - LISTED_LABELS:,} more" * (len(named) > LISTED_LABELS)
@@ -91,6 +71,11 @@ def in_words(distribution: Distribution | None, unit: str | None) -> str:
     return (
         f"{getattr(distribution, 'family', 'tabulated')}, median {amount(median)}, 90% from {amount.between(low, high)}"
     )
+
+
+def value_in_words(value: Any, unit: str | None, spread: float) -> str:
+    """Of an input, as `InputSpace.decode` gives it."""
+    return str(value) if isinstance(value, str | bool) else Amounts(unit, spread * isinstance(value, float))(value)
 
 
 def dependence(inputs: InputSpace, models: Sequence[Any]) -> str:
@@ -109,16 +94,16 @@ def dependence(inputs: InputSpace, models: Sequence[Any]) -> str:
             f"{described([*joint.values()])}."
         )
     text += " Otherwise the inputs are taken as independent." if declared else " They are taken as independent."
-    if undeclared := np.count_nonzero(~inputs.declared):
+    if undeclared := int(np.sum(~inputs.declared)):
         which = "They have" if undeclared == len(inputs) else f"{counted(undeclared, 'input')} had"
         text += f" {which} no declared distribution, so the values in the runs stand in for one."
     return text
 
 
-def ties(inputs: InputSpace) -> Listing | None:
+def ties(inputs: InputSpace) -> Listing:
     """The declared correlations, strongest first, and groups of shares."""
     names = inputs.names
     rows = [[" + ".join(names[column] for column in group), "", "sum to 1"] for group in inputs.shares]
     rows += [[names[a], names[b], f"{value:+g}"] for a, b, value in sorted(inputs.pairs, key=lambda p: -abs(p[2]))]
     caption = "Correlations are of normal scores." * bool(inputs.pairs)
-    return Listing.of(["Input", "With", "Dependence"], rows[:LISTED], len(rows), caption, 2) if rows else None
+    return Listing.of(["Input", "With", "Dependence"], rows, caption, words=2)

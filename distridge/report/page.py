@@ -1,33 +1,24 @@
 """The call `write_report`."""
 
 import datetime
-import logging
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-import numpy as np
-
 from distridge import __version__
-from distridge.analysis.surrogate import UnreliableModelWarning
 from distridge.data.drafts import draft_of, remove_drafts
 from distridge.data.location import Location, describe
 from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
 from distridge.errors import DistridgeError, import_extra
-from distridge.fitting import fit
 from distridge.plot.shadows import check_match
 from distridge.preparation import chosen_outputs
-from distridge.report import influence, inputs
-from distridge.report.sections import section
+from distridge.report.study import contents
 from distridge.results.field import FieldModel
 from distridge.results.loading import load
 from distridge.results.model import RidgeModel
 from distridge.results.rendering import render
-
-logger = logging.getLogger("distridge")
 
 MAX_OUTPUTS = 50
 
@@ -38,6 +29,7 @@ def write_report(
     *,
     model: Any = None,
     output: Any = None,
+    calibration: Any = None,
     title: str | None = None,
     overwrite: bool = False,
     scheduler: Any = None,
@@ -45,10 +37,12 @@ def write_report(
     """Write one self-contained web page on a set of runs: the answer in plain words, then its grounds.
 
     Args:
-        source: a path or URL of a store, a `Samples`, a Zarr group or an xarray Dataset.
+        source: a path or URL of a store, a `Samples`, a Zarr group or an xarray Dataset. Given the path of a
+            campaign with a goal, the page leads with that goal's result and history.
         path: a local file, ending in .html.
         model: the result of `fit` on these runs, or the path of a saved one. By default, `fit` is called.
         output: a name or position, or a list of them. By default, all that the model or the runs have.
+        calibration: a result of `calibrate` on these runs, to show as well.
         title: the heading. By default it has the store's name, without its folder.
         overwrite: replace a file that is at `path`.
         scheduler: a Dask Client or scheduler name. By default the current Client, else local threads.
@@ -67,36 +61,9 @@ def write_report(
     target = _vacant(path, overwrite)
     samples = as_samples(source)
     models = _models(model, output, samples)
-    sections, refused = [], {}
-    for name, given in models.items():
-        try:
-            fitted = given or fit(samples, output=name, scheduler=scheduler)
-            # The page says so itself.
-            with warnings.catch_warnings(action="ignore", category=UnreliableModelWarning):
-                sections.append(section(source, samples, fitted, scheduler))
-        except DistridgeError as error:
-            refused[name] = error
-    if not sections:
-        raise next(iter(refused.values()))
-    for name, reason in refused.items():
-        logger.warning("The report has no model of %s. %s", name, reason)
-    fits = [each.model for each in sections]
-    low, high = np.min([m.visited.low for m in fits], axis=0), np.max([m.visited.high for m in fits], axis=0)
-    shares = {each.model.output: each.sensitivities.ranking for each in sections if not each.model.cautions}
-    page = render(
-        __package__,
-        "page.html",
-        title=title or _title(source),
-        samples=samples,
-        sections=sections,
-        refused=refused,
-        sharing=influence.sharing(fits),
-        dependence=inputs.dependence(fits[0].inputs, fits),
-        inputs=inputs.listing(fits[0].inputs, low, high, shares),
-        ties=inputs.ties(fits[0].inputs),
-        version=__version__,
-        date=datetime.date.today(),
-    )
+    study = contents(source, samples, models, calibration, scheduler)
+    heading, today = title or _title(source), datetime.date.today()
+    page = render(__package__, "page.html", title=heading, samples=samples, version=__version__, date=today, **study)
     _write(_vacant(target, overwrite), page)
     return target
 

@@ -64,7 +64,7 @@ def section(source: Any, samples: Samples, model: Any, scheduler: Any) -> Sectio
     if isinstance(model, ConstantModel):
         raise DistridgeError(model.report.notes[0])
     if model.gaps and not model.extent.is_sample:
-        raise DistridgeError(f"Of the runs, {NO_SAMPLE}. {MORE_DRAWS}")
+        raise DistridgeError(f"The runs do not stand for the inputs' distribution: {NO_SAMPLE}. {MORE_DRAWS}")
     over = "runs" if model.gaps else "inputs"
     failures = locate(source, model.output, scheduler) if model.report.rows_used < len(samples) else None
     failures = failures if failures and failures.failed else None

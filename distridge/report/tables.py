@@ -3,9 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from distridge.analysis.surrogate import quantity
 from distridge.results.findings import number
+
+# Of more rows than `OPEN`, the leading ones are shown, and the others are folded away.
+OPEN, LEADING, LISTED = 30, 15, 1000
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,28 @@ class Table:
     caption: str = ""
     words: int = 1
     bars: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table's leading rows, and the others if there are many. One without rows is false."""
+
+    leading: Table
+    others: Table | None
+
+    @classmethod
+    def of(
+        cls, head: Sequence[str], rows: Sequence[Sequence[str]], caption: str = "", words: int = 1, total: int = 0
+    ) -> Self:
+        """`rows` may be only the first `LISTED` of a `total`."""
+        if (total := total or len(rows)) <= OPEN:
+            return cls(Table(head, rows, caption, words), None)
+        left_out = f"{total - LISTED:,} more are left out." * (total > LISTED)
+        caption = f"The first {LEADING} of {total:,}. {caption}"
+        return cls(Table(head, rows[:LEADING], caption, words), Table(head, rows[LEADING:LISTED], left_out, words))
+
+    def __bool__(self) -> bool:
+        return bool(self.leading.rows)
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,9 @@ def cautions(model: "RidgeModel") -> list[str]:
     if model.held_out is None:
         found.append("No runs were held out, so the model may be worse than it looks. Fit it with validation.")
     elif (count := len(model.held_out.actual)) < FEW_HELD_OUT:
-        found.append(f"The error was measured on only {count} runs, so it is itself rough.")
+        # Of chosen runs, a note says more. An error near 0 may well be off by a factor.
+        if model.extent.is_sample and model.held_out.rmse > NEGLIGIBLE_SHARE**2 * report.output_std:
+            found.append(f"The error was measured on only {count} runs, so it is itself rough.")
     elif (worst := np.abs(model.held_out.actual - model.held_out.predicted).max()) > max(
         OUTLYING * model.held_out.rmse, NEGLIGIBLE_SHARE * report.output_std
     ):

@@ -3,6 +3,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import distridge as dr
+from distridge.report import figures
 
 AWKWARD_NAMES = ["$\\alpha$ in $^$", "_hidden", "<script>document.title='run'</script>", "温度 & {{ 7 * 7 }}"]
 
@@ -31,3 +32,9 @@ def model(runs):
 @pytest.fixture(scope="session")
 def subspace(runs):
     return dr.active_subspace(runs)
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    """Drawing takes most of a page's time, and has tests of its own."""
+    monkeypatch.setattr(figures, "drawn", lambda title, caption, *_, **__: figures.Figure(title, caption, ""))

@@ -11,17 +11,13 @@ from scipy import stats
 
 import distridge as dr
 from distridge.plot import canvas
-from distridge.report import figures, influence, inputs
+from distridge.report import influence, inputs
 from distridge.report.tables import Amounts
+
+pytestmark = pytest.mark.usefixtures("without_figures")
 
 LINEAR = {"dim": 1, "degree": 1, "smoothing": 0, "validate": True}
 LONG = "Positive electrode active material volume fraction after calendering"
-
-
-@pytest.fixture(autouse=True)
-def without_figures(monkeypatch):
-    """Drawing takes most of a page's time, and has tests of its own."""
-    monkeypatch.setattr(figures, "drawn", lambda title, caption, *_, **__: figures.Figure(title, caption, ""))
 
 
 def normal(rows, columns):
@@ -58,6 +54,14 @@ def test_a_large_error_is_the_one_thing_to_distrust(tmp_path):
     assert 0.4 < share < 0.5
     assert f"by {model.report.validation_rmse:.3f} N, which is {share:.0%} of" in doubt
     assert "What to distrust" in summary(page)
+
+
+def test_a_doubt_of_every_output_is_stated_once(tmp_path):
+    x = normal(80, 2)
+    runs = dr.Samples(x, np.where(np.arange(80)[:, None] < 3, np.nan, x), inputs=dr.Normal())
+    page = report(tmp_path, runs, model=dr.fit(runs, **LINEAR))
+    assert re.findall(r"<li>(.*?)</li>", page) == ["3 of the 80 runs that were tried failed."]
+    assert "What to distrust in every output" in page
 
 
 def test_a_run_that_was_set_aside_is_not_held_against_the_model(tmp_path):
