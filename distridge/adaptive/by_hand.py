@@ -49,7 +49,7 @@ def propose(
 
     Args:
         path: the runs so far: a store, which need not exist yet, `Samples`, or a table's file. In a table, the
-            columns that are not `inputs` are outputs. Outside a campaign's store, a row with no value has failed.
+            columns that are not `inputs` are outputs. Outside a store of distridge, a row with no value has failed.
         n: the most points to give.
         inputs: the distributions by name, where the runs do not record them.
         budget: the most rows that the study may have. A goal times its last steps by it.

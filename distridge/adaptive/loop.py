@@ -13,11 +13,13 @@ from distridge.adaptive.planning import GoalError, Planner, goal_store, plain, s
 from distridge.adaptive.proposer import Proposal, Proposer
 from distridge.adaptive.reading import stored_history, with_finished
 from distridge.campaign.budget import Budget
-from distridge.campaign.driver import checked_setup, evaluate
+from distridge.campaign.driver import evaluate
 from distridge.campaign.execution import Campaign
 from distridge.campaign.feed import Feed
+from distridge.campaign.setup import Setup
 from distridge.campaign.steps import PILOT_ROWS
 from distridge.data.goal_store import GoalBook, Spending, read_notes
+from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
 from distridge.data.location import Location
 from distridge.data.objects import Objects
@@ -28,6 +30,8 @@ logger = logging.getLogger("distridge")
 # By default a goal gives up once half its runs have all failed, within these limits. It may start where most do fail.
 MIN_TRIAL, MAX_TRIAL = 10, 60
 HANDOVER_SECONDS = 0.02
+# Updating the history takes time in proportion to its rows, so while planned ones run it gets only this share.
+READING_TIME_SHARE = 0.05
 
 
 def pursue(path: Any, simulator: Any, proposer: Proposer, **options: Any) -> History:
@@ -74,7 +78,7 @@ def _pursued(
         raise DistridgeError(f"{unknown[0]!r} is no option of this goal, nor one of evaluate's: {', '.join(defaults)}.")
     options = defaults | {"retries": 0} | given
     location = Location.of(path, options.pop("storage_options"))
-    setup = checked_setup(simulator, **options)
+    setup = Setup(simulator, **options)
     with goal_store(location, inputs, seed_of(proposer)) as store:
         with setup.campaign(store, location) as campaign:
             planner = Planner(store, proposer)
@@ -107,6 +111,9 @@ class _Loop:
         self.pace = Pace(batch, in_turns=campaign.engine.in_process and campaign.engine.threads() == 1)
         # False from a proposal of no points until a run ends.
         self.has_news = True
+        # What the history lacks, and when it may next be brought up to date if no proposal needs that.
+        self._unread: list[Record] = []
+        self._next_reading = 0.0
 
     def run(self) -> None:
         planner, feed = self.planner, self.feed
@@ -132,17 +139,20 @@ class _Loop:
         self._account(is_over=True)
         planner.save()
 
+    @property
+    def _affordable(self) -> int:
+        """How many points the proposer may be asked for. A rerun first needs a result for the rows that it has."""
+        return self.feed.budget.runs if self.has_news and not self.store.ledger.state.successor else 0
+
     def _alternate(self) -> None:
         feed, pace, planner = self.feed, self.pace, self.planner
-        while len(feed) or (self.has_news and feed.budget.runs):
+        while len(feed) or self._unread or self._affordable:
             self._start()
-            room = pace.width(feed.slots, feed.run_seconds) - len(feed)
-            count = min(room, feed.budget.runs) if self.has_news else 0
-            delay = pace.delay(len(feed), feed.run_seconds) if count > 0 else POLL_SECONDS
-            if self._learn(min(delay, POLL_SECONDS)):
-                self._start()
-                planner.take_stock()
-            elif not delay:
+            count = min(pace.width(feed.slots, feed.run_seconds) - len(feed), self._affordable)
+            delay = pace.delay(len(feed), feed.run_seconds) if count > 0 or not len(feed) else POLL_SECONDS
+            if self._unread and (not delay or time.monotonic() > self._next_reading):
+                self._learn()
+            elif not self._collect(min(delay, POLL_SECONDS)) and not delay:
                 self._propose(count)
             feed.dispatcher.show(planner.goal.text, len(feed) + feed.left)
             planner.save(at_once=False)
@@ -150,7 +160,7 @@ class _Loop:
     def _start(self) -> None:
         history, feed = self.planner.history, self.feed
         together = bool(self.campaign.job.request.vectorized and history.done.any() and not history.failed.any())
-        feed.start(self.pace.batch or max(1, feed.slots), history.x, self.pace.linger, together=together)
+        feed.start(self.pace.batch or max(1, feed.slots), self.pace.linger, together=together)
 
     def _propose(self, count: int) -> None:
         feed, planner, start = self.feed, self.planner, time.monotonic()
@@ -173,14 +183,14 @@ class _Loop:
         proposal = pool.submit(question)
         pool.shutdown(wait=False)
         while self.feed.waiting and not proposal.done():
-            self._learn(HANDOVER_SECONDS)
+            self._collect(HANDOVER_SECONDS)
             self._start()
         return proposal.result()
 
     def _pilot(self) -> bool:
         """Whether the steps of differences are as well known as they can be."""
         feed = self.feed
-        if (count := min(PILOT_ROWS - len(feed), feed.budget.runs)) > 0:
+        if (count := min(PILOT_ROWS - len(feed), self._affordable)) > 0:
             self._propose(count)
         if not len(feed):
             return True
@@ -191,19 +201,26 @@ class _Loop:
         self.planner.save()
         return bool(self.campaign.resolution)
 
-    def _learn(self, timeout: float) -> bool:
-        """Take in the runs that end within `timeout`, and say whether there were any."""
-        if (records := self.feed.collect(timeout)) is None:
-            return False
-        planner, ledger = self.planner, self.store.ledger
-        if (history := with_finished(planner.history, records, ledger.layout, ledger.stamp["grad_units"])) is None:
+    def _collect(self, timeout: float) -> bool:
+        """Whether any run ends within `timeout`."""
+        if (records := self.feed.collect(timeout)) is not None:
+            self._unread += records
+            self.planner.goal.result, self.has_news = None, True
+        return records is not None
+
+    def _learn(self) -> None:
+        planner, ledger, start = self.planner, self.store.ledger, time.monotonic()
+        history = with_finished(planner.history, self._unread, ledger.layout, ledger.stamp["grad_units"])
+        self._unread = []
+        if history is None:
             self.feed.dispatcher.compact()
             self._read_store()
         else:
             planner.history = history
-        planner.goal.result, self.has_news = None, True
         self._account(is_over=False)
-        return True
+        planner.take_stock()
+        if history is not None:
+            self._next_reading = start + (time.monotonic() - start) / READING_TIME_SHARE
 
     def _read_store(self) -> None:
         ledger, planner = self.store.ledger, self.planner
@@ -213,7 +230,7 @@ class _Loop:
         if self.feed.run_seconds > 1 and self.feed.running:
             logger.warning("%s\nWaiting to save the %d runs in flight. Ctrl-C ends them.", error, self.feed.running)
         while self.feed.running:
-            self._learn(POLL_SECONDS)
+            self._collect(POLL_SECONDS)
         error.add_note(f"Every finished run is kept in {self.store.objects.name}.")
 
     def _account(self, *, is_over: bool) -> None:

@@ -143,9 +143,8 @@ class Planner:
 
     def start_over(self) -> None:
         """For a rerun: what the goals had found came from the results that it replaces."""
-        for goal in self.book.goals:
-            goal.trace, goal.text, goal.result = [], "", None
-            write_notes(self.store.objects, goal, {})
+        self.book = GoalBook([Goal(goal.kind, goal.settings) for goal in self.book.goals])
+        self.goal = self.book.goals[-1]
         self.history = stored_history(self.store.ledger, {}, is_rerun=True)
 
     def question(self, count: int, left: int) -> Callable[[], Proposal]:
@@ -176,7 +175,9 @@ class Planner:
             goal.text, self.is_saved = progress.text, False
 
     def save(self, *, at_once: bool = True) -> None:
-        if at_once or (not self.is_saved and time.monotonic() > self._next_save):
+        is_due = at_once or (not self.is_saved and time.monotonic() > self._next_save)
+        # A rerun changes nothing until it has a result.
+        if is_due and not self.store.ledger.state.successor:
             start = time.monotonic()
             self.book.write(self.store.objects)
             self.is_saved = True

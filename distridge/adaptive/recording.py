@@ -21,7 +21,7 @@ from distridge.data.goal_store import GoalBook, write_notes
 from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
 from distridge.data.location import Location
-from distridge.data.reasons import Reasons
+from distridge.data.reasons import Reasons, check_reason
 from distridge.data.samples import Samples
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
@@ -65,12 +65,12 @@ def record(
         >>> dr.record("study.zarr", points, {"drag": points.inputs["a"] ** 2}).done
         4
     """
-    if not (reason is None or (isinstance(reason, str) and reason)):
-        raise DistridgeError(f"reason must be a word such as 'design' or 'guess', got {reason!r}.")
+    check_reason(reason)
     location, proposed = Location.of(path, storage_options), points if isinstance(points, Points) else None
     if proposed is None and location.is_vacant():
         raise DistridgeError(f"{location} does not exist. Check the path, or plan its points with propose.")
-    with goal_store(location, proposed._space if proposed is not None else None, 0) as store:
+    inputs, seed = (None, 0) if proposed is None else (proposed._space, proposed._goal.settings.get("seed", 0))
+    with goal_store(location, inputs, seed) as store:
         ledger = store.ledger
         if ledger.state.successor:
             raise DistridgeError(f"A rerun has begun in {location}. Resume it before you record other runs.")

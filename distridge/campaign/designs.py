@@ -11,7 +11,7 @@ from distridge.data.campaign_store import CampaignStore, create_campaign, writin
 from distridge.data.chunk_file import ChunkedArray
 from distridge.data.location import Location
 from distridge.data.objects import Objects
-from distridge.data.reasons import DESIGN
+from distridge.data.reasons import DESIGN, Reasons, check_reason
 from distridge.errors import DistridgeError, check_choice, check_count
 from distridge.numerics.arrays import Array, real_array
 from distridge.numerics.labels import in_input_order
@@ -93,7 +93,14 @@ def follow_design(path: Any, design: Mapping[str, Any]) -> None:
         _draw(store, max(0, check_count("n", n) - plan["drawn"]), asked=n)
 
 
-def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: Mapping[str, Any] | None = None) -> None:
+def extend(
+    path: Any,
+    n: int | None = None,
+    x: Any = None,
+    *,
+    reason: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
     """Add planned runs to a store, and keep what is done. Give one of `n` and `x`.
 
     Args:
@@ -102,6 +109,7 @@ def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: M
             hypercube gets a second one. A store that has no design gets Sobol points.
         x: points of your own in physical units: (rows, m), one row, or a mapping or DataFrame by input name.
             By name, a category is its label and a fixed input may be left out. In an array, it is the label's position.
+        reason: a word that says why you chose `x`, which then counts in no statistic. Leave it out for random draws.
 
     Example:
         >>> dr.sample("runs.zarr", {"a": dr.Uniform(0, 1), "b": dr.Normal()}, 4)
@@ -111,11 +119,16 @@ def extend(path: Any, n: int | None = None, x: Any = None, *, storage_options: M
     """
     if (n is None) == (x is None):
         raise DistridgeError("extend needs either n, for more rows of the design, or x, for points of your own.")
+    if check_reason(reason) and x is None:
+        raise DistridgeError("reason is for points of your own, as x. More rows of the design need none.")
     with writing(Location.of(path, storage_options)) as store:
-        if n is None:
-            store.append([own_points(store.ledger.inputs, x)])
+        if n is not None:
+            return _draw(store, check_count("n", n))
+        points = own_points(store.ledger.inputs, x)
+        if reason:
+            store.append_chosen(points, Reasons.of([reason] * len(points)))
         else:
-            _draw(store, check_count("n", n))
+            store.append([points])
 
 
 def _draw(store: CampaignStore, rows: int, **notes: Any) -> None:

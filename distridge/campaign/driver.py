@@ -1,19 +1,15 @@
 """`evaluate`: run what a store's campaign still lacks."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from distridge.campaign.report import Status, status_of
+from distridge.campaign.setup import Setup
 from distridge.data.campaign_store import writing
 from distridge.data.location import Location
-from distridge.errors import DistridgeError
 from distridge.simulators.base import Simulator
 from distridge.simulators.command import PathLike
-
-if TYPE_CHECKING:
-    from distridge.campaign.setup import Setup
 
 logger = logging.getLogger("distridge")
 
@@ -72,7 +68,7 @@ def evaluate(
         >>> dr.evaluate("runs.zarr", lambda a, b: {"drag": a + b**2}).done
         4
     """
-    setup = checked_setup(
+    setup = Setup(
         simulator,
         gradient=gradient,
         step=step,
@@ -98,11 +94,3 @@ def evaluate(
         failure = report.failures[0]
         logger.warning("No run succeeded. Row %d: %s\n%s", failure.row, failure.reason, failure.log)
     return report
-
-
-def checked_setup(simulator: Any, **options: Any) -> "Setup":
-    if os.name != "posix":
-        raise DistridgeError("Campaigns need Linux or macOS. On Windows, use WSL.")
-    from distridge.campaign.setup import Setup
-
-    return Setup(simulator, **options)

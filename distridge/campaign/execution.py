@@ -41,8 +41,11 @@ class Campaign:
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         # What stopped the campaign may stop this too, and the journal is safe either way.
         with contextlib.suppress(*[DistridgeError] * bool(error)):
-            _finish(self.store)
+            self.store.compact()
+            self.store.tidy_observations()
         ledger = self.store.ledger
+        if ledger.state.rerunning and not error and (ledger.done() | ledger.failed()).all():
+            self.store.update(rerunning=False)
         if ledger.state.successor and not error:
             failures = (record for record in ledger.upcoming if record.kind == "failure")
             latest = max(failures, key=lambda record: record.time, default=None)
@@ -101,13 +104,6 @@ class Campaign:
 
     def job_with_steps(self) -> Job:
         return replace(self.job, stencil=self.steps.stencil(self.resolution)) if self.steps else self.job
-
-
-def _finish(store: CampaignStore) -> None:
-    store.compact()
-    store.tidy_observations()
-    if store.ledger.state.rerunning and (store.ledger.done() | store.ledger.failed()).all():
-        store.update(rerunning=False)
 
 
 def _due_rows(ledger: Ledger, retry_failed: bool) -> tuple[Array, int]:

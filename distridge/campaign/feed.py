@@ -20,10 +20,7 @@ TIMED_RUNS = 32
 
 
 class Feed:
-    """Holds the planned rows that the budget pays for, and starts each as a task of its own.
-
-    `budget` may be charged with the calls of retries at any time, but only with those that it can spare.
-    """
+    """Holds the planned rows that the budget pays for, and starts them with as many retries as it can spare."""
 
     def __init__(self, campaign: Campaign, budget: Budget, trial: int) -> None:
         self.campaign, self.budget, self.trial = campaign, budget, trial
@@ -81,23 +78,28 @@ class Feed:
         with self.dispatcher.opened(campaign.engine, len(self) + self.budget.runs):
             yield
 
-    def start(self, most: int, x: Array, linger: float, *, together: bool) -> None:
+    def start(self, most: int, linger: float, *, together: bool) -> None:
         """Bring the runs in flight up to `most`. A vectorised function may take several `together`."""
         dispatcher, budget, batches = self.dispatcher, self.budget, []
         count = min(len(self.waiting), most - self.running)
-        size = math.ceil(count / max(1, self.slots)) if together and count > 0 else 1
-        while count > 0:
-            size = min(size, count)
+        if count <= 0:
+            return
+        size = math.ceil(count / max(1, self.slots)) if together else 1
+        starting = np.sort([self.waiting.popleft() for _ in range(count)])
+        x = self.campaign.store.ledger.column("x", starting)
+        while len(starting):
+            size = min(size, len(starting))
             # A call that fails is halved until the rows at fault are found.
             halving = size * math.ceil(math.log2(size)) * budget.cost
             if halving > budget.spare:
                 size, halving = 1, 0
-            rows, once = np.sort([self.waiting.popleft() for _ in range(size)]), size * budget.cost
+            once = size * budget.cost
             retries = min(dispatcher.job.retries, (budget.spare - halving) // once)
-            batches.append(replace(dispatcher.batch(rows, 1), x=x[rows], retries=retries, linger=linger))
+            batches.append(replace(dispatcher.batch(starting[:size], 1), x=x[:size], retries=retries, linger=linger))
             self._held[batches[-1].folder] = once * (1 + retries) + halving
             budget.held += once * retries + halving
-            self.running, count = self.running + size, count - size
+            starting, x = starting[size:], x[size:]
+        self.running += count
         dispatcher.submit(batches)
 
     def collect(self, timeout: float) -> list[Record] | None:

@@ -55,6 +55,8 @@ class Setup:
     scheduler: Any
 
     def __post_init__(self) -> None:
+        if os.name != "posix":
+            raise DistridgeError("Campaigns need Linux or macOS. On Windows, use WSL.")
         model = self.model = self.simulator if isinstance(self.simulator, Simulator) else Function(self.simulator)
         self.method = _difference_method(self.gradient, self.step)
         if self.timeout is not None and not check_number("timeout", self.timeout) > 0:

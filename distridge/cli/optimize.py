@@ -56,7 +56,7 @@ def command(
         runs = dr.open_zarr(add_to)
         if set(runs.inputs.names) != set(found.names):
             raise DistridgeError(f"{add_to} has other inputs than the model, so the optimum was not added to it.")
-        dr.extend(add_to, x=found.inputs)
+        dr.extend(add_to, x=found.inputs, reason="optimum")
         text += f"\nPlanned as row {len(runs)} of {add_to}. `distridge run` evaluates it."
         facts["added_row"] = len(runs)
     show(Printout(text, facts), as_json)

@@ -11,6 +11,7 @@ import numpy as np
 
 from distridge.data import journal, observed, replaced, run_store
 from distridge.data.chunk_file import ChunkedArray, write_document, write_group
+from distridge.data.goal_store import forget_answers
 from distridge.data.journal import Record
 from distridge.data.lease import sole_writer
 from distridge.data.ledger import Ledger, by_chunk, not_ours
@@ -186,6 +187,7 @@ class CampaignStore:
         if not any(record.kind == "result" for record in ledger.upcoming):
             return
         logger.warning(replaced.advice(self.objects, replaced.keep(ledger)))
+        forget_answers(self.objects)
         successor: dict[str, Any] = {"described": None, "open_ended": False, **(ledger.state.successor or {})}
         self.update(**successor, successor=None, rerunning=True, stale=True, mixed=False, complete=None)
         ledger.forget_arrays()

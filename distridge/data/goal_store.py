@@ -77,8 +77,17 @@ class GoalBook:
     def take_up(self, goal: Goal) -> Goal:
         """Make it the present one, with the trace that it had."""
         goal = next((known for known in self.goals if known.key == goal.key), goal)
+        if goal is not self.present:
+            goal.result = None
         self.goals = [*(other for other in self.goals if other is not goal), goal]
         return goal
+
+
+def forget_answers(objects: Objects) -> None:
+    """For results that are replaced: the goals stay, without what they had found."""
+    if goals := GoalBook.read(objects).goals:
+        GoalBook([Goal(goal.kind, goal.settings) for goal in goals]).write(objects)
+        objects.delete([key for key in objects.keys(FOLDER) if key != BOOK])
 
 
 def read_notes(objects: Objects, goal: Goal | None) -> dict[str, Any]:

@@ -77,3 +77,9 @@ class Reasons:
             {"row": row, "reason": str(self.words[row]), "score": scores[row]}
             for row in np.flatnonzero(self.words != "").tolist()
         ]
+
+
+def check_reason(reason: Any) -> str | None:
+    if not (reason is None or (isinstance(reason, str) and reason)):
+        raise DistridgeError(f"reason must be a word such as 'guess', or 'design' for random draws, got {reason!r}.")
+    return reason

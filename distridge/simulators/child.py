@@ -1,7 +1,6 @@
 """A worker's handle on the child process that runs its simulator. The child serves one run after another."""
 
 import contextlib
-import fcntl
 import os
 import pickle
 import selectors
@@ -88,6 +87,9 @@ class Child:
         return outcome
 
     def _start(self, stopped: Callable[[], bool]) -> None:
+        # Windows has none, and there the goals' modules must still load.
+        import fcntl
+
         self._end()
         keep, start = self._resources.enter_context, time.monotonic()
         ours, theirs = socket.socketpair()

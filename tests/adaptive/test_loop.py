@@ -90,6 +90,8 @@ def test_planned_rows_run_first_and_only_as_far_as_the_budget_goes(path):
     dr.sample(whole := path.with_name("whole.zarr"), INPUTS, 10)
     np.testing.assert_array_equal(np.delete(plain(path, "x"), 7, axis=0), plain(whole, "x"))
     assert dr.status(path).reasons.words.tolist()[7:] == ["step", "", "", ""]
+    dr.extend(path, x=[0.5] * 3, reason="guess")
+    assert dr.open_zarr(path).chosen.tolist() == [7, 11]
 
 
 @slow
@@ -258,6 +260,13 @@ def test_a_store_of_arrays_is_a_start_once_its_inputs_are_declared(path):
             pursue(path, truth, Walk(), inputs=inputs, budget=9, **HERE)
 
 
+def test_a_row_that_lacks_an_input_is_not_run(path):
+    simulator, calls = logged(path)
+    dr.Samples([[0.1, np.nan, 0.3], [0.1, 0.2, 0.3]], [np.nan] * 2, inputs=INPUTS).to_zarr(path)
+    history = pursue(path, simulator, Walk(), budget=2, **HERE)
+    assert (history.failed.tolist(), calls(), np.isfinite(history.z).all()) == ([True, False], 1, True)
+
+
 def test_gradients_are_physical_whatever_the_store_holds(path):
     x, goal = np.random.default_rng(0).random((4, 3)), Walk()
     dr.Samples(x, truth(x), slope(x) / 2, inputs=INPUTS, grad_units="normalized").to_zarr(path)
@@ -284,6 +293,9 @@ def test_a_rerun_keeps_the_reasons_and_hides_the_old_results(path):
     assert min(entry["value"] for entry in dr.status(path).goal.trace) > 5
     (old,) = path.glob("campaign/replaced/*Z-*")
     assert read_history(old).reasons.tolist() == before.reasons.tolist()
+    assert dr.status(old).goal.trace[-1]["value"] == before.f.min()
+    dr.evaluate(path, truth, on_change="rerun", **HERE)
+    assert (dr.status(path).goal.trace, read_history(path).notes) == ([], {})
 
 
 @pytest.mark.parametrize("archive", ["version-1", "runs-version-2"])
