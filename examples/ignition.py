@@ -24,7 +24,7 @@ START, IGNITED = 1400, 1800
 MEASURED, NOISE = 1.2, 0.06
 SHOWN = 6
 # Runs for the model, for the rare event, and for brute force.
-FULL, SHORT = (400, 600, 100_000), (200, 120, 1500)
+FULL, SHORT = (400, 600, 100_000), (300, 100, 1000)
 
 
 def mechanism():
@@ -113,8 +113,8 @@ def draw(sensitivities, posterior: dr.InputPosterior, path: Path) -> None:
 
     figure = Figure((12, 4.5), layout="constrained")
     left, right = figure.subplots(1, 2)
-    dr.plot.sensitivities(sensitivities, ax=left, top=SHOWN)
-    dr.plot.posterior(posterior, ax=right, top=SHOWN)
+    dr.plot.sensitivities(sensitivities, ax=left, most=SHOWN)
+    dr.plot.posterior(posterior, ax=right, most=SHOWN)
     figure.savefig(path, dpi=110)
 
 

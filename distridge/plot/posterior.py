@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 BINS, DRAWN = 48, 2000
 
 
-def posterior(result: Any, *names: str, ax: "Axes | None" = None, top: int = 10) -> "Axes":
+def posterior(result: Any, *names: str, ax: "Axes | None" = None, most: int = 10) -> "Axes":
     """The posterior of the inputs beside their prior.
 
     Args:
@@ -23,7 +23,7 @@ def posterior(result: Any, *names: str, ax: "Axes | None" = None, top: int = 10)
         names: one input gives its histogram, and two give their draws. Without any, each input is a row, on a scale
             where its prior is flat, so that every bump is the work of the data.
         ax: by default that of a new figure.
-        top: how many rows there are at most, for the inputs that changed most.
+        most: how many rows there are at most, for the inputs that changed most.
 
     Example:
         >>> x = np.random.default_rng(0).normal(size=(40, 3))
@@ -31,13 +31,13 @@ def posterior(result: Any, *names: str, ax: "Axes | None" = None, top: int = 10)
         >>> dr.plot.posterior(dr.calibrate(model, observed=1.0, noise=0.1), "x1", "x2").get_xlabel()
         'x1'
     """
-    inputs, top = _checked(result).inputs, check_count("top", top)
+    inputs, most = _checked(result).inputs, check_count("most", most)
     if len(names) > 2:
         raise DistridgeError(f"names must be at most two inputs, got {len(names)}. Give none for a row for each input.")
     columns = [inputs.names.index(check_choice("names", name, inputs.names)) for name in names]
     ax = canvas.axes(ax)
     if not columns:
-        return _rows(ax, result, result.ranking[:top])
+        return _rows(ax, result, result.ranking[:most])
     for x, colour, label in ((result.prior_samples, canvas.GREY, "prior"), (result.x, canvas.BLUE, "posterior")):
         if len(columns) == 2:
             shown = x[:: -(-len(x) // DRAWN), columns]

@@ -41,6 +41,11 @@ def read_measured(path: Any, name: str, layout: PlacedOutput | None, options: Te
     # In a single column, an empty line is an empty cell.
     values = values if len(values) == size else values[~blank]
     if len(values) == size and values.shape != shape:
+        for axis, own in coords.items():
+            if len(columns) > 1 and own.shape == (size,) and own.dtype.kind in "fiu" and _is_axis(values, own):
+                raise DistridgeError(
+                    f"A column of {path} looks like the axis {axis!r}. Name it so in a header, or leave it out."
+                )
         return values.T.reshape(-1, *shape)
     if values.shape == shape or size in (1, len(columns)):
         return values.reshape(-1, *shape)
@@ -48,6 +53,12 @@ def read_measured(path: Any, name: str, layout: PlacedOutput | None, options: Te
         f"{path} has {len(values):,} rows of {len(columns)} values, but {layout} has {size:,} points. Give a row for "
         f"each, or say where each row lies in columns named {', '.join(coords)}."
     )
+
+
+def _is_axis(values: Array, own: Array) -> bool:
+    """Whether the first column is the coordinate, or counts the rows."""
+    is_count = bool(np.all(np.diff(values[:, 0]) == 1)) and values[0, 0] in (0, 1)
+    return is_count or np.allclose(values[:, 0], own, rtol=1e-3, atol=1e-3 * np.ptp(own))
 
 
 def _places(path: Any, axis: str, own: Array, given: Array) -> Array:

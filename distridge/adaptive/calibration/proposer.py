@@ -161,10 +161,10 @@ def _check_before_runs(observed: Any, noise: Any) -> None:
             f"observed must name outputs, and noise each of those, got {list(values or ())} and "
             f"{list(deviations or ())}."
         )
-    for given in (values or {"": observed}).values():
+    for name, given in (values or {"": observed}).items():
         numbers = real_array("observed", given).astype(float)
-        check_values(numbers, np.ones(numbers.shape))
-    for given in (deviations or {"": noise}).values():
-        numbers = real_array("noise", given).astype(float)
-        # An array may have anything where nothing was measured.
-        check_values(np.zeros(1), np.fmax.reduce(numbers, axis=None, initial=np.nan)[None])
+        for own in [deviations[name]] if values and deviations else (deviations or {"": noise}).values():
+            own = real_array("noise", own).astype(float)
+            # An array may have anything where nothing was measured.
+            is_alike = own.shape == numbers.shape[numbers.ndim - own.ndim :]
+            check_values(numbers, np.broadcast_to(own if is_alike else np.nanmax(own, initial=0), numbers.shape))

@@ -16,6 +16,8 @@ from distridge.validation.held_out import HeldOut
 
 # Keeps a covariance positive definite where the noise is lost in the rounding of the surrogate's error.
 JITTER = 1e-12
+# The greatest ratio of a measurement to a prediction that the growth of the error is followed over.
+MAX_SKEW = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,13 @@ class Term:
         """Of `rest`."""
         return int(np.count_nonzero(self.seen)) - len(self.target)
 
+    def deviations(self, z: Array, values: Array) -> Array:
+        """An error that grows with the value is skewed, so it is taken halfway from the `values` to the measurement."""
+        deviations = self.response.deviations(z)
+        if not (growth := self.response.growth):
+            return deviations
+        return deviations * (self.measurement.value / values.clip(1e-300)).clip(1 / MAX_SKEW, MAX_SKEW) ** (growth / 2)
+
 
 class Likelihood:
     """Of normalised inputs z (N, m). The misfit (N, K) has the covariance I + A D R D Aᵀ, where A is the terms'
@@ -68,7 +77,7 @@ class Likelihood:
         if not varying:
             names = [term.measurement.layout.name for term in terms]
             raise DistridgeError(f"{names} is the same in every run, and so says nothing of the inputs.")
-        self._responses = [term.response for term in varying]
+        self._varying, self._responses = varying, [term.response for term in varying]
         self._matrix = block_diag(*(term.matrix for term in varying))
         self._target = np.concatenate([term.target for term in varying])
         self._correlation = error_correlation([held for each in self._responses for held in each.held_out])
@@ -84,8 +93,10 @@ class Likelihood:
         """(N, K, m), of the misfit."""
         return self._matrix @ np.concatenate([response.gradients(z) for response in self._responses], axis=1)
 
-    def deviations(self, z: Array) -> Array:
-        return np.hstack([response.deviations(z) for response in self._responses])
+    def misfit_and_deviations(self, z: Array) -> tuple[Array, Array]:
+        values = [response.values(z) for response in self._responses]
+        deviations = [term.deviations(z, own) for term, own in zip(self._varying, values, strict=True)]
+        return np.hstack(values) @ self._matrix.T - self._target, np.hstack(deviations)
 
     def root(self, deviations: Array) -> Array:
         """Cholesky's factors (..., K, K) of the misfit's covariance."""

@@ -44,6 +44,11 @@ class Response(ABC):
         """(N, K): of the coefficients' errors."""
 
     @property
+    def growth(self) -> float:
+        """The power of a positive number's value that its error is in proportion to."""
+        return 0.0
+
+    @property
     def held_out(self) -> tuple[HeldOut | None, ...]:
         """For each coefficient, the runs that show how its error goes with the others'."""
         return (None,) * len(self.basis)
@@ -72,6 +77,14 @@ class ModelResponse(Response):
     @property
     def held_out(self) -> tuple[HeldOut | None, ...]:
         return self.model.bands.coefficients if hasattr(self.model, "bands") else (self.model.held_out,)
+
+    @cached_property
+    def growth(self) -> float:  # type: ignore[override]
+        held = self.model.held_out
+        if hasattr(self.model, "basis") or held is None or held.predicted.min() <= 0:
+            return 0.0
+        (variance, shared), _ = np.cov(np.log([held.predicted, held.uncertainty]))
+        return float(np.clip(shared / (variance + 1e-300), 0, 1))
 
     def values(self, z: Array) -> Array:
         return predicted(self.model.predictor, self.shift + self.gain * z).reshape(len(z), len(self.basis))

@@ -48,8 +48,7 @@ class Target:
 
     def walkers(self, scores: Array) -> Walkers:
         self.cost += (1 + ERROR_COST) * (len(scores) + OVERHEAD)
-        z = self.prior.normalized(scores)
-        misfit, deviations = self.likelihood.misfit(z), self.likelihood.deviations(z)
+        misfit, deviations = self.likelihood.misfit_and_deviations(self.prior.normalized(scores))
         return Walkers(scores, misfit, deviations, -np.add(*self.likelihood.squares(misfit, deviations)) / 2)
 
     def log_density(self, walkers: Walkers) -> Array:
