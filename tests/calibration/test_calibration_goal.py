@@ -48,8 +48,8 @@ def test_one_call_calibrates_a_curve_and_resumes(tmp_path):
     dr.calibrate(tmp_path / "runs.zarr", simulator, inputs=INPUTS, budget=14, **call)
     posterior = dr.calibrate(tmp_path / "runs.zarr", simulator, budget=28, **call)
     assert posterior.samples.shape == (4, 400, 2)
-    steps = 1e-6 * np.eye(2)
-    slopes = np.array([(vibration([0.5, -0.3] + step) - observed)[T >= 0.2] / 1e-6 / 0.02 for step in steps])
+    nearby = np.add([0.5, -0.3], 1e-6 * np.eye(2))
+    slopes = np.array([(vibration(x) - observed)[T >= 0.2] / 1e-6 / 0.02 for x in nearby])
     deviations = np.sqrt(np.linalg.inv(slopes @ slopes.T).diagonal())
     np.testing.assert_allclose((posterior.x.mean(axis=0) - [0.5, -0.3]) / deviations, 0, atol=0.3)
     np.testing.assert_allclose(posterior.x.std(axis=0), deviations, rtol=0.15)
@@ -75,6 +75,7 @@ def test_both_peaks_are_refined_with_gradients_beside_failures():
     assert history.failed[history.reasons == "posterior"].mean() < 0.25
 
 
+@pytest.mark.slow
 def test_no_point_of_a_discrete_study_is_chosen_twice():
     inputs = {"n": dr.Integer(1, 6), "m": dr.Integer(1, 6)}
     history = rehearse(Calibration(observed=12, noise=0.5), lambda x: x[0] * x[1], inputs, 24, 8)

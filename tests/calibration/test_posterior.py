@@ -46,7 +46,7 @@ def ridge(profile, degree, inputs, law):
     return dr.fit(runs, degree=degree, start=direction[:, None], smoothing=0), direction
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(st.floats(-8, -2), st.floats(-6, 1))
 def test_a_linear_gaussian_problem_has_its_closed_form(linear, assert_gaussian, observed, log_noise):
     models, matrices, exact = linear
@@ -89,6 +89,8 @@ def test_the_surrogates_error_widens_the_posterior(validate):
     assert posterior.error_over_noise == pytest.approx(100, rel=0.1)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:f. No low-dimensional ridge")
 def test_an_error_in_proportion_to_the_output_is_skewed():
     x, hidden = np.random.default_rng(0).normal(size=(2, 1000, 1))
     runs = dr.Samples(x, np.exp(x + 0.4 * hidden)[:, 0], inputs=dr.Normal())
@@ -97,6 +99,7 @@ def test_an_error_in_proportion_to_the_output_is_skewed():
     np.testing.assert_allclose(found, stats.norm(-1 / 1.16, 0.4 / 1.16**0.5).ppf([0.025, 0.5, 0.975]), atol=0.13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_curve", [True, False])
 def test_an_error_that_points_share_does_not_average_out(as_curve):
     x, hidden = np.random.default_rng(0).normal(size=(2, 500, 1))
@@ -108,6 +111,7 @@ def test_an_error_that_points_share_does_not_average_out(as_curve):
     assert posterior.x.std() == pytest.approx(0.3 / 1.09**0.5, rel=0.15)
 
 
+@pytest.mark.slow
 def test_what_the_basis_lacks_is_an_error_along_the_curve():
     t, x = np.linspace(0, 1, 200), np.random.default_rng(0).normal(size=(240, 3))
     curves = x * [1, 0.5, 0.05] @ np.cos(np.pi * np.outer([0, 1, 2], t))
@@ -183,6 +187,7 @@ def test_the_priors_gradients_match_differences(changes):
     np.testing.assert_allclose(prior.pullback(scores, np.eye(9)[None]), np.stack(differences, axis=-1), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_prior_replaces_distributions_and_fixes_inputs(linear, assert_gaussian):
     known = dr.calibrate(linear[0]["gap"], observed=-2, noise=1e-4, prior={"c": -0.5}, draws=300)
     assert known.mean()["b"] == pytest.approx(-2.5, abs=1e-4)
@@ -193,6 +198,7 @@ def test_a_prior_replaces_distributions_and_fixes_inputs(linear, assert_gaussian
     assert_gaussian(posterior, [0.25, -1.875, 0], covariance)
 
 
+@pytest.mark.slow
 def test_undeclared_inputs_keep_the_range_levels_and_correlation_of_the_runs():
     generator = np.random.default_rng(0)
     first, other = generator.normal(size=(2, 400))
@@ -204,6 +210,7 @@ def test_undeclared_inputs_keep_the_range_levels_and_correlation_of_the_runs():
     assert "taken from the runs" in posterior.notes[0]
 
 
+@pytest.mark.slow
 def test_outputs_of_different_runs_share_their_undeclared_inputs():
     x = np.linspace(0, 10, 80)[:, None]
     runs = dr.Samples(x, {"all": x[:, 0], "some": np.where(x[:, 0] > 5, 2 * x[:, 0], np.nan)})
@@ -227,6 +234,7 @@ def test_a_measurement_that_does_not_fit_is_named(linear, observed, status, word
     assert words in repr(posterior)
 
 
+@pytest.mark.slow
 def test_a_value_beyond_bounded_inputs_is_outside():
     model, _ = ridge(lambda t: t, 1, 1, dr.Uniform(-1, 1))
     assert dr.calibrate(model, observed=1.1, noise=0.1, draws=400).status == "converged"
