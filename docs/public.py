@@ -8,6 +8,8 @@ import typing
 from functools import cached_property
 
 import distridge as dr
+from distridge.numerics.distributions import Distribution
+from distridge.simulators.base import Simulator
 
 # What only the package's own layers use: a member of any class, a member of one class, or a whole result.
 INTERNAL = {
@@ -18,19 +20,20 @@ INTERNAL = {
     *("agrees_with", "extent", "fits", "from_dict", "of", "over", "Output.to_dict", "arrays", "output_index"),
     *("check", "identity", "input_formats", "live_files", "run", "workspace", "Shadow"),
 }
+CONSTRUCTED = Distribution, Simulator, Exception, dr.Inputs, dr.Output, dr.Samples, dr.RidgeRegressor
 
 
 def is_ours(thing):
-    return getattr(thing, "__module__", "").startswith("distridge")
+    return str(getattr(thing, "__module__", "")).startswith("distridge")
 
 
 def members(kind):
     """The public methods and properties of a class, as (name, function, whether it is a property)."""
     for name in dir(kind):
-        member = inspect.getattr_static(kind, name)
-        function = getattr(member, "fget", None) or getattr(member, "func", None) or getattr(kind, name)
+        member = inspect.getattr_static(kind, name, None)
+        function = getattr(member, "fget", None) or getattr(member, "func", None) or getattr(kind, name, None)
         spellings = {name, *(f"{base.__name__}.{name}" for base in kind.__mro__)}
-        if name[0] != "_" and not spellings & INTERNAL and is_ours(function):
+        if name[0] != "_" and not spellings & INTERNAL and inspect.isroutine(function) and is_ours(function):
             yield name, function, isinstance(member, property | cached_property)
 
 
@@ -45,13 +48,15 @@ def returned(function):
 
 
 def _results():
-    found, waiting = {"FitReport": dr.FitReport}, [thing for thing in NAMES.values() if inspect.isfunction(thing)]
+    """The classes that users are given, and neither construct nor catch."""
+    found, waiting = {}, list(NAMES.values())
     while waiting:
-        for kind in returned(waiting.pop()):
-            # Users construct Samples too.
-            if kind.__name__ not in found and kind is not dr.Samples:
-                found[kind.__name__] = kind
-                waiting += [function for _, function, is_property in members(kind) if not is_property]
+        thing = waiting.pop()
+        if not inspect.isclass(thing):
+            waiting += returned(thing)
+        elif thing.__name__ not in found and not issubclass(thing, CONSTRUCTED):
+            found[thing.__name__] = thing
+            waiting += [function for _, function, is_property in members(thing) if not is_property]
     return found
 
 
