@@ -11,8 +11,6 @@ from distridge.plot import canvas
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-NOT_VALIDATED = "This model's settings were all given, so no runs were held out. Fit it with validate=True."
-
 
 def held_out(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     """What was predicted for runs left out of the fit, against their true values.
@@ -25,9 +23,7 @@ def held_out(model: Any, *, ax: "Axes | None" = None) -> "Axes":
         >>> model = dr.fit(runs, dim=2, degree=3)
         >>> ax = dr.plot.held_out(model)
     """
-    runs = canvas.one_model(model).held_out
-    if runs is None:
-        raise DistridgeError(NOT_VALIDATED)
+    runs = canvas.one_model(model).validation()
     ax, name = canvas.axes(ax), canvas.output_label(model)
     count = len(runs.actual)
     key = f"{count:,} held-out runs, RMS error {quantity(f'{runs.rmse:.3g}', model.unit and canvas.short(model.unit))}"
@@ -77,7 +73,7 @@ def candidates(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     """
     report = canvas.one_model(model).report
     if not report.candidates:
-        raise DistridgeError(NOT_VALIDATED)
+        raise DistridgeError("This model's settings were all given, so no others were tried. Leave dim or degree out.")
     dims = sorted({tried.dim for tried in report.candidates})
     degrees = sorted({tried.degree for tried in report.candidates}, key=lambda degree: degree or np.inf)
     percent = np.full((len(dims), len(degrees)), np.nan)

@@ -176,7 +176,7 @@ def of_posterior(posterior: Any) -> Iterator[Figure]:
     yield drawn(
         "What the measurement changed",
         "On this scale each input was flat before, so every bump is the measurement's work.",
-        plot.posterior, posterior, top=ROWS,
+        plot.posterior, posterior,
     )  # fmt: skip
     for name, fit in posterior.fits.items():
         if fit.layout.shape:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from distridge.adaptive.conditions import Condition
-from distridge.adaptive.goals import proposer_for
 from distridge.adaptive.history import DESIGN, UNCHOSEN, History
+from distridge.adaptive.optimization import Optimization
 from distridge.campaign.report import Status
 from distridge.data.goal_store import Goal
+from distridge.numerics.arrays import Array
 from distridge.report import calibration, figures
 from distridge.report.inputs import value_in_words
 from distridge.report.outcome import Outcome
@@ -19,6 +20,8 @@ from distridge.results.summaries import counted
 
 # A search has not settled if this last share of its runs made this share of its gain.
 LATE_RUNS, LATE_GAIN = 0.2, 0.05
+# The answer itself gives the best run's inputs if they are so few.
+NAMED = 4
 ORIGINS = {"": "Given beforehand", DESIGN: "Drawn from the inputs' distribution"}
 
 
@@ -57,7 +60,7 @@ def _in_words(condition: Condition, history: History) -> str:
 
 
 def _optimum(goal: Goal, history: History) -> Outcome:
-    search: Any = proposer_for({"kind": goal.kind, **goal.settings}, "The store's goal")
+    search = Optimization(**goal.settings)
     standings, result = search.standings(history), goal.result or {}
     aim = f"{'least' if search.side > 0 else 'greatest'} {search.output}"
     limits = listed([_in_words(each, history) for each in search.constraints])
@@ -67,25 +70,39 @@ def _optimum(goal: Goal, history: History) -> Outcome:
     row, values = result.get("row", standings.order[0]), history.values(search.output)
     amount, runs = _amounts(history, search.output, _resolution(values)), counted(int(history.done.sum()), "run")
     doubts = list(result.get("notes", ()))
+    outputs, design = _outputs(history, row, search.constraints), _design(history, row, standings.region.box.ends)
     if standings.is_feasible[row]:
-        answer = f"The best of {runs} gives {amount(values[row])}."
+        settings = [f"{name} = {value}" for name, value, _ in design.leading.rows]
+        answer = (
+            f"The best of {runs} gives {amount(values[row])}"
+            + f", at {listed(settings)}" * (len(settings) <= NAMED)
+            + "."
+        )
         drawn = standings.is_feasible & np.isin(history.reasons, UNCHOSEN)
         if drawn.any() and not drawn[row]:
             first = search.side * standings.costs[drawn].min()
             answer += f" Among the runs that the search did not choose, the best gave {amount(first)}."
-        doubts += _unsettled(np.where(standings.is_feasible, standings.costs, np.inf)[history.done], amount)
+        if interval := result.get("interval"):
+            rough = replace(amount, spread=interval[1] - interval[0])
+            answer += (
+                f" With the noise, expect {rough(result['expected'])} there (95% interval {rough.between(*interval)})."
+            )
+        else:
+            doubts += _unsettled(np.where(standings.is_feasible, standings.costs, np.inf)[history.done], amount)
     else:
-        answer = f"None of {runs} meets the constraints. The nearest to doing so gives {amount(values[row])}."
-    tables = {"Its outputs": _outputs(history, row, search.constraints), "Its inputs": _design(history, row)}
-    return Outcome(title, answer, doubts, f"This is row {row} of the store, a run that the simulator made.", tables)
+        answer = f"None of {runs} is feasible. The one that comes nearest gives {amount(values[row])}."
+    tables = {"Its outputs": outputs, "Its inputs": design}
+    return Outcome(
+        title, answer, doubts, f"The answer is a run that the simulator made: row {row} of the store.", tables
+    )
 
 
-def _resolution(values: Any) -> float:
+def _resolution(values: Array) -> float:
     """The runs near an optimum differ far less than all runs do."""
     return float(np.nanstd(values)) / 100
 
 
-def _unsettled(costs: Any, amount: Amounts) -> list[str]:
+def _unsettled(costs: Array, amount: Amounts) -> list[str]:
     """`costs` are in the runs' order, and infinite for those that are not feasible."""
     late = max(1, int(LATE_RUNS * len(costs)))
     before, feasible = costs[:-late].min(initial=np.inf), costs[np.isfinite(costs)]
@@ -109,21 +126,14 @@ def _outputs(history: History, row: int, constraints: list[Condition]) -> Listin
     return Listing.of(["Output", "Value", "Constraint"][: 2 + bool(constraints)], rows, words=3)
 
 
-def _design(history: History, row: int) -> Listing:
-    inputs, x = history.inputs, history.x[row]
-    spans = np.ptp(history.x, axis=0)
-    ends = {"at its lower limit": inputs.low, "at its upper limit": inputs.high}
+def _design(history: History, row: int, ends: Array) -> Listing:
+    """`ends` (2, m) are those of the search."""
+    inputs, x, spans = history.inputs, history.x[row], ends[1] - ends[0]
+    is_low, is_high = (np.abs(x - ends) < 1e-6 * spans) & ~inputs.categorical
+    places = np.select([is_low, is_high], ["at its lower limit", "at its upper limit"], "").tolist()
     rows = [
-        [
-            name,
-            value_in_words(value, inputs.units[column], spans[column] / 100),
-            "".join(
-                words
-                for words, end in ends.items()
-                if abs(x[column] - end[column]) < 1e-6 * spans[column] and not inputs.categorical[column]
-            ),
-        ]
-        for column, (name, value) in enumerate(inputs.decode(x).items())
+        [name, value_in_words(value, unit, span / 100), place]
+        for (name, value), unit, span, place in zip(inputs.decode(x).items(), inputs.units, spans, places, strict=True)
     ]
     return Listing.of(["Input", "Value", ""], rows, words=3)
 

@@ -79,7 +79,8 @@ def sharing(models: Sequence[Any]) -> str:
     if len(models) < 2:
         return ""
     first = models[0]
-    if all(m.dim == first.dim and subspace_angles(m.directions, first.directions).max() < 1e-6 for m in models):
+    same = all(m.dim == first.dim and subspace_angles(m.directions, first.directions).max() < 1e-6 for m in models)
+    if same and first.dim < np.count_nonzero(~first.inputs.fixed):
         return (
             f"The directions are shared: {counted(len(models), 'output')} are described along the same "
             f"{counted(first.dim, 'direction')} of the inputs."
@@ -90,7 +91,12 @@ def sharing(models: Sequence[Any]) -> str:
         for (a, b), cosine in sorted(cosines.items(), key=lambda pair: -abs(pair[1]))[:NAMED_PAIRS]
         if (degrees := np.degrees(np.arccos(min(abs(cosine), 1)))) < ALIKE_DEGREES
     ]
-    return " ".join(["The directions are not shared: each output has its own.", *alike])
+    whose = (
+        "Each needs as many directions as there are inputs."
+        if same
+        else "The directions are not shared: each output has its own."
+    )
+    return " ".join([whose, *alike])
 
 
 def _together(first: Any, second: Any, cosine: float) -> str:

@@ -119,6 +119,7 @@ def test_shared_directions_are_told_from_similar_and_unrelated_ones():
         "The directions are not shared: each output has its own. "
         "The first directions of a and b are only 6° apart, so one tends to fall as the other rises."
     )
+    assert "shared" not in influence.sharing([*dr.fit(runs, dim=3, degree=1, smoothing=0).values()])
     shared = dr.fit(runs, shared=True, dim=2, degree=1, smoothing=0)
     assert "are shared: 3 outputs are described along the same 2 directions" in influence.sharing([*shared.values()])
 

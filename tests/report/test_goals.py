@@ -18,12 +18,60 @@ def stress(x):
     return 4 * x[0]
 
 
+def by_hand(path, x, **goal):
+    """A store of these runs of a beam, whose goal has not concluded."""
+    inputs = dr.Inputs({"width": dr.Uniform(1, 9), "alloy": dr.Categorical(["steel", "<b>Ti"])}, units={"width": "mm"})
+    x = np.array(x, float)
+    outputs = {"mass": dr.Output("kg"), "stress": dr.Output("MPa")}
+    dr.Samples(x, {"mass": 2 * x[:, 0], "stress": 360 / x[:, 0]}, inputs=inputs, outputs=outputs).to_zarr(path)
+    dr.propose(path, 1, plan=True, **goal)
+    return path
+
+
+def test_the_best_feasible_run_leads_its_page(tmp_path, without_figures):
+    x = [[9, 0], [8, 0], [2, 1], [7, 0], [4, 1]]
+    store = by_hand(tmp_path / "runs.zarr", x, minimize="mass", constraints="stress<=100")
+    page = report(tmp_path, store, model=dr.fit(store, output="mass", dim=1, degree=1, smoothing=0))
+    lead = summary(page)
+    assert "The least mass with stress ≤ 100 MPa The best of 5 runs gives 8.0000 kg, at width = 4.000 mm and" in lead
+    assert "The last 1 run gained 6.00 kg" in lead
+    assert tables(page, "Constraint")[0]["stress"]["Constraint"] == "stress ≤ 100 MPa holds"
+    assert [row["Value"] for row in tables(page, "Value")[1].values()] == ["4.000 mm", "<b>Ti"]
+    assert "<b>Ti" not in page
+
+
+def test_an_infeasible_run_is_not_called_the_best(tmp_path, without_figures):
+    store = by_hand(tmp_path / "runs.zarr", [[3, 0], [9, 1], [2, 0]], maximize="mass", constraints="stress<10")
+    assert "None of 3 runs is feasible" in summary(page := report(tmp_path, store))
+    assert "There is no model of mass" in summary(page)
+    assert "stress < 10 MPa is broken" in words(page)
+    assert tables(page, "Value")[1]["width"][""] == "at its upper limit"
+
+
 def test_a_goal_with_no_run_yet_has_a_page(tmp_path, without_figures):
     dr.propose(tmp_path / "runs.zarr", 4, inputs=LOADS, event="stress > 260", plan=True)
     lead = summary(page := report(tmp_path, tmp_path / "runs.zarr"))
     assert "The probability of stress > 260 There are too few runs" in lead
     assert "not finished: 4 runs still to end" in lead
     assert tables(page, "Distribution")[0]["<i>load"]["Distribution"] == "normal, mean 50 kN, deviation 5 kN"
+
+
+@pytest.mark.slow
+def test_a_noisy_optimum_is_the_goals_and_no_poor_model_stands_beside_it(tmp_path):
+    store, noise = tmp_path / "runs.zarr", np.random.default_rng(0)
+
+    def rough(x):
+        return noise.normal() if x[0] < 57 else np.nan
+
+    best = dr.optimize(store, rough, minimize="stress", budget=14, noisy=True, **STRESS)
+    lead = summary(page := report(tmp_path, store))
+    said = re.search(r"gives (\S+) MPa.* expect (\S+) MPa there", lead).groups()
+    np.testing.assert_allclose(np.array(said, float), [best.fun, best.expected], rtol=0.006)
+    assert f"row {best.row} of the store" in page
+    assert "The simulator is noisy" in lead
+    assert f"{dr.status(store).failed} of the 14 runs that were tried failed" in lead
+    assert "There is no model of stress" in lead
+    assert set(figures(page)) == {"The answer as the runs ended", "Where runs failed"}
 
 
 @pytest.mark.slow

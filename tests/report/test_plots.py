@@ -188,7 +188,7 @@ def test_what_cannot_be_drawn_is_refused_with_the_remedy(ax, runs, model):
     plain = dr.fit(values, dim=1, degree=1, **PLAIN)
     refusals = {
         "validate=True": lambda: dr.plot.held_out(plain, ax=ax),
-        "no runs were held out": lambda: dr.plot.candidates(plain, ax=ax),
+        "Leave dim or degree out": lambda: dr.plot.candidates(plain, ax=ax),
         "without gradients": lambda: dr.plot.eigenvalues(plain, ax=ax),
         "no bootstrap": lambda: dr.plot.subspace_error(model, ax=ax),
         "dim=2": lambda: dr.plot.shadow2d(plain, values, ax=ax),
