@@ -41,11 +41,11 @@ def psdr(scratch, quick):
         yield Figure(
             f"PSDR / `fit`, {name}, ({dim}, {degree})", f"{duration(theirs)} / {duration(ours)}", ratios[-1], 10
         )
-    yield Figure("PSDR / `fit`, geometric mean", "", statistics.geometric_mean(ratios), 50)
+    yield Figure("PSDR / `fit`, geometric mean", "", statistics.geometric_mean(ratios), 150)
 
 
 def athena(scratch, quick):
-    for rows, target in [(1000, None)] if quick else [(10_000, 25), (100_000, 150)]:
+    for rows, target in [(1000, None)] if quick else [(10_000, 60), (100_000, 150)]:
         samples = ridge(rows, 100, 3)
         samples.grad += 0.01 * np.random.default_rng(2).standard_normal(samples.grad.shape)
         theirs = peer("athena_bootstrap", grad=samples.grad, repeats=1)["seconds"]
@@ -67,14 +67,14 @@ def tall_store(scratch, quick):
         f"`g.T @ g` on dask.array / C, {rows:,} × 100 store",
         f"{duration(theirs)} / {duration(ours)}",
         theirs / ours,
-        1.5,
+        2,
     )
 
     fit = partial(dr.fit, path, dim=3, degree=4, **PLAIN)
     model = fit()
     read, ours = best_in_turns(partial(best_time, partial(threaded_read, path)), partial(best_time, fit))
     yield Figure(
-        "`fit` (3, 4) on it / one threaded read", f"{duration(ours)} / {duration(read)}", ours / read, at_most=7
+        "`fit` (3, 4) on it / one threaded read", f"{duration(ours)} / {duration(read)}", ours / read, at_most=3
     )
     yield Figure("Passes of that fit", "", model.report.passes, at_most=6)
     optimum = fit(method="alternating", start=model.directions).report.rmse
@@ -87,6 +87,18 @@ def tall_store(scratch, quick):
     given = best_time(lambda: dr.fit(path, dim=model.dim, degree=model.degree, **chosen), 2)
     detail = f"{duration(automatic)} / {duration(given)}"
     yield Figure("A polynomial `fit` on it / with the chosen settings given", detail, automatic / given, at_most=2)
+
+
+def hard_fits(scratch, quick):
+    rows = 40_000 if quick else 400_000
+    clean = ridge(rows, 20, 2, gradients=False)
+    mixing = np.linalg.cholesky(0.98 ** np.abs(np.subtract.outer(np.arange(20), np.arange(20))))
+    correlated = dr.Samples(clean.x @ mixing.T, clean.f)
+    cases = {"too large a `dim`": (clean, 4), "correlated inputs": (correlated, 2), "both": (correlated, 4)}
+    for name, (samples, dim) in cases.items():
+        samples.to_zarr(scratch / "runs.zarr", overwrite=True)
+        report = dr.fit(scratch / "runs.zarr", dim=dim, degree=3, **PLAIN).report
+        yield Figure(f"Passes of a plain `fit` with {name}, {rows:,} × 20", report.status, report.passes, at_most=12)
 
 
 def automatic(scratch, quick):
@@ -122,4 +134,4 @@ def prediction(scratch, quick):
 
 
 if __name__ == "__main__":
-    main(psdr, athena, tall_store, automatic, prediction)
+    main(psdr, athena, tall_store, hard_fits, automatic, prediction)

@@ -6,7 +6,7 @@ derivatives of V act on the coefficients, so a tile's largest array has one valu
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -81,6 +81,7 @@ class NormalEquations:
     - `curvature`, at O(m²n²) a row.
 
     With a `scaling` (mean, gain), the inputs are (rows.x − mean)·gain, which spares a scaled copy of them.
+    `terms` (P, N) are the basis at the rows, if those are one block and it is known.
     """
 
     directions: Array
@@ -91,6 +92,7 @@ class NormalEquations:
     gradient: bool = False
     curvature: Curvature | None = None
     scaling: tuple[Array, Array] | None = None
+    terms: Array | None = None
 
     @property
     def needs_gradients(self) -> bool:
@@ -128,10 +130,10 @@ class NormalEquations:
         curvature, width = self.curvature, self.basis.size()
         curving_width = width + (len(pairs(self.basis.dim)[0]) * curvature.normal.shape[1] if curvature else 0)
         if curvature is None or curvature.rate is None:
-            tiles = (_Tile(self, tile) for tile in rows.tiles(curving_width))
+            tiles = self._tiles(rows, curving_width)
             return self._total(tile.sums() | (tile.curvature(curvature) if curvature else {}) for tile in tiles)
         sums, steepness = [], []
-        for tile in (_Tile(self, tile) for tile in rows.tiles(width)):
+        for tile in self._tiles(rows, width):
             sums.append(tile.sums())
             steepness.append((tile.gradients**2).sum(axis=0))
         assert rows.number is not None
@@ -144,6 +146,12 @@ class NormalEquations:
     def merge(self, first: Blocks, second: Blocks) -> Blocks:
         return Blocks._make(map(operator.add, first, second))
 
+    def _tiles(self, rows: Rows, width: int) -> Iterator["_Tile"]:
+        first = 0
+        for tile in rows.tiles(width):
+            yield _Tile(self, tile, None if self.terms is None else self.terms[:, first : first + len(tile)])
+            first += len(tile)
+
     def _total(self, parts: Iterable[dict[str, Any]]) -> Blocks:
         return functools.reduce(self.merge, (Blocks(**part) for part in parts))
 
@@ -151,9 +159,9 @@ class NormalEquations:
 class _Tile:
     """The model on a few rows. Arrays have one column a row."""
 
-    def __init__(self, equations: NormalEquations, rows: Rows) -> None:
+    def __init__(self, equations: NormalEquations, rows: Rows, terms: Array | None = None) -> None:
         self.equations, self.rows, self.gamma = equations, rows, equations.gradient_weight
-        self.terms = equations.basis.values(equations.along(equations.directions, rows.x))
+        self.terms = equations.basis.values(equations.along(equations.directions, rows.x)) if terms is None else terms
         self.lower = self.terms[: equations.basis.size(1)]
         self.residual = rows.f - equations.coefficients @ self.terms
         self.weighted_residual = _weighted(self.residual, rows.weight)
@@ -224,17 +232,23 @@ class _Tile:
         first, second, table = pairs(len(self.gradients))
         x, terms = (a.astype(np.float32) if wanted.single else a for a in (self.rows.x, self.terms))
         inactive, lower, sums = self.equations.along(wanted.normal, x), terms[: len(self.lower)], {}
+        # Users' weights can lie outside the range of single precision.
+        size = np.float64(1 if self.rows.weight is None else self.rows.weight.max(initial=1e-300))
+
+        def products(weights: Array, right: Array) -> Array:
+            return size * _products(weights if size == 1 else weights / size, inactive, right)
+
         weighted_gradients = _weighted(self.gradients, self.rows.weight)
         pair_weights = weighted_gradients[first] * self.gradients[second]
         if wanted.newton or self.gamma:
             hessian = self._hessian()
         if wanted.newton:
             pair_weights -= hessian * self.weighted_residual
-            sums["residual_cross"] = _products(self.weighted_residual[None], inactive, lower)[0]
+            sums["residual_cross"] = products(self.weighted_residual[None], lower)[0]
         if self.gamma:
             squares = np.einsum("aci,bci->abi", hessian[table], hessian[table])[first, second]
             pair_weights += self.gamma * _weighted(squares, self.grad_weight)
-            sums["gradient_cross"] = _products(_weighted(hessian, self.grad_weight), inactive, lower)
+            sums["gradient_cross"] = products(_weighted(hessian, self.grad_weight), lower)
         if self.missing is not None:
             row, column = np.nonzero(self.missing)
             bending = np.einsum("abe,eb->ae", hessian[table][:, :, row], self.equations.directions[column])
@@ -243,8 +257,8 @@ class _Tile:
             sums["missing_cross"] = self._by_coefficients(row, column) @ by_step.T
             sums["missing_curvature"] = by_step @ by_step.T
         sums["sensitivity"] = dot(weighted_gradients, self.gradients.T)
-        sums["curvature"] = _products(pair_weights, inactive, inactive)
-        sums["cross"] = _products(weighted_gradients, inactive, terms)
+        sums["curvature"] = products(pair_weights, inactive)
+        sums["cross"] = products(weighted_gradients, terms)
         return sums
 
 
@@ -259,10 +273,9 @@ def _gram(terms: Array, weight: Array | None) -> Array:
 
 def _products(weights: Array, left: Array, right: Array) -> Array:
     """left · diag(w) · rightᵀ for each row w of `weights`, as one matrix product."""
-    size = np.float64(1)
-    if left.dtype != weights.dtype:
-        # Users' weights can lie outside the range of single precision.
-        size = np.abs(weights).max(initial=1e-300)
-        weights = (weights * (1 / size)).astype(left.dtype)
-    stacked = (weights[:, None, :] * left).reshape(len(weights) * len(left), left.shape[1])
-    return size * dot(stacked, right.T).reshape(len(weights), len(left), len(right))
+    if len(right) < len(left):
+        return _products(weights, right, left).transpose(0, 2, 1)
+    stacked = (weights.astype(left.dtype, copy=False)[:, None, :] * left).reshape(
+        len(weights) * len(left), left.shape[1]
+    )
+    return dot(stacked, right.T).reshape(len(weights), len(left), len(right))

@@ -1,6 +1,7 @@
 """The survey of inputs that their store vouches for, which then need no reading."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,8 +15,8 @@ from distridge.reductions.moments import Moments
 from distridge.reductions.rows import Rows
 from distridge.reductions.standard import usable
 
-# More single rows than this take longer to fetch than their chunk does.
-MAX_PICKED_ROWS = 64
+# One row takes about as long to fetch alone as this many values do in a chunk. A few rows are always fetched alone.
+VALUES_PER_PICK, FEW_ROWS = 8192, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,8 @@ class RecordedInputs:
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice) and index.indices(len(self)) == (0, len(self), 1):
             return self
-        if isinstance(index, np.ndarray) and index.dtype.kind == "i" and len(index) <= MAX_PICKED_ROWS:
+        most = max(FEW_ROWS, math.prod(self.shape) // VALUES_PER_PICK)
+        if isinstance(index, np.ndarray) and index.dtype.kind == "i" and len(index) <= most:
             # Whatever looks wrong is left to a whole read, which verifies the chunk and names any damage.
             with contextlib.suppress(OSError, ValueError):
                 picked = self.pick(index)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from distridge.numerics.arrays import Array, thin_product
-from distridge.numerics.basis import Basis
+from distridge.numerics.basis import Basis, term_count
 from distridge.numerics.grassmann import complement
 from distridge.numerics.symmetric import is_well_conditioned, semidefinite_cholesky, solve_factored
 from distridge.reductions.normal_equations import Blocks, Curvature, NormalEquations, pairs
-from distridge.reductions.rows import Reduce, Rows
+from distridge.reductions.rows import TILE_VALUES, Reduce, Rows
 
 # Each further degree multiplies a term's penalty by this.
 PENALTY_GROWTH = 5.0
@@ -25,7 +25,8 @@ MAX_DRIFT = 0.02
 class Iterate:
     """Directions with their best coefficients. `correction` is what solving added to the guessed coefficients.
 
-    `drift` is how many radians the directions have turned since the matrices VᵀV in `blocks` were summed.
+    `drift` is how many radians the directions have turned since the matrices VᵀV in `blocks` were summed. `terms`
+    holds the basis at the rows, where those are few and the next pass will want it.
     """
 
     directions: Array
@@ -37,6 +38,7 @@ class Iterate:
     factor: Array
     blocks: Blocks
     drift: float = 0.0
+    terms: Array | None = None
 
     @cached_property
     def is_well_conditioned(self) -> bool:
@@ -102,6 +104,14 @@ class Objective:
             return Basis.hermite(directions.shape[1], self.degree, self.input_deviation)
         return Basis.fitted_to(thin_product(directions.T, self.sample.x.T), self.sample.weights, self.degree)
 
+    def _basis_and_terms(self, directions: Array) -> tuple[Basis, Array | None]:
+        size = len(self.sample) * term_count(directions.shape[1], self.degree)
+        if self.reduce != self.sample.reduce or size > TILE_VALUES:
+            return self.basis_for(directions), None
+        y = thin_product(directions.T, self.sample.x.T)
+        basis = self.basis_for(directions) if self.smoothing else Basis.fitted_to(y, self.sample.weights, self.degree)
+        return basis, basis.values(y)
+
     @cached_property
     def _log_stiffness(self) -> Array:
         return np.log(PENALTY_GROWTH * self.stiffness)
@@ -125,16 +135,18 @@ class Objective:
         """Solve for the coefficients, as a correction to a guess: residuals are summed directly, never by
         subtraction, and each solve refines the last. `wanted` asks the same pass for the gradient and curvature.
         """
-        basis = basis or self.basis_for(directions)
+        terms = None
+        if basis is None:
+            basis, terms = self._basis_and_terms(directions)
         guess = np.zeros(basis.size()) if guess is None else guess
         for _ in range(4):
-            blocks = self.sums(directions, basis, guess, **wanted)
+            blocks = self.sums(directions, basis, guess, terms=terms, **wanted)
             iterate = self._solved(blocks, directions, basis, guess)
             before = self.value(blocks, basis, guess)
             if iterate.objective >= CANCELLATION * before or before <= rounding_level(before, blocks.weight):
                 break
             guess = iterate.coefficients
-        return iterate
+        return iterate if terms is None else replace(iterate, terms=terms)
 
     def solve_near(self, near: Iterate, angle: float, directions: Array, guess: Array, **wanted: Any) -> Iterate:
         """The same at this angle from `near`. Close by, its matrices serve again: they only scale a tiny correction."""
@@ -163,14 +175,16 @@ class Objective:
             directions, basis, guess + correction, correction, max(objective, 0), max(value_error, 0), factor, blocks
         )
 
-    def frozen_model(self, directions: Array, basis: Basis, coefficients: Array, curvature: Curvature) -> LocalModel:
+    def frozen_model(
+        self, directions: Array, basis: Basis, coefficients: Array, curvature: Curvature, terms: Array | None = None
+    ) -> LocalModel:
         """The local model with the coefficients held fixed, from a pass of its own."""
-        blocks = self.sums(directions, basis, coefficients, gram=False, gradient=True, curvature=curvature)
+        blocks = self.sums(directions, basis, coefficients, gram=False, gradient=True, curvature=curvature, terms=terms)
         return self._assembled(blocks, directions, basis, curvature)
 
     def model_at(self, iterate: Iterate, curvature: Curvature) -> LocalModel:
         """The local model with the coefficients free, from a pass of its own."""
-        frozen = self.frozen_model(iterate.directions, iterate.basis, iterate.coefficients, curvature)
+        frozen = self.frozen_model(iterate.directions, iterate.basis, iterate.coefficients, curvature, iterate.terms)
         return with_free_coefficients(frozen, iterate)
 
     def model_from(self, iterate: Iterate, curvature: Curvature) -> LocalModel:
