@@ -46,7 +46,9 @@ def short(name: str, lines: int = 1, width: int = LINE) -> str:
 
 def titled(name: str, unit: str | None) -> str:
     """An axis's label. The name and the unit are shortened apart."""
-    return with_unit(short(name, 3, AXIS_LINE), unit and short(unit))
+    text = short(name, 3, AXIS_LINE)
+    has_room = not unit or len(text.rpartition("\n")[2]) + len(unit) <= AXIS_LINE
+    return with_unit(text if has_room else text + "\n", unit and short(unit))
 
 
 def as_percent(share: float, _: Any = None) -> str:

@@ -95,7 +95,11 @@ def dependence(inputs: InputSpace, models: Sequence[Any]) -> str:
         )
     text += " Otherwise the inputs are taken as independent." if declared else " They are taken as independent."
     if undeclared := int(np.sum(~inputs.declared)):
-        which = "They have" if undeclared == len(inputs) else f"{counted(undeclared, 'input')} had"
+        which = (
+            "They have"
+            if undeclared == len(inputs)
+            else f"{undeclared:,} of them {'have' if undeclared > 1 else 'has'}"
+        )
         text += f" {which} no declared distribution, so the values in the runs stand in for one."
     return text
 

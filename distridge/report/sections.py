@@ -109,7 +109,7 @@ def _of_field(samples: Samples, model: Any, over: str, failures: Failures | None
     return Section(
         model,
         sensitivities,
-        *spread.of_field(model, model.distribution(over=over), over),
+        *spread.of_field(model, model.distribution(over=over), over, values),
         field_views.directions(model),
         field_views.accuracy(model),
         doubts,

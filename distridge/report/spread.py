@@ -8,6 +8,7 @@ from distridge.analysis.field_moments import FieldDistribution
 from distridge.analysis.moment_intervals import DistributionIntervals
 from distridge.analysis.moments import OutputDistribution
 from distridge.analysis.tails import Weighted
+from distridge.numerics.arrays import Array
 from distridge.report.tables import Amounts, Table
 from distridge.results.field import FieldModel
 from distridge.results.field_views import place
@@ -29,7 +30,8 @@ def of_scalar(found: OutputDistribution, runs: Weighted) -> tuple[str, Table]:
         "": ["Mean", "Standard deviation", *("Median" if p == 0.5 else f"{p:.0%} lie below" for p in levels)],
         "By the model": [*map(amount, (found.mean(), found.std(), *quantiles))],
     }
-    caption = f"Over {_cases(found)}."
+    cases = _over(found.sampler is None)
+    caption = f"Over {cases}."
     if model.held_out:
         bounds = DistributionIntervals.of(found, 0.95)
         ends = bounds.mean(), bounds.std(), *zip(*bounds.quantile(levels), strict=True)
@@ -43,11 +45,11 @@ def of_scalar(found: OutputDistribution, runs: Weighted) -> tuple[str, Table]:
     table = Table(list(columns), list(zip(*columns.values(), strict=True)), caption)
     if model.cautions and count > 1:
         return f"In {counted(count, 'run')}, {model.output} {_usual(amount, *map(runs.quantile, USUAL))}.", table
-    return f"Over {_cases(found)}, {model.output} {_usual(amount, *map(found.bulk.quantile, USUAL))}.", table
+    return f"Over {cases}, {model.output} {_usual(amount, *map(found.bulk.quantile, USUAL))}.", table
 
 
-def of_field(model: FieldModel, found: FieldDistribution, over: str) -> tuple[str, Table]:
-    """At the point that varies most, and along a curve or at a field's extremes."""
+def of_field(model: FieldModel, found: FieldDistribution, over: str, runs: Array) -> tuple[str, Table]:
+    """At the point that varies most, and along a curve or at a field's extremes. `runs` are as for `of_scalar`."""
     mean, deviation = found.mean().ravel(), found.std().ravel()
     widest, defined = int(np.nanargmax(deviation)), np.flatnonzero(np.isfinite(mean))
     if max(model.shape) == mean.size:
@@ -64,15 +66,14 @@ def of_field(model: FieldModel, found: FieldDistribution, over: str) -> tuple[st
     ]
     cases = _over(over == "runs" or not model.inputs.declared.any())
     head = ["At", "Mean", "Standard deviation", "5% lie below", "Median", "95% lie below", "Model's error"]
-    return (
-        f"Over {cases}, {model.output} varies most at {place(model, widest)}. "
-        f"There it {_usual(amounts[widest], *quantiles[widest])}.",
-        Table(head, rows, f"Over {cases}: where {model.output} varies most, and {which}."),
-    )
-
-
-def _cases(found: OutputDistribution) -> str:
-    return _over(found.sampler is None)
+    table = Table(head, rows, f"Over {cases}: where {model.output} varies most, and {which}.")
+    basis, usual = f"Over {cases}", _usual(amounts[widest], *quantiles[widest])
+    if model.cautions and len(runs) > 1:
+        values = np.ma.masked_invalid(runs.reshape(len(runs), -1))
+        seen = values[:, widest := int(values.std(axis=0).argmax())].compressed()
+        basis = f"In {counted(len(seen), 'run')}"
+        usual = _usual(Amounts(model.unit, seen.std()), *np.quantile(seen, USUAL))
+    return f"{basis}, {model.output} varies most at {place(model, widest)}. There it {usual}.", table
 
 
 def _over(runs: bool) -> str:

@@ -137,6 +137,14 @@ def test_a_curve_has_its_quantiles_at_points_along_it(tmp_path):
     assert "Its points share 1 direction" in words(page)
 
 
+def test_a_poor_curves_range_is_that_of_its_runs(tmp_path):
+    x, noise = np.hsplit(normal(60, 5), [2])
+    runs = dr.Samples(x, {"hum": noise * [1, 3, 1]}, inputs=dr.Normal())
+    lead = summary(report(tmp_path, runs, model=dr.fit(runs, **LINEAR)))
+    said = re.search(r"In 60 runs, hum varies most at index = 1\. .* between (\S+) and (\S+) in 9", lead).groups()
+    np.testing.assert_allclose(np.array(said, float), np.quantile(3 * noise[:, 1], [0.05, 0.95]), rtol=0.006)
+
+
 @pytest.mark.parametrize(
     ("distribution", "expected"),
     [
