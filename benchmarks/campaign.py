@@ -33,6 +33,14 @@ def timed_campaign(path: Path, simulator, **options) -> tuple[float, float]:
     return wall, report.seconds["total"]
 
 
+def greedy_time(seconds: np.ndarray, workers: int) -> float:
+    """Of a campaign with no overhead, in which each run in turn goes to the worker that is free first."""
+    free_at = [0.0] * workers
+    for each in seconds:
+        heapq.heapreplace(free_at, free_at[0] + each)
+    return max(free_at)
+
+
 def short_runs(folder: Path, quick: bool) -> Iterator[Figure]:
     rows, path = 8 if quick else 400, folder / "runs.zarr"
 
@@ -55,14 +63,11 @@ def uneven_runs(folder: Path, quick: bool) -> Iterator[Figure]:
     rows, workers, longest = (8, 2, 0.1) if quick else (160, 4, 2.0)
     path = folder / "runs.zarr"
     dr.sample(path, {"seconds": dr.LogUniform(longest / 100, longest)}, rows, design="random")
-    # Greedy: each run in turn goes to the worker that is free first.
-    free_at = [0.0] * workers
-    for seconds in dr.open_zarr(path).x[:, 0]:
-        heapq.heapreplace(free_at, free_at[0] + seconds)
+    greedy = greedy_time(dr.open_zarr(path).x[:, 0], workers)
     with dr.local_cluster(workers):
         wall, _ = timed_campaign(path, lambda x: time.sleep(x[0]) or 1.0)
     work = f"{rows} runs of {duration(longest / 100)} to {duration(longest)} on {workers} workers: time over greedy"
-    yield Figure(work, f"{duration(wall)} and {duration(max(free_at))}", wall / max(free_at), at_most=1.1)
+    yield Figure(work, f"{duration(wall)} and {duration(greedy)}", wall / greedy, at_most=1.1)
 
 
 def goal_runs(folder: Path, quick: bool) -> Iterator[Figure]:
@@ -82,10 +87,13 @@ def goal_runs(folder: Path, quick: bool) -> Iterator[Figure]:
         dr.optimize(folder / "runs.zarr", simulator, inputs=unit_inputs(20), minimize="f", budget=budget, untracked=log)
         wall = time.time() - start
     runs = np.loadtxt(log) - start
+    seconds, last = np.diff(runs[runs[:, 0].argsort()])[:, 0], runs[:, 0].max()
     work = f"optimize, {budget} runs of {duration(longest / 10)} to {duration(longest)} on {workers} workers"
-    for part, end in {"": wall, ", until the last run begins": runs[:, 0].max()}.items():
-        share = np.diff(runs.clip(max=end)).sum() / (workers * end)
-        yield Figure(f"{work}: share of time in the simulator{part}", duration(end), share, at_least=0.85)
+    work += ": share of time in the simulator"
+    detail = f"{duration(wall)}, and {duration(greedy_time(seconds, workers))} with no overhead"
+    yield Figure(work, detail, seconds.sum() / (workers * wall), at_least=0.85)
+    share = np.diff(runs.clip(max=last)).sum() / (workers * last)
+    yield Figure(f"{work}, until the last run begins", duration(last), share, at_least=0.85)
 
 
 def vectorised(folder: Path, quick: bool) -> Iterator[Figure]:

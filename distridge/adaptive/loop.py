@@ -76,7 +76,7 @@ def _pursued(
     defaults = dict(evaluate.__kwdefaults__ or {})
     if unknown := sorted(set(given) - set(defaults)):
         raise DistridgeError(f"{unknown[0]!r} is no option of this goal, nor one of evaluate's: {', '.join(defaults)}.")
-    options = defaults | {"retries": 0} | given
+    options: dict[str, Any] = defaults | {"retries": 0} | given
     location = Location.of(path, options.pop("storage_options"))
     setup = Setup(simulator, **options)
     with goal_store(location, inputs, seed_of(proposer)) as store:

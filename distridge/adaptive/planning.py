@@ -85,7 +85,8 @@ def agreed_inputs(inputs: Any, stored: InputSpace, source: object) -> InputSpace
 
 
 def goal_of(proposer: Any) -> Goal:
-    return Goal(proposer.kind, plain(proposer.settings))
+    seed = seed_of(proposer)
+    return Goal(proposer.kind, plain(({"seed": seed} if seed else {}) | proposer.settings))
 
 
 def seed_of(proposer: Any) -> int:

@@ -24,7 +24,7 @@ def blank_history(inputs: InputSpace) -> History:
 def stored_history(ledger: Ledger, notes: dict[str, Any], *, is_rerun: bool = False) -> History:
     """With `is_rerun`, the results that are about to be replaced are left out."""
     rows, width, inputs = np.arange(len(ledger)), ledger.layout.width, ledger.inputs
-    arrays = {name: ledger.column(name, rows) for name in ("x", "weight") if name in ledger.arrays}
+    arrays: dict[str, Array] = {name: ledger.column(name, rows) for name in ("x", "weight") if name in ledger.arrays}
     arrays["f"] = np.full((len(rows), width), np.nan)
     stored = ledger.stored_record(rows[ledger.stored]) if ledger.stored.any() else None
     for record in () if is_rerun else filter(None, (stored, ledger.results)):
