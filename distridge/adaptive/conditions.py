@@ -7,10 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from distridge.analysis.optimum import RULE
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
-
-RULE = r"(.+?)([<>=]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*"
 
 
 @dataclass(frozen=True)

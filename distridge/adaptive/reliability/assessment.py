@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -46,18 +47,25 @@ class Survey:
 class Surveyor:
     """Keeps the fits warm from one survey to the next."""
 
-    def __init__(self, history: History, event: Condition, seed: int, directions: Array | None) -> None:
+    def __init__(self, history: History, event: Condition, seed: int) -> None:
         self.event, self.law = event, Law.of(history.inputs)
-        self.learner = LimitStateLearner(history.inputs, event, seed, directions)
+        directions = history.notes.get("directions")
+        self._learner = LimitStateLearner(history.inputs, event, seed, directions and np.linalg.qr(directions)[0])
         self._successes = LimitStateLearner(history.inputs, Condition("success", 0, is_above=True), seed)
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """What a later surveyor starts from."""
+        directions = self._learner.directions
+        return {} if directions is None else {"directions": directions.round(7).tolist()}
 
     def can_learn(self, history: History) -> bool:
         values = history.rows(self.event.output).f
         return len(values) >= MIN_RUNS and values.min() < values.max()
 
-    def survey(self, history: History, record: Record, generator: np.random.Generator, is_precise: bool) -> Survey:
-        rows = history.rows(self.event.output)
-        state = self.learner.update(rows, np.isin(history.reasons[rows.numbers], (*UNCHOSEN, FAR)))
+    def survey(self, history: History, generator: np.random.Generator, is_precise: bool) -> Survey:
+        rows, record = history.rows(self.event.output), Record.of(history, self.event)
+        state = self._learner.update(rows, np.isin(history.reasons[rows.numbers], (*UNCHOSEN, FAR)))
         state = replace(state, inflation=record.inflation)
         pool = Pool.of(state, self.law, generator, is_precise)
         surrogate = estimate.of_surrogate(state, pool, record.recent, generator)
@@ -71,12 +79,12 @@ class Surveyor:
         margin, deviation = state.moments(z)
         return special.ndtr(margin / np.hypot(deviation, state.noise)).clip(1e-3)
 
-    def verdict(self, history: History, record: Record, generator: np.random.Generator) -> ReliabilityResult:
+    def verdict(self, history: History, generator: np.random.Generator) -> ReliabilityResult:
         values = history.values(self.event.output)
         met, known = self.event.holds(values), ~np.isnan(values)
         found, status, regions = _counted(met[known & np.isin(history.reasons, UNCHOSEN)]), None, ()
-        survey = self.survey(history, record, generator, is_precise=True) if self.can_learn(history) else None
-        sampled = record.sampled()
+        survey = self.survey(history, generator, is_precise=True) if self.can_learn(history) else None
+        sampled = Record.of(history, self.event).sampled()
         if survey is not None:
             found, status = _judged(survey)
             if met.any() and survey.pool.probability > UNREACHED:

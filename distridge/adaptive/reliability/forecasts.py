@@ -14,6 +14,7 @@ FAR, SURPRISE, BOUNDARY, IMPORTANCE = "far", "surprise", "boundary", "importance
 RECENT_SHARE, MIN_RECENT = 0.25, 12
 # In deviations: one wild miss, as at a kink, must not speak for the whole edge.
 LARGEST_MISS = 5.0
+MAX_INFLATION = 100.0
 
 
 class Forecast(NamedTuple):
@@ -49,8 +50,8 @@ class Record:
     met: Array
 
     @classmethod
-    def of(cls, history: History, event: Condition, forecasts: dict[str, list[float]]) -> Self:
-        values = history.values(event.output)
+    def of(cls, history: History, event: Condition) -> Self:
+        values, forecasts = history.values(event.output), history.notes.get("forecasts", {})
         chosen = np.flatnonzero(np.isin(history.reasons, (BOUNDARY, IMPORTANCE)) & ~np.isnan(values))
         rows = [row for row in chosen if str(row) in forecasts]
         table = np.array([forecasts[str(row)] for row in rows]).reshape(-1, len(Forecast._fields))
@@ -64,11 +65,14 @@ class Record:
     def inflation(self) -> float:
         """How many times larger the latest errors were than the surrogate expected, if they were."""
         low, median, high = self.forecasts[:, :3].T
-        misses = np.abs(self.values - median) / (np.where(self.values > median, high - median, median - low) + 1e-300)
+        errors = np.abs(self.values - median)
+        misses = errors / (
+            np.where(self.values > median, high - median, median - low) + errors / MAX_INFLATION + 1e-300
+        )
         latest = misses[len(misses) - self.recent :]
         # Where most of them miss by far, the misses are no longer wild.
         latest = np.minimum(latest, LARGEST_MISS * max(1, np.median(latest))) if len(latest) else latest
-        return float(np.clip(np.sqrt((np.sum(latest**2) + 1) / (len(latest) + 1)), 1, 1e3))
+        return float(max(1, np.sqrt((np.sum(latest**2) + 1) / (len(latest) + 1))))
 
     def sampled(self) -> Sampled | None:
         """The surrogate's probability is a control variate: each run adds its weight times what its chance missed.

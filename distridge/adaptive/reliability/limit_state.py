@@ -20,6 +20,7 @@ FEW_INPUTS = 10
 SURPRISES, UNEXPLAINED = 4, 0.5
 # Curvature in single inputs counts if it explains half of what this many leading directions leave of the gradients.
 LEADING = 6
+TIED = 0.15
 # What the logarithm must gain. `Emulator` bends the output itself, and needs help only with the extremes.
 LOG_COST, RIDGE_LOG_COST = 0.45, 0.05
 
@@ -78,7 +79,7 @@ class LimitStateLearner:
 
     def __init__(self, inputs: InputSpace, event: Condition, seed: int, directions: Array | None = None) -> None:
         self.inputs, self.event, self.seed, self.directions = inputs, event, seed, directions
-        self._emulators: dict[tuple[str, bool], Emulator | RidgeEmulator] = {}
+        self._emulators: dict[tuple[str, bool, bool], Emulator | RidgeEmulator] = {}
 
     def update(self, rows: Rows, is_unchosen: Array) -> LimitState:
         is_ridge = needs_directions(self.inputs, rows.grad is not None)
@@ -89,9 +90,11 @@ class LimitStateLearner:
         if curvature.any():
             grad = (rows.grad - 2 * curvature * rows.x) * rows.known
             rows = replace(rows, f=rows.f - rows.x**2 @ curvature, grad=grad)
-        key = scale.kind, is_ridge
+        # A warp could gain likelihood without end by crowding values that are equal.
+        warps = np.unique(f, return_counts=True)[1].max() <= max(2, TIED * len(f))
+        key = scale.kind, is_ridge, warps
         if key not in self._emulators:
-            emulator = Emulator(self.inputs, self.seed)
+            emulator = Emulator(self.inputs, self.seed, warps=warps)
             self._emulators = {key: RidgeEmulator(emulator.encoding, self.directions) if is_ridge else emulator}
         # Where there are too many runs, the latest count, and as many of the earliest, which are spread widely.
         places = np.arange(len(rows))

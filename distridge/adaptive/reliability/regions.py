@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from distridge.adaptive.history import History
-from distridge.adaptive.reliability.planning import physical
+from distridge.adaptive.reliability.placing import physical
 from distridge.adaptive.reliability.pool import Pool
 from distridge.numerics.arrays import Array
 from distridge.numerics.law import Law
