@@ -50,7 +50,7 @@ SERIES = 1 - special.ndtr([3.5, 3.6, 3.4]).prod()
 BOWL = beyond(lambda v: 5.5 - 0.03 * v, stats.chi2(49))
 SADDLE = beyond(lambda v: 3 + 0.08 * v, stats.chi2(8))
 
-# The first three are by quadrature, and the oscillator's is from 2·10⁸ draws.
+# The first three are by quadrature, and the oscillator's is by importance sampling, to 0.1%.
 EVENTS = {
     "four_branches": Event(states.four_branches, normal(2), 0.004457, 100),
     "curved_edge": Event(states.curved_edge, normal(100), 2.256e-5, 700),
@@ -64,7 +64,7 @@ EVENTS = {
     "saddle": Event(states.saddle, normal(25), SADDLE, 250),
     "product": Event(states.product, named(*[dr.LogNormal(0, 0.5)] * 300), special.ndtr(-3.5), 250),
     "total_load": Event(states.total_load, named(*[stats.expon()] * 20), stats.gamma(20).sf(40), 120),
-    "oscillator": Event(states.oscillator, OSCILLATOR, 9.1e-6, 100),
+    "oscillator": Event(states.oscillator, OSCILLATOR, 9.124e-6, 100),
     "mixed": Event(states.mixed, MIXED, special.ndtr(-MIXED_LEVELS / 2.8**0.5).mean(), 60),
     "corner": Event(states.corner, named(*[dr.Uniform(0, 1)] * 5), 0.6**5 / 120, 50),
     "waves": Event(states.waves, normal(2), beyond(lambda v: 3.3 + 0.7 * np.sin(2.5 * v), stats.norm()), 60),

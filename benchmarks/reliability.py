@@ -13,7 +13,7 @@ import distridge as dr
 from benchmarks.events import EVENTS, Event
 from benchmarks.harness import Figure, main
 
-SEEDS, OTHER_SEEDS, BATCH = 7, 3, 4
+SEEDS, OTHER_SEEDS, PEER_SEEDS, BATCH = 7, 3, 25, 4
 # The median relative error that these must reach with their budgets. They are also run with half.
 TARGETS = {"four_branches": 0.05, "curved_edge": 0.15, "curved_edge with gradients": 0.15}
 LEVEL_SIZES = (100, 1000, 10_000)
@@ -73,7 +73,7 @@ def subset_sampling(scratch: Path, quick: bool) -> Iterator[Figure]:
     for name in ("four_branches", "curved_edge"):
         event = EVENTS[name]
         for size in LEVEL_SIZES[: 1 if quick else None]:
-            script, arguments = Path(__file__).with_name("subset_peer.py"), map(str, (len(event.inputs), SEEDS, size))
+            script, arguments = Path(__file__).with_name("subset_peer.py"), map(str, (len(event.inputs), PEER_SEEDS, size))
             printed = subprocess.check_output([Path(peers, "bin", "python"), script, name, *arguments], text=True)
             probabilities, runs = np.transpose(json.loads(printed.splitlines()[-1]))
             errors = np.abs(probabilities / event.probability - 1)

@@ -143,7 +143,10 @@ def test_an_output_that_ties_the_threshold(function, event):
 def test_noise_counts_as_part_of_the_output():
     generator = np.random.default_rng(0)
     found = rehearsed(lambda x: x[0] + generator.normal(0, 0.6), normal(1), "f > 2", 200)
-    assert special.ndtr(-2) < found.interval[0] < special.ndtr(-2 / 1.36**0.5) < found.interval[1]
+    # Without the noise it would be half of this.
+    truth = special.ndtr(-2 / 1.36**0.5)
+    assert found.probability == pytest.approx(truth, rel=0.3)
+    assert found.interval[0] < truth < found.interval[1]
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+from scipy.spatial import KDTree
 
 from distridge.adaptive.conditions import Condition
 from distridge.adaptive.failures import outcomes
@@ -13,7 +14,7 @@ from distridge.adaptive.history import UNCHOSEN, History
 from distridge.adaptive.reliability import estimate
 from distridge.adaptive.reliability.estimate import Estimate
 from distridge.adaptive.reliability.forecasts import FAR, Record
-from distridge.adaptive.reliability.limit_state import LimitState, LimitStateLearner
+from distridge.adaptive.reliability.limit_state import LimitState, LimitStateLearner, needs_directions
 from distridge.adaptive.reliability.pool import DOUBT, UNREACHED, Pool
 from distridge.adaptive.reliability.regions import failure_regions
 from distridge.adaptive.reliability.result import ReliabilityResult, ReliabilityStatus
@@ -27,6 +28,7 @@ WIDEST = 2.0
 UNCONFIRMED_ERROR = 0.35
 # Where runs succeed less often than this, the surrogate is unchecked. That may hold this share of the event.
 FAILING, MAX_UNCHECKED = 0.3, 0.1
+NEIGHBOURS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,12 @@ class Surveyor:
         rows = replace(outcomes(history, lacking), number=np.flatnonzero(~history.pending))
         state = self._successes.update(rows, np.zeros(len(rows), bool))
         margin, deviation = state.moments(z)
-        return special.ndtr(margin / np.hypot(deviation, state.noise)).clip(1e-3)
+        success = special.ndtr(margin / np.hypot(deviation, state.noise)).clip(1e-3)
+        if needs_directions(history.inputs, has_gradients=False):
+            return success
+        # A process can take each failure at random for a small region of its own.
+        neighbours = KDTree(rows.x).query(z, [*range(1, min(NEIGHBOURS, len(rows)) + 1)])[1]
+        return np.maximum(success, np.mean(rows.f[neighbours] > 0, axis=1))
 
     def verdict(self, history: History, generator: np.random.Generator) -> ReliabilityResult:
         values = history.values(self.event.output)

@@ -80,8 +80,7 @@ class Reliability:
             design = first_design(history, drawn, self.seed, schedule.design)
             z = placing.far_points(surveyor.law, history.z, min(count - drawn, schedule.far), generator)
             x = np.vstack([design.x, placing.physical(history.inputs, z)])
-            scores = None if design.scores is None else np.append(design.scores, np.full(len(z), np.nan))
-            return Proposal(x, design.reasons + [FAR] * len(z), scores)
+            return Proposal(x, design.reasons + [FAR] * len(z))
         if not self._planned and (far := _opening(surveyor, history, schedule, count)) is not None:
             self._planned = [Planned(z, FAR) for z in placing.far_points(surveyor.law, history.z, far, generator)]
         elif not self._planned:
