@@ -210,7 +210,7 @@ class _Loop:
 
     def _learn(self) -> None:
         planner, ledger, start = self.planner, self.store.ledger, time.monotonic()
-        history = with_finished(planner.history, self._unread, ledger.layout, ledger.stamp["grad_units"])
+        history = with_finished(planner.history, self._unread, ledger.stamp["grad_units"])
         self._unread = []
         if history is None:
             self.feed.dispatcher.compact()

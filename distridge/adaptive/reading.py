@@ -8,7 +8,7 @@ import numpy as np
 from distridge.adaptive.history import History
 from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
-from distridge.data.merging import any_finite
+from distridge.data.merging import all_fit, any_finite, merged
 from distridge.data.reasons import Reasons
 from distridge.data.samples import Samples
 from distridge.numerics.arrays import Array
@@ -87,19 +87,21 @@ def with_planned(history: History, x: Array, reasons: Reasons) -> History:
     )
 
 
-def with_finished(history: History, records: list[Record], layout: OutputSpace, grad_units: str) -> History | None:
-    """None where only the store can tell what a result changes: if it has another `layout`, or its row had one."""
-    f, done, failed = history.f.copy(), history.done.copy(), history.failed.copy()
-    grad = None if history.grad is None else history.grad.copy()
+def with_finished(history: History, records: list[Record], grad_units: str) -> History | None:
+    """None where only the store can tell what a result changes: if it is the first of its kind, or its row had one."""
+    results = [record for record in records if record.kind == "result"]
+    failed = history.failed.copy()
     for record in records:
-        rows = record.rows
-        if record.kind == "failure":
-            failed[rows] = ~done[rows]
-            continue
-        is_usual = history.done.any() and record.layout == layout and (grad is not None or record.grad is None)
-        if not is_usual or (done | failed)[rows].any():
-            return None
-        f[rows], done[rows] = record.values, True
-        if grad is not None and record.grad is not None:
-            grad[rows] = _physical(record.grad, history.x[rows], history.inputs, grad_units)
-    return replace(history, f=f, grad=grad, done=done, failed=failed)
+        failed[record.rows] |= record.kind == "failure" and ~history.done[record.rows]
+    if not results:
+        return replace(history, failed=failed)
+    if not (history.done.any() and all_fit(results, history.layout)) or not (new := merged(results, history.layout)):
+        return None
+    if not history.pending[new.rows].all() or (history.grad is None and new.grad is not None):
+        return None
+    f, done, grad = history.f.copy(), history.done.copy(), history.grad
+    f[new.rows], done[new.rows] = new.values, True
+    if grad is not None and new.grad is not None:
+        grad = grad.copy()
+        grad[new.rows] = _physical(new.grad, history.x[new.rows], history.inputs, grad_units)
+    return replace(history, f=f, grad=grad, done=done, failed=failed & ~done)

@@ -26,6 +26,7 @@ class Feed:
         self.campaign, self.budget, self.trial = campaign, budget, trial
         self.waiting: deque[int] = deque()
         self.running = 0
+        self._unpaid: deque[int] = deque()
         self._held: dict[str, int] = {}
         self._seconds: deque[float] = deque(maxlen=TIMED_RUNS)
         self._failed_in_pilot = 0
@@ -54,9 +55,14 @@ class Feed:
         return replace(self.budget, held=self.budget.held - repeats).runs
 
     def add(self, rows: Array) -> None:
-        rows = rows[: self.budget.runs]
-        self.waiting.extend(rows.tolist())
-        self.budget.held += len(rows) * self.budget.cost
+        self._unpaid.extend(rows.tolist())
+        self._pay()
+
+    def _pay(self) -> None:
+        """What runs turn out not to need goes first to the rows that are planned already."""
+        while self._unpaid and self.budget.runs:
+            self.waiting.append(self._unpaid.popleft())
+            self.budget.held += self.budget.cost
 
     def pilot(self, width: int) -> None:
         """Choose the steps of differences on the waiting rows, with at most `width` runs at once."""
@@ -65,6 +71,7 @@ class Feed:
         self.waiting = deque(kept.tolist())
         self.budget.held -= (len(rows) - len(kept)) * self.budget.cost
         self.budget.spent += tally.calls
+        self._pay()
         self._failed_in_pilot += tally.failed
         if not self.campaign.resolution and tally.failure and 0 < self.trial <= self._failed_in_pilot:
             raise given_up(self._failed_in_pilot, tally.failure)
@@ -73,6 +80,7 @@ class Feed:
     def opened(self) -> Iterator[None]:
         campaign = self.campaign
         self.budget.held -= self._nearby
+        self._pay()
         job = replace(campaign.job_with_steps(), hands_back=True)
         self.dispatcher = Dispatcher(campaign.store, job, np.empty(0, int), campaign.points, self.trial)
         with self.dispatcher.opened(campaign.engine, len(self) + self.budget.runs):
@@ -111,4 +119,5 @@ class Feed:
             self.budget.held -= self._held.pop(batch.folder)
             self.budget.spent += max(tally.calls, len(batch.rows))
             self._seconds.append(tally.seconds)
+        self._pay()
         return [record for _, tally in ended for record in tally.records]

@@ -114,6 +114,14 @@ def test_every_call_counts_against_the_budget(tmp_path_factory, budgets, fails_a
         assert budget - cost < calls() <= budget
 
 
+def test_calls_that_failures_leave_over_go_to_planned_rows_first(path):
+    simulator, calls = logged(path, 0.5)
+    dr.sample(path, INPUTS, 16)
+    history = pursue(path, simulator, Walk(), budget=18, gradient="forward", **HERE)
+    assert len(history) == 16
+    assert 4 * history.done.sum() + history.failed.sum() == calls() > 14
+
+
 def test_failed_runs_are_not_repeated_and_the_proposer_sees_them(path):
     (simulator, calls), goal = logged(path, 0.5), Walk(first=8)
     history = pursue(path, simulator, goal, inputs=INPUTS, budget=8, **HERE)
