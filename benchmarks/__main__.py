@@ -15,6 +15,10 @@ SUITES = (
     "default_model",
     "fields",
     "intervals",
+    "optimize",
+    "reliability",
+    "explore",
+    "calibration",
 )
 
 failed = []

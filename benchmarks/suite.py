@@ -1,6 +1,6 @@
 """The accuracy suite: its cases as `Samples`, the peers' errors on them, and some problems of our own.
 
-`DISTRIDGE_SUITE` names the folder with `problems.py` and `anchors.csv`. By default it is `suite`, beside the data.
+`DISTRIDGE_SUITE` names the folder with `problems.py`, `goals.py` and `anchors.csv`. By default it is `suite`, beside the data.
 """
 
 import csv
@@ -25,11 +25,19 @@ def _folder():
 
 
 @cache
-def problems():
-    spec = importlib.util.spec_from_file_location("suite_problems", _folder() / "problems.py")
+def _module(name):
+    spec = importlib.util.spec_from_file_location(f"suite_{name}", _folder() / f"{name}.py")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def problems():
+    return _module("problems")
+
+
+def goals():
+    return _module("goals")
 
 
 @cache

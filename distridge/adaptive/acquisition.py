@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from distridge.adaptive.failures import Success
 from distridge.adaptive.posterior import Posterior
 from distridge.adaptive.region import Region
 from distridge.analysis.search import Term
@@ -41,29 +42,26 @@ def log_chance(margin: Array) -> tuple[Array, Array]:
 @dataclass(frozen=True, eq=False)
 class Factor:
     """The chance that a posterior is below `level` on its latent scale, or if it `is_gain`, how far it is expected
-    to be. `blur` is noise that counts as well. It counts `power` times.
+    to be.
     """
 
     posterior: Posterior
     level: float
     is_gain: bool = False
-    blur: float = 0.0
-    power: int = 1
 
     def at(self, z: Array) -> Array:
-        return self.power * self._logarithm(*self.posterior.moments(z))[0]
+        return self._logarithm(*self.posterior.moments(z))[0]
 
     def with_gradient(self, z: Array) -> tuple[Array, Array]:
         mean, deviation, of_mean, of_deviation = self.posterior.moments_and_gradients(z)
         value, by_mean, by_deviation = self._logarithm(mean, deviation)
-        return self.power * value, self.power * (by_mean[:, None] * of_mean + by_deviation[:, None] * of_deviation)
+        return value, by_mean[:, None] * of_mean + by_deviation[:, None] * of_deviation
 
     def _logarithm(self, mean: Array, deviation: Array) -> tuple[Array, Array, Array]:
-        spread = np.hypot(deviation, self.blur)
-        margin = (self.level - mean) / spread
+        """And its derivatives in the mean and the deviation."""
+        margin = (self.level - mean) / deviation
         value, slope = (log_improvement if self.is_gain else log_chance)(margin)
-        by_spread = (self.is_gain - slope * margin) / spread
-        return value + self.is_gain * np.log(spread), -slope / spread, by_spread * deviation / spread
+        return value + self.is_gain * np.log(deviation), -slope / deviation, (self.is_gain - slope * margin) / deviation
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +83,7 @@ class Acquisition:
     """The sum of the factors' logarithms, at points t of the region's cube, less a penalty for breaking `limits`."""
 
     region: Region
-    factors: tuple[Factor, ...]
+    factors: tuple[Factor | Success, ...]
     limits: tuple[Term | Ball, ...]
 
     @cached_property

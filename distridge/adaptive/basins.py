@@ -52,6 +52,7 @@ class Basins:
         if best in self.spent and not (may_polish or is_closing) and (other := self._elsewhere()):
             return other
         point, worth = self._ascent(self.beliefs.means[best]).best(self.t[self.ranking[:3]], is_global=True)
+        worth -= self._risk(point)
         is_poor = worth < np.log(POLISHED if may_polish else SPENT)
         if is_poor and not is_closing and self._is_spent(best, SPENT) and (other := self._elsewhere()):
             return other
@@ -62,12 +63,17 @@ class Basins:
         taken = self.t[:0] if self.is_noisy else np.vstack([self.t, self.pending])
         return Ascent(acquisition, taken, self.generator)
 
+    def _risk(self, point: Array) -> float:
+        """What the chance of a failed run adds to a point's worth. It has no part in whether a basin is spent."""
+        success = self.beliefs.success
+        return 0.0 if success is None else float(success.at(self.region.z(point)[None])[0])
+
     def _is_spent(self, row: int, least_gain: float, ball: Ball | None = None) -> bool:
         """By the runs that have ended."""
         if row not in self.spent and row not in self._unspent:
             ascent = self._ascent(self.beliefs.means[row], ball, with_pending=False)
-            worth = ascent.best(self.t[[row]], is_global=False)[1]
-            (self.spent if worth < np.log(least_gain) else self._unspent).add(row)
+            point, worth = ascent.best(self.t[[row]], is_global=False)
+            (self.spent if worth - self._risk(point) < np.log(least_gain) else self._unspent).add(row)
         return row in self.spent
 
     def _elsewhere(self) -> tuple[Array, str] | None:
@@ -76,14 +82,15 @@ class Basins:
             least_gain = SPENT + HOPELESS * (means[row] - means[self.ranking[0]])
             if not self._is_spent(row, least_gain, ball):
                 point, worth = self._ascent(means[row], ball).best(self.t[[row]], is_global=False)
-                if worth > np.log(least_gain):
+                if worth - self._risk(point) > np.log(least_gain):
                     return point, "other basin"
         return self._restart()
 
     def _restart(self) -> tuple[Array, str] | None:
         """A point far from the runs, and not unlikely to succeed and be feasible. It may find what the model cannot."""
         points = self.region.spread(self.generator.random((RESTART_CANDIDATES, self.t.shape[1])))
-        if not len(points := points[self._ascent(None).worth(points) > np.log(RESTART_CHANCE)]):
+        worth = self._ascent(None).worth(points)
+        if not len(points := points[worth > max(worth.max(), np.log(RESTART_CHANCE)) + np.log(RESTART_CHANCE)]):
             return None
         values, vectors = eigenpairs(self._metric)
         root = vectors * np.sqrt(values + 0.1 * values.mean())

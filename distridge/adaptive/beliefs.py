@@ -8,15 +8,16 @@ import numpy as np
 
 from distridge.adaptive.acquisition import Acquisition, Ball, Factor
 from distridge.adaptive.emulator import Emulator
-from distridge.adaptive.failures import success_factor
+from distridge.adaptive.failures import Success
 from distridge.adaptive.posterior import Posterior
 from distridge.adaptive.standings import Standings
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 
 MAX_RANKED, MAX_FAILURES = 1000, 300
-# A failed run teaches nothing of the objective, so the chance of success counts this many times over.
-CAUTION = 3
+# The search seeks out where the chance of success is overrated. So that counts CAUTION times over, and as many
+# times more for each failure among the latest runs.
+CAUTION, RECENT = 2, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Beliefs:
     standings: Standings
     objective: Posterior
     limits: tuple[Factor, ...]
-    success: Factor | None
+    success: Success | None
 
     @cached_property
     def means(self) -> Array:
@@ -55,9 +56,10 @@ class Beliefs:
         places would otherwise stay uncertain, and so tempting, for ever.
         """
         region, history = self.standings.region, self.standings.history
-        z, success = region.z(pending), () if self.success is None else (replace(self.success, power=CAUTION),)
+        z, success = region.z(pending), () if self.success is None else (self.success,)
         if level is not None and len(z):
-            is_likely = sum((each.at(z) for each in (*self.limits, *success)), np.zeros(len(z))) > np.log(0.5)
+            chances = [each.at(z) for each in (*self.limits, *(replace(one, power=1) for one in success))]
+            is_likely = sum(chances, np.zeros(len(z))) > np.log(0.5)
             is_likely &= ball is None or ball.values(pending) < 0.1
             level = float(self.objective.mean(z)[is_likely].min(initial=level))
         factors = self.limits if level is None else (Factor(self.objective, level, is_gain=True), *self.limits)
@@ -71,7 +73,6 @@ class Believer:
 
     def __init__(self, inputs: InputSpace) -> None:
         self._emulators: dict[tuple[str, int], Emulator] = defaultdict(lambda: Emulator(inputs))
-        self._of_success = Emulator(inputs, warps=False)
 
     def beliefs(self, standings: Standings) -> Beliefs:
         history, order = standings.history, standings.order
@@ -88,5 +89,6 @@ class Believer:
             of_output = posterior(each.output, -each.sign)
             limits.append(Factor(of_output, float(of_output.latent(-each.sign * each.threshold))))
         lacking = standings.is_lacking
-        success = success_factor(history, lacking, self._of_success) if lacking.any() else None
+        caution = CAUTION ** (1 + int(lacking[~history.pending][-RECENT:].sum()))
+        success = replace(Success.of(history, lacking), power=caution) if lacking.any() else None
         return Beliefs(standings, posterior(standings.output, standings.side), tuple(limits), success)

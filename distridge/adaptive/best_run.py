@@ -41,9 +41,10 @@ class BestRun:
         notes: what to doubt.
 
     Example:
-        inputs = {"a": dr.Uniform(-1, 1)}
-        best = dr.optimize("best.zarr", lambda a: (a - 0.3) ** 2, inputs=inputs, minimize="f", budget=8)
-        best.to_dict()["fun"]
+        >>> inputs = {"a": dr.Uniform(-1, 1)}
+        >>> best = dr.optimize("best.zarr", lambda a: (a - 0.3) ** 2, inputs=inputs, minimize="f", budget=10)
+        >>> round(best.inputs["a"], 1), best.to_dict()["runs"]
+        (0.3, 10)
     """
 
     goal: str

@@ -37,7 +37,7 @@ class Emulator:
                 f"A goal takes at most {MAX_INPUTS:,} inputs, got {len(inputs):,}. Find the ones that matter with "
                 "active_subspace, and leave the others out."
             )
-        self.encoding, self._warps = _encoding(inputs), warps
+        self.encoding, self._warps = encoding_of(inputs), warps
         self._parameters: dict[str, Parameters] = {}
         self._costs: dict[str, float] = {}
         self._restarted_at, self._leader = 0, ""
@@ -119,7 +119,7 @@ def _keys(rows: Rows) -> list[bytes]:
     return [row.tobytes() for row in np.column_stack([rows.x, rows.f])]
 
 
-def _encoding(inputs: InputSpace) -> Encoding | None:
+def encoding_of(inputs: InputSpace) -> Encoding | None:
     columns = np.flatnonzero(inputs.categorical).tolist()
     if not columns:
         return None

@@ -66,12 +66,12 @@ def optimize(
         The run, with its inputs `.x` (m,) and its value `.fun`. If no run is feasible, that is an error.
 
     Example:
-        def beam(width, depth):
-            return {"mass": width * depth, "stress": 1 / (width * depth**2)}
-
-        inputs = {"width": dr.Uniform(0.5, 2), "depth": dr.Uniform(0.5, 2)}
-        best = dr.optimize("beam.zarr", beam, inputs=inputs, minimize="mass", constraints="stress <= 1", budget=12)
-        best.inputs, best.fun
+        >>> def beam(width, depth):
+        ...     return {"mass": width * depth, "stress": 1 / (width * depth**2)}
+        >>> inputs = {"width": dr.Uniform(0.5, 2), "depth": dr.Uniform(0.5, 2)}
+        >>> best = dr.optimize("beam.zarr", beam, inputs=inputs, minimize="mass", constraints="stress <= 1", budget=14)
+        >>> round(best.fun, 1), best.constraints["stress <= 1"].value <= 1
+        (0.7, True)
     """
     goal = Optimization(
         minimize=minimize, maximize=maximize, constraints=constraints, bounds=bounds, noisy=noisy, seed=seed
