@@ -73,11 +73,13 @@ def _outcome(summary: Mapping[str, Any], priors: Mapping[str, str]) -> Outcome:
         )
     rows = [[name, priors[name], *_after(found[name]), percent(found[name]["change"])] for name in order]
     caption = "The change is the greatest gap between the cumulative distributions before and after."
+    # A store keeps None for the R-hat of chains that are stuck apart.
+    r_hat = max(found[name]["r_hat"] or np.inf for name in order)
+    effective = min(found[name]["ess"] or 0 for name in order)
     grounds = (
         f"The measurement informs {counted(len(summary['information']), 'direction')} of the continuous inputs. "
         f"From {summary['chains']} chains of {summary['draws']:,} draws, the greatest R-hat is "
-        f"{np.max([found[name]['r_hat'] for name in order]):.3f}, and the fewest effective draws are "
-        f"{np.min([found[name]['ess'] for name in order]):,.0f}."
+        f"{r_hat:.3f}, and the fewest effective draws are {effective:,.0f}."
     )
     table = Listing.of(["Input", "Before", "Mean after", "95% interval", "Change"], rows, caption, words=2)
     title = f"The inputs that match the measured {listed(summary['outputs'])}"

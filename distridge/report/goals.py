@@ -30,12 +30,10 @@ def outcome(status: Status, history: History, known: Outcome | None = None) -> O
     assert status.goal
     answers = {"optimize": _optimum, "reliability": _probability, "explore": _accuracy, "calibrate": _posterior}
     found = known or answers[status.goal.kind](status.goal, history)
-    unfinished = [f"The campaign is not finished: {counted(status.pending, 'run')} still to end."] * bool(
-        status.pending
-    )
+    unfinished = f"The campaign is not finished: {counted(status.pending, 'run')} still to end."
     return replace(
         found,
-        doubts=[*found.doubts, *unfinished],
+        doubts=found.doubts + [unfinished] * bool(status.pending),
         tables=found.tables | {"Where the runs came from": _origins(history)},
         figures=[*figures.of_progress(status), *found.figures],
     )
@@ -73,11 +71,8 @@ def _optimum(goal: Goal, history: History) -> Outcome:
     outputs, design = _outputs(history, row, search.constraints), _design(history, row, standings.region.box.ends)
     if standings.is_feasible[row]:
         settings = [f"{name} = {value}" for name, value, _ in design.leading.rows]
-        answer = (
-            f"The best of {runs} gives {amount(values[row])}"
-            + f", at {listed(settings)}" * (len(settings) <= NAMED)
-            + "."
-        )
+        place = f", at {listed(settings)}" if len(settings) <= NAMED else ""
+        answer = f"The best of {runs} gives {amount(values[row])}{place}."
         drawn = standings.is_feasible & np.isin(history.reasons, UNCHOSEN)
         if drawn.any() and not drawn[row]:
             first = search.side * standings.costs[drawn].min()
@@ -91,10 +86,8 @@ def _optimum(goal: Goal, history: History) -> Outcome:
             doubts += _unsettled(np.where(standings.is_feasible, standings.costs, np.inf)[history.done], amount)
     else:
         answer = f"None of {runs} is feasible. The one that comes nearest gives {amount(values[row])}."
-    tables = {"Its outputs": outputs, "Its inputs": design}
-    return Outcome(
-        title, answer, doubts, f"The answer is a run that the simulator made: row {row} of the store.", tables
-    )
+    grounds = f"The answer is a run that the simulator made: row {row} of the store."
+    return Outcome(title, answer, doubts, grounds, {"Its outputs": outputs, "Its inputs": design})
 
 
 def _resolution(values: Array) -> float:

@@ -11,6 +11,9 @@ import numpy as np
 from distridge.adaptive.loop import read_history
 from distridge.analysis.surrogate import UnreliableModelWarning
 from distridge.campaign.report import status
+from distridge.data.goal_store import Goal, GoalBook
+from distridge.data.location import Location
+from distridge.data.objects import Objects
 from distridge.data.samples import Samples
 from distridge.errors import DistridgeError
 from distridge.fitting import fit
@@ -29,15 +32,14 @@ def contents(
 ) -> dict[str, Any]:
     """The template's values. `models` has the outputs to report on, each with its model or None."""
     outcomes = [] if posterior is None else [of_posterior(posterior, samples.inputs)]
-    campaign = status(source) if samples.reasons is not None and is_campaign(source) else None
-    goal = campaign.goal if campaign else None
+    goal = _goal_of(source)
     # Only the answer of `explore` is a model of all the runs.
     stands_alone = bool(goal and goal.kind != "explore")
     sections, refused = _sections(source, samples, models, stands_alone, scheduler)
     fits = [each.model for each in sections]
     ends = [end for model in fits for end in (model.visited.low, model.visited.high)]
-    if campaign and goal:
-        history = read_history(source)
+    if goal:
+        campaign, history = status(source), read_history(source)
         known = outcomes.pop() if outcomes and goal.kind == "calibrate" else None
         found, ends = goals.outcome(campaign, history, known), list(history.x[~history.pending])
         if campaign.failed and not sections:
@@ -65,6 +67,14 @@ def contents(
         "inputs": inputs.listing(space, *ranges, shares),
         "ties": inputs.ties(space),
     }
+
+
+def _goal_of(source: Any) -> Goal | None:
+    """Without reading the runs, as `status` would."""
+    if not is_campaign(source):
+        return None
+    location = Location.of(source)
+    return GoalBook.read(Objects.of(location.open_group(), location)).present
 
 
 def _sections(
