@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from distridge.adaptive.conditions import Condition
-from distridge.adaptive.history import DESIGN, UNCHOSEN, History
+from distridge.adaptive.history import History
 from distridge.adaptive.optimization import Optimization
 from distridge.campaign.report import Status
 from distridge.data.goal_store import Goal
+from distridge.data.reasons import DESIGN, UNCHOSEN
 from distridge.numerics.arrays import Array
 from distridge.report import calibration, figures
 from distridge.report.inputs import value_in_words
