@@ -50,7 +50,9 @@ def best_of(objective: Objective, starts: list[Array], stopping: Stopping = TRIA
     best: tuple[int, Solution] | None = None
     for index, start in enumerate(starts):
         rival = best[1].iterate.objective if best else np.inf
-        trial = variable_projection(objective, objective.solve_coefficients(start), replace(stopping, rival=rival))
+        known = best[1].iterate.directions if best and best[1].status is Convergence.CONVERGED else None
+        against = replace(stopping, rival=rival, known=known)
+        trial = variable_projection(objective, objective.solve_coefficients(start), against)
         if trial.iterate.objective < (1 - stopping.tolerance) * rival or best is None:
             best = index, trial
         if mean_error(best[1].iterate) < 1e-20:

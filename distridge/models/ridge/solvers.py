@@ -28,19 +28,27 @@ RESCALING_STEP = 0.2
 LARGE_GAIN = 0.2
 SMALL_GAIN = 1e-3
 INNER_ITERATIONS = 20
+# Within this many radians of an optimum, a fit that is no better ends there too.
+SAME_BASIN = 0.1
 
 
 @dataclass(frozen=True)
 class Stopping:
     """Stop once a step promises less than the share `tolerance` of the objective, or there is no hope of `rival`.
 
-    A `rough` fit takes any step's word for that.
+    A `rough` fit takes any step's word for that. It also stops on its way into the optimum at the directions `known`.
     """
 
     tolerance: float
     iterations: int
     rough: bool = False
     rival: float = np.inf
+    known: Array | None = None
+
+    def is_known(self, iterate: Iterate) -> bool:
+        if self.known is None or iterate.objective < self.rival:
+            return False
+        return iterate.basis.dim - ((self.known.T @ iterate.directions) ** 2).sum() < SAME_BASIN**2
 
     def is_hopeless(self, gain: float, iterate: Iterate) -> bool:
         return gain < LARGE_GAIN * iterate.objective and iterate.objective - 10 * gain > 1.05 * self.rival
@@ -136,6 +144,8 @@ def variable_projection(objective: Objective, iterate: Iterate, stopping: Stoppi
         errors.append(mean_error(iterate))
         if last or iterate.objective <= rounding_level(iterate.objective, iterate.blocks.weight):
             return Solution(iterate, errors, Convergence.CONVERGED)
+        if stopping.is_known(iterate):
+            return Solution(iterate, errors, Convergence.ITERATION_LIMIT)
         longest = LONGEST_STEP if progress > step.gain / 2 else min(LONGEST_STEP, 2 * step.length)
         if kept := prepared and keep:
             model = model.at(iterate, normal)

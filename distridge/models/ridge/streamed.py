@@ -26,7 +26,8 @@ FIRST_RADIUS = 0.5
 BISECTIONS = 16
 # Sampled curvature is kept while each step promises at most this share of the last one's gain.
 GOOD_CONTRACTION = 0.05
-CURVATURE_ROWS_PER_ANGLE = 100
+# The curvature's sample, for each angle. With many angles, a larger one costs more than the pass that it saves.
+MIN_ROWS_PER_ANGLE, MAX_ROWS_PER_ANGLE, CHEAP_ROWS = 100, 400, 120_000
 SAMPLE_GROWTH = 8
 # Directions that the rows determine take fewer passes than the first of these. From then on, chance sets the tolerance.
 FIRST_SLOW_PASS, LAST_SLOW_PASS = 4, 9
@@ -42,7 +43,8 @@ def streamed(
     normal, weight = objective.normal_to(pilot.directions), data.weight
     angles = normal.shape[1] * pilot.basis.dim
     steepness = gradient_moments(pilot.basis, pilot.coefficients, pilot.blocks.gram)[0].trace() + LEVEL_STEEPNESS
-    rate = CURVATURE_ROWS_PER_ANGLE * max(angles, 100) / (weight * steepness) if samples else None
+    wanted = min(MAX_ROWS_PER_ANGLE * max(angles, 100), max(MIN_ROWS_PER_ANGLE * angles, CHEAP_ROWS))
+    rate = wanted / (weight * steepness) if samples else None
     curvature = Curvature(normal, objective.degree > 1, pilot.is_well_conditioned, rate)
     iterate = objective.solve_coefficients(
         pilot.directions, pilot.basis, pilot.coefficients, gradient=True, curvature=curvature
