@@ -1,4 +1,4 @@
-"""Functions of a row, or of the columns of x, whose events are f < 0. The peer runs them too, so they need only NumPy."""
+"""Functions of a row, or of the columns of x, whose events are f < 0. The peer runs them, so they need only NumPy."""
 
 import numpy as np
 
@@ -58,7 +58,7 @@ def total_load(x):
 
 
 def oscillator(x):
-    """An undamped oscillator under a rectangular pulse (Bucher and Bourgund, 1990)."""
+    """An undamped oscillator under a rectangular pulse."""
     mass, first, second, limit, force, duration = x
     stiffness = first + second
     return 3 * limit - np.abs(2 * force / stiffness * np.sin(np.sqrt(stiffness / mass) * duration / 2))

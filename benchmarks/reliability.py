@@ -73,7 +73,8 @@ def subset_sampling(scratch: Path, quick: bool) -> Iterator[Figure]:
     for name in ("four_branches", "curved_edge"):
         event = EVENTS[name]
         for size in LEVEL_SIZES[: 1 if quick else None]:
-            script, arguments = Path(__file__).with_name("subset_peer.py"), map(str, (len(event.inputs), PEER_SEEDS, size))
+            script = Path(__file__).with_name("subset_peer.py")
+            arguments = map(str, (len(event.inputs), PEER_SEEDS, size))
             printed = subprocess.check_output([Path(peers, "bin", "python"), script, name, *arguments], text=True)
             probabilities, runs = np.transpose(json.loads(printed.splitlines()[-1]))
             errors = np.abs(probabilities / event.probability - 1)

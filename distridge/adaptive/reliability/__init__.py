@@ -42,11 +42,10 @@ def reliability(
         budget was enough.
 
     Example:
-        ```python
-        inputs = {"load": dr.LogNormal(0, 0.3), "area": dr.Normal(1, 0.05)}
-        found = dr.reliability("beam.zarr", lambda x: x[0] / x[1], inputs=inputs, event="f > 3", budget=30)
-        print(found.probability, found.interval, found.status)
-        ```
+        >>> inputs = {"load": dr.LogNormal(0, 0.3), "area": dr.LogNormal(0, 0.1)}
+        >>> found = dr.reliability("bar.zarr", lambda x: x[0] / x[1], inputs=inputs, event="f > 2.5", budget=30)
+        >>> print(f"{found.probability:.0e}", found.status)
+        2e-03 confirmed
     """
     proposer = Reliability(event, seed)
     return answer(path, simulator, proposer, inputs=inputs, budget=budget, batch=batch, gradient=gradient, **options)

@@ -34,7 +34,7 @@ class Forecast(NamedTuple):
 
 
 class Sampled(NamedTuple):
-    """An estimate from importance-sampled runs, its standard error, and their number, which is less if few of them carry it."""
+    """An estimate from importance-sampled runs, its standard error, and their number, or less if few carry it."""
 
     probability: float
     error: float

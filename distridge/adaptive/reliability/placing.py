@@ -62,7 +62,9 @@ def edge_points(
             gain = (1 / first[edge]) @ covariance[edge, : len(rows)] ** 2 / variance[: len(rows)] * success[rows]
             gain[np.isin(rows, rows[chosen])] = -1
             chosen.append(best := int(np.argmax(gain)))
-        covariance -= np.outer(covariance[best], covariance[best] / variance[best])
+        # Where the surrogate is all but exact, rounding makes correlations above 1, which would grow without end.
+        shared = (covariance[best] / np.sqrt(variance[best])).clip(-np.sqrt(variance), np.sqrt(variance))
+        covariance -= np.outer(shared, shared)
     return z[chosen]
 
 

@@ -1,6 +1,6 @@
 """The runs for an event's probability: a design, far points, points on the edge, and then importance sampling."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class Schedule(NamedTuple):
 
 
 class Reliability:
-    """Its notes hold the chosen rows' `forecasts`, and the last fit's `latest` estimate, `is_noisy` and `directions`."""
+    """Its notes hold the chosen rows' `forecasts`, and of the last fit `latest`, `is_noisy` and `directions`."""
 
     kind = "reliability"
 
@@ -88,12 +88,14 @@ class Reliability:
             is_sampling = left <= schedule.sampled
             survey = surveyor.survey(history, generator, is_precise=is_sampling)
             notes |= {"latest": list(survey.estimate), "is_noisy": survey.pool.is_noisy, **surveyor.notes}
-            if is_sampling and UNREACHED < survey.pool.probability < 1 - UNREACHED:
+            can_sample = UNREACHED < survey.pool.probability < 1 - UNREACHED
+            if is_sampling and can_sample:
                 self._planned = _sampled(survey, left if left < 1.5 * size else size, generator)
             else:
-                size = size if is_sampling else min(size, left - schedule.sampled)
+                size = min(size, left - schedule.sampled) if can_sample else size
                 lacks_far = _counted(history, FAR) < schedule.far
                 self._planned = _searching(surveyor, survey, history, size, lacks_far, generator)
+                self._planned += _sampled(survey, count - size, generator) if count > size else []
         planned, self._planned = self._planned[:count], self._planned[count:]
         # The forecast of a row that was never added must not be taken for its successor's.
         forecasts = {row: each for row, each in notes.get("forecasts", {}).items() if int(row) < len(history)}

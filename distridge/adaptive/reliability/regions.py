@@ -38,11 +38,10 @@ class FailureRegion:
         rows: The store's runs that met the event there.
 
     Example:
-        ```python
-        found = dr.reliability("runs.zarr", lambda x: abs(x[0]), inputs={"a": dr.Normal(0, 1)}, event="f>3", budget=25)
-        for region in found.regions:
-            print(region.share, region.inputs, region.to_dict())
-        ```
+        >>> inputs = {"a": dr.Normal(0.2, 1)}
+        >>> found = dr.reliability("both.zarr", lambda x: x[0] ** 2, inputs=inputs, event="f > 9", budget=26)
+        >>> [(round(region.share, 1), round(region.to_dict()["inputs"]["a"])) for region in found.regions]
+        [(0.8, 3), (0.2, -3)]
     """
 
     share: float

@@ -14,9 +14,9 @@ class ReliabilityStatus(StrEnum):
     """How far a probability can be trusted. Each status compares equal to its text.
 
     Example:
-        ```python
-        print(dr.ReliabilityStatus.BUDGET_TOO_SMALL.advice)
-        ```
+        >>> status = dr.ReliabilityStatus.BUDGET_TOO_SMALL
+        >>> status == "budget too small", "larger budget" in status.advice
+        (True, True)
     """
 
     CONFIRMED = "confirmed"
@@ -59,10 +59,10 @@ class ReliabilityResult:
         failed: How many gave no output.
 
     Example:
-        ```python
-        found = dr.reliability("runs.zarr", lambda x: x[0], inputs={"a": dr.Normal(0, 1)}, event="f>3", budget=25)
-        print(found.probability, found.interval, found.converged, found.advice, found.to_dict())
-        ```
+        >>> inputs = {"a": dr.Normal(0, 1)}
+        >>> found = dr.reliability("few.zarr", lambda x: x[0], inputs=inputs, event="f > 3", budget=9)
+        >>> found.converged, found.to_dict()["status"]
+        (False, 'budget too small')
     """
 
     event: str
