@@ -167,7 +167,7 @@ def theory() -> None:
     case("conditional_average", "function", GOAL, FIT, along(dr.conditional_average, np.zeros((5, 1))))
     case("ridge_error", "function", GOAL, FIT, along(dr.ridge_error))
     case("poincare_bound", "subspace", "small wide", FIT, lambda s: dr.poincare_bound(s.subspace))
-    case("stationarity_bound", "subspace", "small wide", FIT, lambda s: dr.stationarity_bound(s.gaussian, 1.0))
+    case("stationarity_bound", "subspace", "small wide", FIT, lambda s: dr.stationarity_bound(s.gaussian, 100.0))
 
 
 PLOTS = {

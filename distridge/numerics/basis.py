@@ -193,7 +193,7 @@ class _Tables:
             np.array, zip(*(_family(degree, s) for s in shapes), strict=True)
         )
         self.squares = steps.T[:, :, None] ** 2
-        self.norms = [[], *(1 / np.cumprod(steps[:, 1:], axis=1)).T.tolist()]
+        self.norms: list[list[float]] = [[], *(1 / np.cumprod(steps[:, 1:], axis=1)).T.tolist()]
         self.powers = np.arange(degree + 1.0)
 
     @cached_property

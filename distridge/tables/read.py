@@ -69,7 +69,7 @@ def read_table(
         >>> import pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     _ = (path := pathlib.Path(folder, "runs.csv")).write_text("load,metal,sag\\n1,tin,0.4\\n2,iron,-1\\n")
-        ...     runs = read_table(path, ["load", "metal"], "sag", failed=-1)
+        ...     runs = dr.read_table(path, ["load", "metal"], "sag", failed=-1)
         >>> runs.inputs.labels[1], runs.f.tolist()
         (('iron', 'tin'), [0.4, nan])
     """
