@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import dask
@@ -170,7 +171,7 @@ def test_a_child_process_outlives_a_long_proposal(path, monkeypatch):
 
     class Slow(Walk):
         def propose(self, history, count, left):
-            threading.Event().wait(0.2)
+            time.sleep(0.2)
             return super().propose(history, count, left)
 
     pursue(path, logged(path)[0], Slow(), inputs=INPUTS, budget=3, scheduler="synchronous")
@@ -207,6 +208,7 @@ def test_a_point_that_is_ready_starts_while_the_proposer_works(path, monkeypatch
         assert pursue(path, simulator, Long(), inputs=INPUTS, budget=5, isolate=False, untracked=log).done.all()
 
 
+@slow
 def test_an_error_in_the_proposer_waits_for_the_runs_in_flight(path):
     log = str(path.with_suffix(".log"))
 
@@ -219,10 +221,11 @@ def test_an_error_in_the_proposer_waits_for_the_runs_in_flight(path):
 
     def simulator(x):
         wait_until(lambda: x[0] < 0.5 or notes(log))
+        time.sleep(0.5 * (x[0] > 0.5))
         return truth(x)
 
     with dask.config.set(num_workers=2), pytest.raises(dr.DistridgeError, match=r"'walk' cannot go on.*no step"):
-        pursue(path, simulator, Broken(), inputs=INPUTS, budget=9, isolate=False, untracked=log)
+        pursue(path, simulator, Broken(), inputs=INPUTS, budget=9, untracked=log)
     np.testing.assert_array_equal(plain(path, "f"), truth(plain(path, "x")))
 
 
@@ -304,6 +307,18 @@ def test_a_rerun_keeps_the_reasons_and_hides_the_old_results(path):
     assert dr.status(old).goal.trace[-1]["value"] == before.f.min()
     dr.evaluate(path, truth, on_change="rerun", **HERE)
     assert (dr.status(path).goal.trace, read_history(path).notes) == ([], {})
+
+
+def test_a_rerun_that_is_interrupted_between_runs_resumes(path):
+    class Interrupted(Walk):
+        def propose(self, history, count, left):
+            raise KeyboardInterrupt
+
+    pursue(path, truth, Walk(), inputs=INPUTS, budget=2, **HERE)
+    simulator, calls = logged(path)
+    with pytest.raises(KeyboardInterrupt):
+        pursue(path, simulator, Interrupted(), budget=3, on_change="rerun", **HERE)
+    assert pursue(path, simulator, Walk(), budget=3, on_change="rerun", **HERE).done.sum() == calls() == 3
 
 
 @pytest.mark.parametrize("archive", ["version-1", "runs-version-2"])
