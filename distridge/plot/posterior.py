@@ -21,7 +21,7 @@ def posterior(result: Any, *names: str, ax: "Axes | None" = None, most: int = 10
     Args:
         result: what `calibrate` gave.
         names: one input gives its histogram, and two give their draws. Without any, each input is a row, on a scale
-            where its prior is flat, so that every bump is the work of the data.
+            where its prior is flat.
         ax: by default that of a new figure.
         most: how many rows there are at most, for the inputs that changed most.
 

@@ -254,7 +254,7 @@ def posterior_of(target: Target, chains: int, draws: int, seed: int) -> InputPos
     return InputPosterior(
         inputs=prior.inputs,
         samples=samples,
-        prior_samples=prior.physical(generator.standard_normal((PRIOR_DRAWS, len(prior.inputs)))),
+        prior_samples=prior.physical(prior.spread_scores(PRIOR_DRAWS, generator)),
         directions=directions,
         information=information,
         r_hat=r_hat,

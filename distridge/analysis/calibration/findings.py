@@ -28,8 +28,7 @@ def informed_directions(target: Target, draws: Walkers, generator: np.random.Gen
     rows = target.gradients(generator.permutation(draws.scores)[:count]) * prior.space.continuous
     rows = np.linalg.qr(rows.reshape(-1, inputs) / np.sqrt(len(rows)), mode="r")
     # The mean slope of an input in its score is nearly its deviation, and for a normal one exactly.
-    slices = special.ndtri((np.arange(PRIOR_PROBES) + 0.5) / PRIOR_PROBES)
-    points = generator.permuted(np.tile(slices[:, None], inputs), axis=0)
+    points = prior.spread_scores(PRIOR_PROBES, generator)
     scaled = sum(prior.pullback(point[None], rows[None])[0] for point in points) / PRIOR_PROBES
     left, sizes, right = np.linalg.svd(scaled, full_matrices=False)
     dim = np.count_nonzero(sizes**2 > INFORMED)

@@ -49,6 +49,11 @@ class Prior:
             pairs |= _seen_correlation(extent, ~inputs.declared & ~np.isin(inputs.names, list(changes or ())))
         return cls(inputs, space, Law.of(space, extent, copula=correlation_matrix(range(len(space)), pairs)))
 
+    def spread_scores(self, count: int, generator: np.random.Generator) -> Array:
+        """(count, m): a Latin hypercube, whose every column is as even as can be."""
+        slices = special.ndtri((np.arange(count) + 0.5) / count)
+        return generator.permuted(np.tile(slices[:, None], len(self.inputs)), axis=0)
+
     def physical(self, scores: Array) -> Array:
         return self.space.snapped(self.space.denormalize(self.law.at(scores)).clip(self.space.low, self.space.high))
 
