@@ -19,7 +19,10 @@ NEGLIGIBLE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class EmulatedResponse(Response):
+    """The `processes` of the coefficients, with `caution` times their own deviations."""
+
     processes: tuple[Posterior, ...]
+    caution: float = 1.0
 
     def values(self, z: Array) -> Array:
         return np.column_stack([process.physical(process.mean(z)) for process in self.processes])
@@ -29,7 +32,8 @@ class EmulatedResponse(Response):
 
     def deviations(self, z: Array) -> Array:
         moments = [(process, *process.moments(z)) for process in self.processes]
-        return np.column_stack([slope(each, mean) * np.hypot(spread, each.noise) for each, mean, spread in moments])
+        own = [slope(each, mean) * np.hypot(spread, each.noise) for each, mean, spread in moments]
+        return self.caution * np.column_stack(own)
 
 
 def slope(process: Posterior, latent: Array) -> Array:

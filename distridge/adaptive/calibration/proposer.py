@@ -1,5 +1,6 @@
 """The goal "calibrate": runs go where they most reduce the surrogate's error over the posterior."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ POSTERIOR = "posterior"
 CHAINS, DRAWS = 4, 1000
 # The candidates are so many draws of each of two chains.
 CANDIDATES = 125
+# They are drawn as if the surrogate's error were this many times as large, so that peaks which it misses get runs.
+CAUTION = 3.0
 MIN_RUNS = 4
 # The processes learn their settings again whenever the runs have grown by this factor.
 RELEARN = 1.15
@@ -107,9 +110,12 @@ class Calibration:
         distances = np.sqrt(np.mean(misfits**2, axis=1))
         return np.where(history.done & np.isfinite(distances), distances, np.nan)
 
-    def _target(self, history: History, distances: Array, learn: bool) -> Target:
+    def _target(self, history: History, distances: Array, learn: bool, caution: float = 1.0) -> Target:
         self._emulations = self._emulations or [Emulation(each, self.seed) for each in self._measurements(history)]
-        terms = [Term.of(each.measurement, each.update(history, distances, learn)) for each in self._emulations]
+        terms = [
+            Term.of(each.measurement, replace(each.update(history, distances, learn), caution=caution))
+            for each in self._emulations
+        ]
         return Target(Prior.of(history.inputs), Likelihood(terms))
 
     def _sampled(self, history: History, distances: Array) -> tuple[Target, Array, float]:
@@ -117,9 +123,9 @@ class Calibration:
         usable = int(np.count_nonzero(np.isfinite(distances)))
         if learn := usable >= RELEARN * self._learnt_from:
             self._learnt_from = usable
-        target = self._target(history, distances, learn)
+        target = self._target(history, distances, learn, CAUTION)
         walkers = rough_sample(target, CANDIDATES, np.random.default_rng([self.seed, len(history)]))
-        return target, target.prior.physical(walkers.scores), error_over_noise(target, walkers)
+        return target, target.prior.physical(walkers.scores), error_over_noise(target, walkers) / CAUTION
 
 
 def _chosen(target: Target, history: History, distances: Array, x: Array, count: int) -> Array:
