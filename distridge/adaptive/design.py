@@ -1,9 +1,9 @@
 """The space-filling rows with which a goal starts."""
 
-from distridge.adaptive.history import DESIGN, History
+from distridge.adaptive.history import History
 from distridge.adaptive.proposer import Proposal
 from distridge.campaign.designs import design_rows
-from distridge.data.reasons import Reasons
+from distridge.data.reasons import DESIGN, Reasons
 
 
 def first_design(history: History, count: int, seed: int, size: int | None = None) -> Proposal:

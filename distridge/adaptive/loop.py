@@ -17,7 +17,7 @@ from distridge.campaign.driver import evaluate
 from distridge.campaign.execution import Campaign
 from distridge.campaign.feed import Feed
 from distridge.campaign.setup import Setup
-from distridge.campaign.steps import PILOT_ROWS
+from distridge.campaign.steps import MIN_PILOT_RESULTS, NEARBY_ROWS
 from distridge.data.goal_store import GoalBook, Spending, read_notes
 from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
@@ -99,7 +99,8 @@ def _no_result(ledger: Ledger, budget: Budget) -> DistridgeError:
             f"inputs or raise budget.\nRow {failures[0].rows[0]}: {failures[0].reason}\n{failures[0].log}".rstrip()
         )
     return DistridgeError(
-        f"budget={budget.limit} has given no result, as a run with its differences takes {budget.cost} calls. Raise it."
+        f"budget={budget.limit} allows no run: one takes {budget.cost} calls with its differences, and choosing their "
+        f"steps may take {NEARBY_ROWS} more. Raise it."
         if budget.cost > 1
         else f"No run in {ledger.objects.name} has finished. See where the campaign stands with status."
     )
@@ -189,12 +190,13 @@ class _Loop:
 
     def _pilot(self) -> bool:
         """Whether the steps of differences are as well known as they can be."""
-        feed = self.feed
-        if (count := min(PILOT_ROWS - len(feed), self._affordable)) > 0:
+        feed, width = self.feed, self.pace.batch or max(1, self.campaign.engine.threads())
+        # These rows are chosen blind and each is dear, so they are few, with one to spare for a failure.
+        if (count := min(max(MIN_PILOT_RESULTS + 1, width) - len(feed), self._affordable)) > 0:
             self._propose(count)
         if not len(feed):
             return True
-        feed.pilot(self.pace.batch or max(1, self.campaign.engine.threads()))
+        feed.pilot(width)
         self.store.compact()
         self._read_store()
         self._account(is_over=False)

@@ -79,7 +79,8 @@ class Feed:
     @contextmanager
     def opened(self) -> Iterator[None]:
         campaign = self.campaign
-        self.budget.held -= self._nearby
+        # Without a pilot there are no steps to trust, so what could not pay for one pays for no run.
+        self.budget.held -= self._nearby * bool(campaign.resolution)
         self._pay()
         job = replace(campaign.job_with_steps(), hands_back=True)
         self.dispatcher = Dispatcher(campaign.store, job, np.empty(0, int), campaign.points, self.trial)

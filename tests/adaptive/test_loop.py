@@ -123,6 +123,13 @@ def test_calls_that_failures_leave_over_go_to_planned_rows_first(path):
     assert 4 * history.done.sum() + history.failed.sum() == calls() > 14
 
 
+def test_a_budget_too_small_for_differences_runs_nothing(path):
+    simulator, calls = logged(path)
+    with pytest.raises(dr.DistridgeError, match="budget=5 allows no run: one takes 4 calls"):
+        pursue(path, simulator, Walk(), inputs=INPUTS, budget=5, gradient="forward", **HERE)
+    assert calls() == 0
+
+
 def test_failed_runs_are_not_repeated_and_the_proposer_sees_them(path):
     (simulator, calls), goal = logged(path, 0.5), Walk(first=8)
     history = pursue(path, simulator, goal, inputs=INPUTS, budget=8, **HERE)
