@@ -42,12 +42,13 @@ def log_chance(margin: Array) -> tuple[Array, Array]:
 @dataclass(frozen=True, eq=False)
 class Factor:
     """The chance that a posterior is below `level` on its latent scale, or if it `is_gain`, how far it is expected
-    to be.
+    to be. Its deviation counts `doubt` times.
     """
 
     posterior: Posterior
     level: float
     is_gain: bool = False
+    doubt: float = 1.0
 
     def at(self, z: Array) -> Array:
         return self._logarithm(*self.posterior.moments(z))[0]
@@ -59,9 +60,14 @@ class Factor:
 
     def _logarithm(self, mean: Array, deviation: Array) -> tuple[Array, Array, Array]:
         """And its derivatives in the mean and the deviation."""
+        deviation = self.doubt * deviation
         margin = (self.level - mean) / deviation
         value, slope = (log_improvement if self.is_gain else log_chance)(margin)
-        return value + self.is_gain * np.log(deviation), -slope / deviation, (self.is_gain - slope * margin) / deviation
+        return (
+            value + self.is_gain * np.log(deviation),
+            -slope / deviation,
+            self.doubt * (self.is_gain - slope * margin) / deviation,
+        )
 
 
 @dataclass(frozen=True, eq=False)

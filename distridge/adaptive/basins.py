@@ -14,7 +14,7 @@ from distridge.numerics.symmetric import eigenpairs
 
 # On the latent scale, where the runs have a deviation near 1: the expected gains below which a basin is
 # spent, and below which even the best is polished no more.
-SPENT, POLISHED = 1e-3, 1e-7
+SPENT, SPENT_WITH_GRADIENTS, POLISHED = 1e-3, 3e-5, 1e-7
 # Another basin is also spent when its expected gain is this share of what it lacks to be the best.
 HOPELESS = 0.02
 # One run in this many still polishes a best basin that is spent.
@@ -36,6 +36,7 @@ class Basins:
         self.t = self.region.t(history.z)
         self.pending = self.t[history.pending]
         self.ranking = beliefs.ranking(is_noisy)
+        self._least_gain = SPENT_WITH_GRADIENTS if beliefs.has_gradients else SPENT
         self._unspent: set[int] = set()
 
     def next_point(self, turn: int, is_closing: bool) -> tuple[Array, str] | None:
@@ -53,8 +54,8 @@ class Basins:
             return other
         point, worth = self._ascent(self.beliefs.means[best]).best(self.t[self.ranking[:3]], is_global=True)
         worth -= self._risk(point)
-        is_poor = worth < np.log(POLISHED if may_polish else SPENT)
-        if is_poor and not is_closing and self._is_spent(best, SPENT) and (other := self._elsewhere()):
+        is_poor = worth < np.log(POLISHED if may_polish else self._least_gain)
+        if is_poor and not is_closing and self._is_spent(best, self._least_gain) and (other := self._elsewhere()):
             return other
         return (point, "improvement") if np.isfinite(worth) else None
 
@@ -79,7 +80,7 @@ class Basins:
     def _elsewhere(self) -> tuple[Array, str] | None:
         means = self.beliefs.means
         for row, ball in self._others():
-            least_gain = SPENT + HOPELESS * (means[row] - means[self.ranking[0]])
+            least_gain = self._least_gain + HOPELESS * (means[row] - means[self.ranking[0]])
             if not self._is_spent(row, least_gain, ball):
                 point, worth = self._ascent(means[row], ball).best(self.t[[row]], is_global=False)
                 if worth - self._risk(point) > np.log(least_gain):

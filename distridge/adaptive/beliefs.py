@@ -18,6 +18,10 @@ MAX_RANKED, MAX_FAILURES = 1000, 300
 # The search seeks out where the chance of success is overrated. So that counts CAUTION times over, and as many
 # times more for each failure among the latest runs.
 CAUTION, RECENT = 2, 8
+# Gradients make descent so cheap that it is better to finish one basin and then try another, than to hedge. So the
+# objective's deviation counts only this much. And as a few runs in one place say nothing of how far a slope goes on,
+# the prior mean lies this far down it, in normalised inputs.
+DOUBT, HOPE = 0.1, 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,10 @@ class Beliefs:
     def means(self) -> Array:
         """(N,): the latent objective that is expected at each run."""
         return self.objective.mean(self.standings.history.z)
+
+    @property
+    def has_gradients(self) -> bool:
+        return bool(self.objective.process.sloped)
 
     def chances(self, rows: Array) -> Array:
         """(constraints, rows): that each holds at these runs, but for their noise."""
@@ -62,7 +70,8 @@ class Beliefs:
             is_likely = sum(chances, np.zeros(len(z))) > np.log(0.5)
             is_likely &= ball is None or ball.values(pending) < 0.1
             level = float(self.objective.mean(z)[is_likely].min(initial=level))
-        factors = self.limits if level is None else (Factor(self.objective, level, is_gain=True), *self.limits)
+        doubt = DOUBT if self.has_gradients else 1.0
+        factors = self.limits if level is None else (Factor(self.objective, level, True, doubt), *self.limits)
         unseen = np.vstack([history.z[self.standings.is_lacking][-MAX_FAILURES:], z])
         given = [replace(each, posterior=each.posterior.condition(unseen)) for each in factors]
         return Acquisition(region, (*given, *success), (*region.limits, *([ball] if ball else [])))
@@ -72,7 +81,7 @@ class Believer:
     """Keeps an emulator warm for each output and side."""
 
     def __init__(self, inputs: InputSpace) -> None:
-        self._emulators: dict[tuple[str, int], Emulator] = defaultdict(lambda: Emulator(inputs))
+        self._emulators: dict[tuple[str, int], Emulator] = defaultdict(lambda: Emulator(inputs, hope=HOPE))
 
     def beliefs(self, standings: Standings) -> Beliefs:
         history, order = standings.history, standings.order

@@ -31,13 +31,13 @@ REPLAYED_SIZES, REPLAYED = range(24, 200), 8
 class Emulator:
     """Of one output. It learns which inputs, or which directions, matter, and if it `warps`, the output's scale."""
 
-    def __init__(self, inputs: InputSpace, seed: int = 0, *, warps: bool = True) -> None:
+    def __init__(self, inputs: InputSpace, seed: int = 0, *, warps: bool = True, hope: float = 0.0) -> None:
         if len(inputs) > MAX_INPUTS:
             raise DistridgeError(
                 f"A goal takes at most {MAX_INPUTS:,} inputs, got {len(inputs):,}. Find the ones that matter with "
                 "active_subspace, and leave the others out."
             )
-        self.encoding, self._warps = encoding_of(inputs), warps
+        self.encoding, self._warps, self._hope = encoding_of(inputs), warps, hope
         self._parameters: dict[str, Parameters] = {}
         self._costs: dict[str, float] = {}
         self._restarted_at, self._leader = 0, ""
@@ -51,12 +51,12 @@ class Emulator:
         `priority` (N,) count, by default the latest. `learn=False` keeps the last settings, which is far quicker.
         """
         order = np.arange(len(rows))[::-1] if priority is None else np.argsort(-priority, kind="stable")
-        training = Training.of(rows[order], self.encoding)
+        training = Training.of(rows[order], self.encoding, self._hope)
         kinds = kinds_for(training)
         if not learn and self._leader in kinds:
             return self._posterior(self._leader, kinds[self._leader], training)
         if not self._seen and len(rows) in REPLAYED_SIZES and any(kind.rank for kind in kinds.values()):
-            earlier = Training.of(rows[:-REPLAYED], self.encoding)
+            earlier = Training.of(rows[:-REPLAYED], self.encoding, self._hope)
             self._learn(rows[:-REPLAYED], earlier, kinds_for(earlier))
         self._judge_forecasts(rows)
         return self._learn(rows, training, kinds)

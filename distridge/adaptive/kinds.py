@@ -39,11 +39,13 @@ class Training:
     spread: float
 
     @classmethod
-    def of(cls, rows: Rows, encoding: Encoding | None) -> Self:
+    def of(cls, rows: Rows, encoding: Encoding | None, hope: float) -> Self:
+        """`hope` is how far down the gradients the output is expected to go on falling."""
         rows, centre = rows[: FULL_SIZE[0]], float(rows.f[: FULL_SIZE[0]].mean())
         # A single run has only its gradient to give a scale.
         slope = 0.0 if rows.grad is None else float(np.linalg.norm(rows.grad, axis=1).mean())
         spread = max(float(rows.f.std()), slope / len(rows)) or abs(centre) or 1.0
+        centre -= hope * slope / len(rows) ** 0.5
         rows = replace(rows, f=(rows.f - centre) / spread)
         if rows.grad is not None:
             rows = replace(rows, grad=rows.grad / spread)[np.argsort(rows.grad_weights == 0, kind="stable")]

@@ -73,9 +73,8 @@ def test_it_keeps_out_of_where_runs_fail():
         return (x[0] + 1) ** 2 + (x[1] + 1) ** 2
 
     best, history = best_of(cliff, cube(2), 30, minimize="f")
-    # Every run that promises much fails here.
-    assert history.failed[10:].mean() <= 0.6
-    assert best.fun < 1.125 + 0.15
+    assert history.failed[10:].mean() <= 0.5
+    assert best.fun < 1.125 + 0.1
 
 
 def test_integers_categories_and_fixed_inputs():
