@@ -73,6 +73,13 @@ def test_too_small_a_budget_is_said_even_where_the_surrogate_is_sure():
     assert found.interval[0] < special.ndtr(-(8**0.5)) / 1.5 < special.ndtr(-(8**0.5)) * 1.5 < found.interval[1]
 
 
+def test_plain_draws_confirm_a_common_event():
+    x = np.random.default_rng(0).normal(size=(200, 1))
+    found = dr.conclude(dr.Samples(x, x[:, 0], inputs=normal(1)), event="f > 0")
+    assert found.converged
+    assert found.interval == pytest.approx(tuple(stats.binomtest(int(np.sum(x > 0)), 200).proportion_ci()))
+
+
 def test_free_workers_do_not_use_up_the_budget_before_a_run_ends():
     proposer, history = Reliability("f > 3"), blank_history(normal(2))
     while len((proposal := proposer.propose(history, 16, 100 - len(history))).x):

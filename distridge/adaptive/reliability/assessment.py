@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from scipy.spatial import KDTree
 
 from distridge.adaptive.conditions import Condition
-from distridge.adaptive.failures import outcomes
-from distridge.adaptive.history import UNCHOSEN, History
+from distridge.adaptive.failures import success_chance
+from distridge.adaptive.history import History
 from distridge.adaptive.reliability import estimate
 from distridge.adaptive.reliability.estimate import Estimate
 from distridge.adaptive.reliability.forecasts import FAR, Record
-from distridge.adaptive.reliability.limit_state import LimitState, LimitStateLearner, needs_directions
+from distridge.adaptive.reliability.limit_state import LimitState, LimitStateLearner
 from distridge.adaptive.reliability.pool import DOUBT, UNREACHED, Pool
-from distridge.adaptive.reliability.regions import failure_regions
+from distridge.adaptive.reliability.regions import FailureRegion, failure_regions
 from distridge.adaptive.reliability.result import ReliabilityResult, ReliabilityStatus
+from distridge.data.reasons import UNCHOSEN
 from distridge.numerics.arrays import Array
 from distridge.numerics.law import Law
 
@@ -28,7 +28,6 @@ WIDEST = 2.0
 UNCONFIRMED_ERROR = 0.35
 # Where runs succeed less often than this, the surrogate is unchecked. That may hold this share of the event.
 FAILING, MAX_UNCHECKED = 0.3, 0.1
-NEIGHBOURS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +48,10 @@ class Survey:
 class Surveyor:
     """Keeps the fits warm from one survey to the next."""
 
-    def __init__(self, history: History, event: Condition, seed: int) -> None:
+    def __init__(self, history: History, event: Condition) -> None:
         self.event, self.law = event, Law.of(history.inputs)
         directions = history.notes.get("directions")
-        self._learner = LimitStateLearner(history.inputs, event, seed, directions and np.linalg.qr(directions)[0])
-        self._successes = LimitStateLearner(history.inputs, Condition("success", 0, is_above=True), seed)
+        self._learner = LimitStateLearner(history.inputs, event, directions and np.linalg.qr(directions)[0])
 
     @property
     def notes(self) -> dict[str, Any]:
@@ -71,45 +69,38 @@ class Surveyor:
         state = replace(state, inflation=record.inflation)
         pool = Pool.of(state, self.law, generator, is_precise)
         surrogate = estimate.of_surrogate(state, pool, record.recent, generator)
-        return Survey(state, pool, self._success(history, pool.z), record, surrogate)
-
-    def _success(self, history: History, z: Array) -> Array:
-        if not (lacking := lacks_output(history, self.event)).any():
-            return np.ones(len(z))
-        rows = replace(outcomes(history, lacking), number=np.flatnonzero(~history.pending))
-        state = self._successes.update(rows, np.zeros(len(rows), bool))
-        margin, deviation = state.moments(z)
-        success = special.ndtr(margin / np.hypot(deviation, state.noise)).clip(1e-3)
-        if needs_directions(history.inputs, has_gradients=False):
-            return success
-        # A process can take each failure at random for a small region of its own.
-        neighbours = KDTree(rows.x).query(z, [*range(1, min(NEIGHBOURS, len(rows)) + 1)])[1]
-        return np.maximum(success, np.mean(rows.f[neighbours] > 0, axis=1))
+        success = success_chance(history, self.event.output)(pool.z).clip(1e-3)
+        return Survey(state, pool, success, record, surrogate)
 
     def verdict(self, history: History, generator: np.random.Generator) -> ReliabilityResult:
         values = history.values(self.event.output)
         met, known = self.event.holds(values), ~np.isnan(values)
-        found, status, regions = _counted(met[known & np.isin(history.reasons, UNCHOSEN)]), None, ()
+        found = drawn = _counted(met[known & np.isin(history.reasons, UNCHOSEN)])
+        status, regions = ReliabilityStatus.BUDGET_TOO_SMALL, tuple[FailureRegion, ...]()
         survey = self.survey(history, generator, is_precise=True) if self.can_learn(history) else None
         sampled = Record.of(history, self.event).sampled()
         if survey is not None:
             found, status = _judged(survey)
+            # A store may have enough plain draws of a common event.
+            agrees = drawn.low <= found.probability <= drawn.high
+            if status is ReliabilityStatus.BUDGET_TOO_SMALL and agrees and _is_narrow(drawn):
+                found, status = drawn._replace(probability=found.probability), ReliabilityStatus.CONFIRMED
             if met.any() and survey.pool.probability > UNREACHED:
                 regions = failure_regions(survey.pool, self.law, history, met, generator)
+        if not known.any():
+            status = ReliabilityStatus.RUNS_FAILED
         if not 0 < met.sum() < known.sum():
             bound = _counted(met[known])
-            found = (
-                Estimate(found.probability, min(found.low, bound.low), max(found.high, bound.high)) if survey else bound
-            )
+            found = _holding(found, bound) if survey else bound
             if status is not ReliabilityStatus.RUNS_FAILED:
                 status = ReliabilityStatus.ALWAYS_MET if met.any() else ReliabilityStatus.NEVER_MET
         return ReliabilityResult(
             event=str(self.event),
             probability=found.probability,
             interval=(found.low, found.high),
-            status=(status or ReliabilityStatus.BUDGET_TOO_SMALL) if known.any() else ReliabilityStatus.RUNS_FAILED,
+            status=status,
             regions=regions,
-            surrogate=survey and survey.surrogate,
+            surrogate=survey.surrogate if survey else None,
             sampled=sampled and estimate.of_sampled(sampled),
             runs=int(np.sum(~history.pending)),
             met=int(met.sum()),
@@ -129,6 +120,15 @@ def _counted(met: Array) -> Estimate:
     return Estimate(hits / max(len(met), 1), float(low), float(high))
 
 
+def _is_narrow(found: Estimate) -> bool:
+    return bool(estimate.DEVIATIONS * sum(found.errors) <= np.log(WIDEST))
+
+
+def _holding(*parts: Estimate) -> Estimate:
+    """The first, with an interval that holds them all."""
+    return Estimate(parts[0].probability, min(part.low for part in parts), max(part.high for part in parts))
+
+
 def _judged(survey: Survey) -> tuple[Estimate, ReliabilityStatus]:
     found, sampled, pool = survey.estimate, survey.record.sampled(), survey.pool
     status, parts = ReliabilityStatus.CONFIRMED, [found]
@@ -142,9 +142,9 @@ def _judged(survey: Survey) -> tuple[Estimate, ReliabilityStatus]:
         status, errors = ReliabilityStatus.BUDGET_TOO_SMALL, DOUBT * np.array(survey.surrogate.errors)
         parts.append(Estimate.around(survey.surrogate.probability, *np.maximum(errors, UNCONFIRMED_ERROR)))
         parts += [estimate.of_sampled(sampled)] if sampled else []
-    elif estimate.DEVIATIONS * sum(found.errors) > np.log(WIDEST):
+    elif not _is_narrow(found):
         status, parts = ReliabilityStatus.BUDGET_TOO_SMALL, [found, survey.surrogate]
-    low, high = min(part.low for part in parts), max(part.high for part in parts)
+    _, low, high = _holding(*parts)
     unchecked = pool.mass * (survey.success < FAILING)
     inside = float(unchecked @ pool.chance)
     possibly = float(unchecked @ special.ndtr(pool.margin / pool.spread + 2 * DOUBT))

@@ -77,8 +77,8 @@ class LimitState:
 class LimitStateLearner:
     """Keeps an emulator warm for as long as the output's scale stays. `directions` are an earlier learner's."""
 
-    def __init__(self, inputs: InputSpace, event: Condition, seed: int, directions: Array | None = None) -> None:
-        self.inputs, self.event, self.seed, self.directions = inputs, event, seed, directions
+    def __init__(self, inputs: InputSpace, event: Condition, directions: Array | None = None) -> None:
+        self.inputs, self.event, self.directions = inputs, event, directions
         self._emulators: dict[tuple[str, bool, bool], Emulator | RidgeEmulator] = {}
 
     def update(self, rows: Rows, is_unchosen: Array) -> LimitState:
@@ -94,7 +94,7 @@ class LimitStateLearner:
         warps = np.unique(f, return_counts=True)[1].max() <= max(2, TIED * len(f))
         key = scale.kind, is_ridge, warps
         if key not in self._emulators:
-            emulator = Emulator(self.inputs, self.seed, warps=warps)
+            emulator = Emulator(self.inputs, warps=warps)
             self._emulators = {key: RidgeEmulator(emulator.encoding, self.directions) if is_ridge else emulator}
         # Where there are too many runs, the latest count, and as many of the earliest, which are spread widely.
         places = np.arange(len(rows))
@@ -105,7 +105,7 @@ class LimitStateLearner:
 
 
 def needs_directions(inputs: InputSpace, has_gradients: bool) -> bool:
-    return not has_gradients and np.count_nonzero(~inputs.fixed) > FEW_INPUTS
+    return not has_gradients and int(np.count_nonzero(~inputs.fixed)) > FEW_INPUTS
 
 
 def _curvature(rows: Rows) -> Array:

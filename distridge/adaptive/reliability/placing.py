@@ -10,7 +10,7 @@ from distridge.numerics.law import Copula, Law
 from distridge.numerics.neighbours import nearest
 from distridge.numerics.space import InputSpace
 
-CANDIDATES = 400
+CANDIDATES, MAX_KNOWN = 400, 2000
 # Every third point on the edge goes by a surrogate that is this many times less sure, to find other regions.
 SEARCHING_DOUBT = 4.0
 MAX_SCORE = 5.5
@@ -20,7 +20,7 @@ KEPT, STEP = 0.9, 0.6
 
 def far_points(law: Law, known: Array, count: int, generator: np.random.Generator) -> Array:
     """Normalised inputs whose scores are as large as a rare event's, in directions that `known` ones leave open."""
-    width = known.shape[1]
+    width, known = known.shape[1], known[-MAX_KNOWN:]
     for _ in range(count):
         scores = generator.standard_normal((16, width))
         radius = (1.75 * width**0.5 + 2.5) * generator.uniform(0.6, 1)

@@ -6,7 +6,6 @@ its points then give as many weighted points as the precision needs. All that fo
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from scipy import special
@@ -47,7 +46,7 @@ class Pool:
     noise: float
 
     @classmethod
-    def of(cls, state: LimitState, law: Law, generator: np.random.Generator, is_precise: bool) -> Self:
+    def of(cls, state: LimitState, law: Law, generator: np.random.Generator, is_precise: bool) -> "Pool":
         def doubted(scores: Array) -> Array:
             margin, deviation = state.moments(law.at(scores[:, 1:]))
             return margin + np.hypot(DOUBT * deviation, state.noise) * scores[:, 0]
@@ -61,7 +60,7 @@ class Pool:
         # The spread of the other scores shows curvature in many directions. Few of them would show mostly chance.
         spread = np.sqrt((np.sum(scores**2) - np.sum(coordinates**2) + 5 * len(scores)) / len(scores) / (others + 5))
 
-        def drawn(mixture: Mixture) -> Self:
+        def drawn(mixture: Mixture) -> Pool:
             coordinates, ratio = mixture.draw(generator)
             rest = generator.standard_normal((len(ratio), width))
             rest -= rest @ basis @ basis.T

@@ -6,7 +6,7 @@ import numpy as np
 
 from distridge.adaptive.conditions import Condition
 from distridge.adaptive.design import first_design
-from distridge.adaptive.history import UNCHOSEN, History
+from distridge.adaptive.history import History
 from distridge.adaptive.proposer import Progress, Proposal
 from distridge.adaptive.reliability import placing
 from distridge.adaptive.reliability.assessment import Survey, Surveyor, lacks_output
@@ -15,6 +15,7 @@ from distridge.adaptive.reliability.forecasts import BOUNDARY, FAR, IMPORTANCE, 
 from distridge.adaptive.reliability.limit_state import needs_directions
 from distridge.adaptive.reliability.pool import UNREACHED
 from distridge.adaptive.reliability.result import ReliabilityResult, described
+from distridge.data.reasons import UNCHOSEN
 from distridge.errors import check_count
 from distridge.numerics.arrays import Array
 
@@ -73,7 +74,7 @@ class Reliability:
         history.column(self.event.output)
 
     def propose(self, history: History, count: int, left: int) -> Proposal:
-        surveyor = self._surveyor = self._surveyor or Surveyor(history, self.event, self.seed)
+        surveyor = self._surveyor = self._surveyor or Surveyor(history, self.event)
         schedule, generator = Schedule.of(history, left), np.random.default_rng([self.seed, len(history)])
         notes = dict(history.notes)
         if (drawn := min(count, schedule.design - _counted(history, *UNCHOSEN))) > 0:
@@ -112,7 +113,7 @@ class Reliability:
 
     def result(self, history: History) -> ReliabilityResult:
         """It fits anew, so that a store gives the same answer whoever asks."""
-        return Surveyor(history, self.event, self.seed).verdict(history, np.random.default_rng(self.seed))
+        return Surveyor(history, self.event).verdict(history, np.random.default_rng(self.seed))
 
 
 def _counted(history: History, *reasons: str) -> int:
@@ -157,4 +158,4 @@ def _sampled(survey: Survey, count: int, generator: np.random.Generator) -> list
     variance = float(pool.mass @ (pool.chance * (1 - pool.chance) / (density + 1e-300))) + 1e-300
     shared = pool.probability, pool.error * min(pool.probability, 1 - pool.probability), variance
     table = np.column_stack([survey.state.forecast(pool.z[rows]), 1 / density[rows], pool.chance[rows]]).tolist()
-    return [Planned(z, IMPORTANCE, Forecast(*own, *shared)) for z, own in zip(pool.z[rows], table, strict=True)]
+    return [Planned(z, IMPORTANCE, Forecast._make([*own, *shared])) for z, own in zip(pool.z[rows], table, strict=True)]
