@@ -29,8 +29,8 @@ class Ascent:
         groups += [self._anywhere()] if is_global or not groups else []
         found = []
         for candidates in groups:
-            worth = self.worth(candidates)
-            found += [self._climb(candidates[index], worth[index]) for index in np.argsort(-worth)[:STARTS]]
+            worths = self.worth(candidates)
+            found += [self._climb(candidates[index], worths[index]) for index in np.argsort(-worths)[:STARTS]]
         point, worth = max(found, key=lambda pair: pair[1])
         return point, worth + float(self.acquisition.reluctance(point))
 

@@ -66,7 +66,7 @@ class Beliefs:
         region, history = self.standings.region, self.standings.history
         z, success = region.z(pending), () if self.success is None else (self.success,)
         if level is not None and len(z):
-            chances = [each.at(z) for each in (*self.limits, *(replace(one, power=1) for one in success))]
+            chances = [each.at(z) for each in self.limits] + [each.at(z) / each.power for each in success]
             is_likely = sum(chances, np.zeros(len(z))) > np.log(0.5)
             is_likely &= ball is None or ball.values(pending) < 0.1
             level = float(self.objective.mean(z)[is_likely].min(initial=level))

@@ -73,7 +73,7 @@ class Training:
 
     @cached_property
     def has_derivative(self) -> Array:
-        return np.broadcast_to(self.rows.known, self.rows.x.shape).any(axis=0)
+        return np.broadcast_to(self.rows.known.any(axis=0), self.inputs)
 
     @cached_property
     def spectrum(self) -> tuple[Array, Array, Array]:

@@ -84,6 +84,16 @@ def test_drag_gradient_matches_central_differences(study, two_designs, tmp_path)
     np.testing.assert_allclose((gradients * steps).sum(axis=1), (above - below) / 2, rtol=0.01)
 
 
+@pytest.mark.su2
+def test_the_first_step_of_least_drag_lowers_it_and_holds_the_lift(study):
+    folder = study.path.parent
+    printed = succeeded(python(EXAMPLE / "least_drag.py", folder, "--budget", "3", "--only", "distridge"))
+    runs = dr.open_zarr(folder / "distridge.zarr")
+    lift, drag = np.asarray(runs.f).T
+    assert np.isfinite(runs.grad).all()
+    assert drag[lift >= 0.999 * lift[0]].min() < 0.8 * drag[0], printed
+
+
 @pytest.mark.parametrize(("flow", "adjoint", "named"), [(-4, -9.1, "flow"), (-9.1, "nan", "adjoint")])
 def test_a_run_that_did_not_converge_is_no_result(tmp_path, flow, adjoint, named):
     shutil.copyfile(EXAMPLE / "naca0012.cfg.in", tmp_path / "naca0012.cfg")
