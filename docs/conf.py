@@ -43,6 +43,17 @@ GENERATED = {
     "site/results": dict(sorted(RESULTS.items())),
     "site/plots": {name: thing for name, thing in NAMES.items() if "." in name},
 }
+# Pages from outside this folder, and the pages here that include them.
+INCLUDED = {
+    "../CHANGELOG.md": "site/changelog.md",
+    "../CONTRIBUTING.md": "site/contributing.md",
+    "../examples/su2_naca0012/README.md": "site/su2.md",
+}
+
+
+def keep_links_inside(app, page, source):
+    for outside, inside in INCLUDED.items():
+        source[0] = source[0].replace(f"]({outside}", f"]({inside}")
 
 
 def add_entries(app, page, source):
@@ -66,5 +77,6 @@ def complete_docstring(app, what, name, documented, options, lines):
 
 
 def setup(app):
+    app.connect("source-read", keep_links_inside)
     app.connect("source-read", add_entries)
     app.connect("autodoc-process-docstring", complete_docstring)
