@@ -50,6 +50,7 @@ def test_gradients_find_a_ridges_minimum_in_fewer_runs_than_inputs():
     assert best.fun - 2 < 1e-4
 
 
+@pytest.mark.slow
 def test_it_finds_a_small_feasible_region_and_its_best_point():
     def disc(x):
         return {"cost": x[0] + x[1], "distance": np.hypot(x[0] - 0.6, x[1] - 0.5) ** 2}
@@ -66,6 +67,7 @@ def test_no_feasible_run_is_an_error_that_names_the_nearest():
         best_of(lambda x: {"f": x[1], "g": x[0]}, cube(2), 9, minimize="f", constraints="g > 2")
 
 
+@pytest.mark.slow
 def test_it_keeps_out_of_where_runs_fail():
     def cliff(x):
         if x[0] + x[1] < -0.5:
@@ -77,6 +79,7 @@ def test_it_keeps_out_of_where_runs_fail():
     assert best.fun < 1.125 + 0.1
 
 
+@pytest.mark.slow
 def test_integers_categories_and_fixed_inputs():
     def design(ribs, alloy, depth, load):
         return (ribs - 13) ** 2 / 30 + {"a": 1, "b": 0, "c": 2}[alloy] + (depth - 0.3 * load) ** 2
@@ -99,6 +102,7 @@ def test_a_small_discrete_space_ends_when_every_point_has_run():
     assert best.fun == min(np.sin(a * b) for a in range(4) for b in (10, 20, 30))
 
 
+@pytest.mark.slow
 def test_noise_is_found_by_a_repeat_and_the_luckiest_run_is_not_the_answer():
     generator = np.random.default_rng(0)
     best, history = best_of(lambda x: 2 * x @ x + 0.2 * generator.normal(), cube(2), 40, 4, minimize="f")
@@ -108,6 +112,7 @@ def test_noise_is_found_by_a_repeat_and_the_luckiest_run_is_not_the_answer():
     assert best.fun == history.f[best.row, 0]
 
 
+@pytest.mark.slow
 def test_a_rough_function_is_not_taken_for_a_noisy_one():
     best, history = best_of(lambda x: 2 * x @ x + 0.2 * np.sin(1e7 * x.sum()), cube(2), 24, 4, minimize="f")
     assert "repeat" in history.reasons
@@ -124,6 +129,7 @@ def test_bounds_hold_for_every_run_and_open_ends_are_named():
     assert "ended for a," in best.notes[0]
 
 
+@pytest.mark.slow
 def test_shares_sum_to_one_and_correlated_inputs_stay_together():
     inputs = dr.Inputs(
         {"a": dr.Normal(0, 1), "b": dr.Normal(0, 1)} | {name: dr.Uniform(0, 1) for name in "pqr"},
@@ -137,6 +143,7 @@ def test_shares_sum_to_one_and_correlated_inputs_stay_together():
     np.testing.assert_allclose(best.x[2:], [0.7, 0, 0.3], atol=0.05)
 
 
+@pytest.mark.slow
 def test_a_spent_basin_is_left_for_a_deeper_one():
     def wells(x):
         return -np.exp(-2 * (x[0] + 0.5) ** 2) - 1.5 * np.exp(-150 * (x[0] - 0.93) ** 2)
