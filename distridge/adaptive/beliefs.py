@@ -51,7 +51,8 @@ class Beliefs:
         """The feasible runs, from the best expected. One that noise may have made feasible needs this `confidence`,
         unless none has it.
         """
-        rows = self.standings.order[self.standings.is_feasible[self.standings.order]][:MAX_RANKED]
+        standings = self.standings
+        rows = standings.order[(standings.is_feasible & ~standings.is_lacking)[standings.order]][:MAX_RANKED]
         if is_noisy and len(rows):
             chance = self.chances(rows).prod(axis=0)
             rows = rows[chance >= min(confidence, chance.max())]

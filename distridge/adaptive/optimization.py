@@ -15,7 +15,7 @@ from distridge.adaptive.history import History
 from distridge.adaptive.loop import answer
 from distridge.adaptive.proposer import Progress, Proposal
 from distridge.adaptive.region import Region
-from distridge.adaptive.standings import Standings
+from distridge.adaptive.standings import START, Standings
 from distridge.analysis.surrogate import quantity
 from distridge.errors import DistridgeError, check_count
 from distridge.simulators.base import Simulator
@@ -125,7 +125,7 @@ class Optimization:
         believer, budget = self._believer_of(history), len(history) + left
         size = min(int(np.clip(2 * len(history.inputs), USUAL_DESIGN, MAX_DESIGN)), max(budget // 3, MIN_DESIGN))
         size = size if history.rows(self.output).grad is None else 1
-        if len(history) < size or np.count_nonzero(standings.is_whole) < min(size, MIN_DESIGN):
+        if len(history) < size or np.count_nonzero(standings.is_whole & ~standings.is_lacking) < min(size, MIN_DESIGN):
             return self._design(standings, count, size, generator)
         beliefs = believer.beliefs(standings)
         basins = Basins(beliefs, self._is_noisy(standings), self._spent, generator)
@@ -148,7 +148,7 @@ class Optimization:
     def result(self, history: History) -> BestRun:
         self.check(history)
         standings = self.standings(history)
-        is_noisy = self._is_noisy(standings) and standings.is_feasible.any()
+        is_noisy = self._is_noisy(standings) and (standings.is_feasible & ~standings.is_lacking).any()
         return BestRun._of(standings, self._believer_of(history).beliefs(standings) if is_noisy else None)
 
     def _believer_of(self, history: History) -> Believer:
@@ -174,7 +174,7 @@ class Optimization:
         points = region.x(region.spread(generator.random((4 * count + 64, len(history.inputs)))))
         first = np.sort(np.unique(np.vstack([history.x, points]), axis=0, return_index=True)[1]) - len(history)
         x = points[first[first >= 0][:count]]
-        return Proposal(x, ["start"] * len(x))
+        return Proposal(x, [START] * len(x))
 
 
 def _conditions(constraints: Any) -> list[Condition]:

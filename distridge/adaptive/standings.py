@@ -9,11 +9,16 @@ import numpy as np
 from distridge.adaptive.conditions import Condition
 from distridge.adaptive.history import History
 from distridge.adaptive.region import Region
+from distridge.data.reasons import UNCHOSEN
 from distridge.numerics.arrays import Array
+from distridge.numerics.markers import sentinels
 from distridge.reductions.rows import Rows
 
 # Results at the same inputs that differ by less than this share of the output's deviation differ by rounding.
 ROUNDING = 1e-6
+START = "start"
+# A penalty lies this many times as far above the least value as all the real ones, of which there are this many.
+PENALTY_GAP, MIN_REAL = 100, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +31,19 @@ class Standings:
     side: int
     constraints: Sequence[Condition]
 
+    def values(self, output: str) -> Array:
+        """With NaN for a failure marker, which could otherwise be the best run."""
+        values = self.history.values(output)
+        return np.where(sentinels(values), np.nan, values)
+
     @cached_property
     def costs(self) -> Array:
-        return self.side * self.history.values(self.output)
+        return self.side * self.values(self.output)
 
     @cached_property
     def excess(self) -> Array:
         """(constraints, N): how far each is broken, or below 0 how far it holds."""
-        values = [each.sign * (each.threshold - self.history.values(each.output)) for each in self.constraints]
+        values = [each.sign * (each.threshold - self.values(each.output)) for each in self.constraints]
         return np.reshape(values, (len(values), len(self.history)))
 
     @cached_property
@@ -42,7 +52,13 @@ class Standings:
 
     @cached_property
     def is_lacking(self) -> Array:
-        return ~self.history.pending & ~self.is_whole
+        """The ended runs that teach only where not to go."""
+        return ~self.history.pending & (~self.is_whole | self.is_penalised)
+
+    @cached_property
+    def is_penalised(self) -> Array:
+        is_drawn = np.isin(self.history.reasons, (*UNCHOSEN, START))
+        return np.any([_penalties(values, is_drawn) for values in (self.costs, *self.excess)], axis=0)
 
     @cached_property
     def is_allowed(self) -> Array:
@@ -50,7 +66,7 @@ class Standings:
 
     @cached_property
     def is_feasible(self) -> Array:
-        holds = [each.holds(self.history.values(each.output)) for each in self.constraints]
+        holds = [each.holds(self.values(each.output)) for each in self.constraints]
         return np.all([self.is_allowed, *holds], axis=0)
 
     @cached_property
@@ -79,4 +95,19 @@ class Standings:
     def rows(self, output: str, side: int) -> Rows:
         """Of the output times `side`."""
         rows = self.history.rows(output)
+        rows = rows[~(np.isnan(self.values(output)) | self.is_penalised)[rows.numbers]]
         return replace(rows, f=side * rows.f, grad=None if rows.grad is None else side * rows.grad)
+
+
+def _penalties(values: Array, is_drawn: Array) -> Array:
+    """Which values stand for "no good", and would flatten all the others in a model.
+
+    Runs that converge leave such a gap too. So below it there must be runs at random, or above it one repeated value.
+    """
+    distinct = np.unique(values[~np.isnan(values)])
+    heights = distinct - distinct[:1]
+    for top in distinct[MIN_REAL - 1 : -1][heights[MIN_REAL:] > PENALTY_GAP * heights[MIN_REAL - 1 : -1]]:
+        above = values > top
+        if np.count_nonzero(is_drawn & (values <= top)) >= MIN_REAL or (above.sum() > 1 and not np.ptp(values[above])):
+            return above
+    return np.zeros(len(values), bool)

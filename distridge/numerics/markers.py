@@ -44,6 +44,17 @@ def may_hold_marker(values: Array) -> bool:
     return not often.isdisjoint([-1, *ends]) or any(map(_is_sentinel, [*ends, *often]))
 
 
+def sentinels(values: Array) -> Array:
+    """Which values, of however few, are exactly such as −9999 or 1e30, and ten times as large as all the others."""
+    sizes = np.abs(np.nan_to_num(values))
+    marked = sizes > 1e150
+    marked |= np.isin(
+        sizes, [size for size in set(sizes[sizes >= 999]) if size == float(f"{size:g}") and _is_sentinel(size)]
+    )
+    others = sizes[~marked & ~np.isnan(values)]
+    return marked & (sizes > (10 * others.max() if len(others) else 1e150))
+
+
 def _repeated_row(f: Array) -> Marker | None:
     rows, counts = np.unique(np.where(np.isfinite(f), f, np.inf), axis=0, return_counts=True)
     if len(rows) <= MIN_OTHERS or not _is_spike(counts, top := int(counts.argmax())):

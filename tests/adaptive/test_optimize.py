@@ -95,6 +95,13 @@ def test_integers_categories_and_fixed_inputs():
     assert best.inputs == {"ribs": 13, "alloy": "b", "depth": pytest.approx(0.6, abs=0.05), "load": 2}
 
 
+@pytest.mark.parametrize("marker", [-9999, 1.7e308, pytest.param(54321, marks=pytest.mark.slow)])
+def test_a_marker_or_a_penalty_is_a_failed_run(marker):
+    best, history = best_of(lambda x: marker if x[0] < -0.2 else ((x - 0.3) ** 2).sum(), cube(2), 16, 4, minimize="f")
+    assert marker in history.f
+    assert 0 <= best.fun < 1e-3
+
+
 def test_a_small_discrete_space_ends_when_every_point_has_run():
     inputs = {"a": dr.Integer(0, 3), "b": dr.Categorical([10, 20, 30])}
     best, history = best_of(lambda a, b: np.sin(a * b), inputs, 40, 3, minimize="f", noisy=False)
