@@ -78,8 +78,8 @@ def command(
         _write(posterior, out, overwrite)
     if plot:
         figure = import_extra("matplotlib.figure", "plot").Figure((11, 4.5), layout="constrained")
-        for draw, ax in zip((dr.plot.posterior, dr.plot.posterior_fit), figure.subplots(1, 2), strict=True):
-            draw(posterior, ax=ax)
+        dr.plot.posterior(posterior, ax=figure.add_subplot(1, 2, 1))
+        dr.plot.posterior_fit(posterior, ax=figure.add_subplot(1, 2, 2))
         try:
             Path(plot).parent.mkdir(parents=True, exist_ok=True)
             figure.savefig(plot, dpi=130)

@@ -84,6 +84,13 @@ def test_no_point_of_a_discrete_study_is_chosen_twice():
     assert len(np.unique(history.x, axis=0)) == len(np.unique(history.x[~chosen], axis=0)) + chosen.sum()
 
 
+@pytest.mark.slow
+def test_a_plateau_does_not_end_the_search():
+    proposer = Calibration(observed=0.05, noise=0.002)
+    history = rehearse(proposer, lambda x: max(x[0] + x[1] - 1.6, 0), INPUTS, 90, 6)
+    assert np.median(proposer.result(history).x.sum(axis=1)) == pytest.approx(1.65, abs=0.02)
+
+
 def test_the_settings_are_plain_and_checked_before_any_run():
     settings = Calibration(observed={"y": np.array([1, np.nan])}, noise=np.float32(0.5)).settings
     assert json.loads(json.dumps(settings, allow_nan=False))["observed"] == {"y": [1, None]}

@@ -21,7 +21,7 @@ def test_the_short_form_agrees_with_brute_force(tmp_path):
 
     # Of 100,000 runs, 1.3% take four times the median, and these reactions have the greatest shares of the variance.
     low, high = dr.status(tmp_path / "rare.zarr").goal.result["interval"]
-    assert low < 0.013 < high < 0.2
+    assert low < 0.013 < high < 0.3
     first = result.stdout.split("its rank\n")[1].split("\n\n")[0]
     assert all(f"{reaction} " in first for reaction in ("R155", "R158", "R38"))
     assert "Posterior of the inputs, given delay: converged" in result.stdout

@@ -69,7 +69,7 @@ class Emulation:
         scaled = (runs - centre)[:, seen] / measurement.noise[seen]
         left, sizes, right = np.linalg.svd(scaled, full_matrices=False)
         most = min(MAX_TERMS, len(runs) // RUNS_A_TERM)
-        terms = max(1, np.count_nonzero(sizes[:most] > NEGLIGIBLE * np.sqrt(len(runs))))
+        terms = max(1, int(np.sum(sizes[:most] > NEGLIGIBLE * np.sqrt(len(runs)))))
         # Signs that stay as they are let each process start from its last settings.
         signs = np.where(right[:terms] @ np.linspace(1, 2, len(right.T)) < 0, -1, 1)
         weights = signs[:, None] * right[:terms] / measurement.noise[seen]

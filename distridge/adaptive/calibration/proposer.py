@@ -31,8 +31,9 @@ CAUTION = 3.0
 MIN_RUNS = 4
 # The processes learn their settings again whenever the runs have grown by this factor.
 RELEARN = 1.15
-# The goal is reached once the surrogate's error is below this share of the noise, and so many runs confirm it.
-NEGLIGIBLE_ERROR, CONFIRMING_RUNS = 0.1, 8
+# The goal is reached once the surrogate's error is below this share of the noise, so many runs confirm it, and one is
+# within this many times the noise of the measurement. If none is, the design goes on, as a match may lie elsewhere.
+NEGLIGIBLE_ERROR, CONFIRMING_RUNS, MATCHED = 0.1, 8, 3.0
 
 
 class Calibration:
@@ -48,7 +49,7 @@ class Calibration:
             )
         self.observed, self.noise, self.output = observed, noise, output
         self.seed, self.shape = check_count("seed", seed, 0), (CHAINS, DRAWS)
-        self.settings = {"observed": _plain("observed", observed), "noise": _plain("noise", noise)}
+        self.settings: dict[str, Any] = {"observed": _plain("observed", observed), "noise": _plain("noise", noise)}
         self.settings |= {"output": output, "seed": self.seed}
         _check_before_runs(observed, noise)
         self._emulations: list[Emulation] = []
@@ -56,12 +57,18 @@ class Calibration:
         self._latest: tuple[int, Target, Array, float] | None = None
 
     def check(self, history: History) -> None:
-        self._measurements(history)
+        stored = Calibration(**self.settings)._measurements(history)
+        for own, plain in zip(self._measurements(history), stored, strict=True):
+            if not np.array_equal([own.value, own.noise], [plain.value, plain.noise], equal_nan=True):
+                raise DistridgeError(
+                    f"A store keeps observed and noise without their labels. Transpose those of {own.layout.name!r} to "
+                    f"the output's axes, {list(own.layout.coords)}."
+                )
 
     def propose(self, history: History, count: int, left: int) -> Proposal:
-        size = max(min(4 * np.count_nonzero(~history.inputs.fixed) + 4, (len(history) + left) // 2), MIN_RUNS)
+        size = max(min(4 * int(np.sum(~history.inputs.fixed)) + 4, (len(history) + left) // 2), MIN_RUNS)
         distances = self._distances(history)
-        usable, pending = np.count_nonzero(np.isfinite(distances)), np.count_nonzero(history.pending)
+        usable, pending = int(np.isfinite(distances).sum()), int(history.pending.sum())
         if len(history) < size:
             return first_design(history, min(count, size - len(history)), self.seed, size)
         if usable < max(min(size - pending, size // 2), MIN_RUNS):
@@ -72,7 +79,8 @@ class Calibration:
             _, target, x, error = self._latest
             is_confirmed = np.count_nonzero(np.isfinite(distances) & (history.reasons == POSTERIOR)) >= CONFIRMING_RUNS
             x = x[:0] if is_confirmed and error < NEGLIGIBLE_ERROR else _chosen(target, history, distances, x, count)
-        if not len(x) and not pending and error >= NEGLIGIBLE_ERROR and history.inputs.continuous.any():
+        is_reached = error < NEGLIGIBLE_ERROR and np.nanmin(distances) < MATCHED
+        if not (len(x) or pending or is_reached) and history.inputs.continuous.any():
             return first_design(history, count, self.seed, size)
         return Proposal(x, [POSTERIOR] * len(x), notes={"error_over_noise": error})
 

@@ -17,7 +17,7 @@ def clusters(points: Array) -> list[Array]:
     def best(rows: Array, depth: int, outer: Array) -> tuple[float, list[Array]]:
         centred = points[rows] - points[rows].mean(axis=0)
         # A small group borrows the shape of the one that it was cut from.
-        root = np.linalg.qr(np.vstack([centred / np.sqrt(len(rows)), outer * min(1, dim / len(rows)) ** 2]), mode="r")
+        root = gram_root(np.vstack([centred / np.sqrt(len(rows)), outer * min(1, dim / len(rows)) ** 2]))
         whole = price + len(rows) * (np.log(np.abs(root.diagonal())).sum() - np.log(len(rows) / count))
         if depth == MAX_DEPTH or len(rows) < 2 * dim + 2:
             return whole, [rows]
@@ -26,6 +26,11 @@ def clusters(points: Array) -> list[Array]:
         return (first + second, some + others) if first + second < whole else (whole, [rows])
 
     return best(np.arange(count), 0, 1e-12 * np.eye(dim))[1]
+
+
+def gram_root(rows: Array) -> Array:
+    """The triangular R with RᵀR = rowsᵀ rows. Forming that product would lose half the digits."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def _widest_cut(centred: Array) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
+from distridge.analysis.calibration.clusters import gram_root
 from distridge.analysis.calibration.target import Target, Walkers
 from distridge.numerics.arrays import Array
 
@@ -26,7 +27,7 @@ def informed_directions(target: Target, draws: Walkers, generator: np.random.Gen
     prior, inputs = target.prior, draws.scores.shape[1]
     count = int(np.clip(PROBE_VALUES // (inputs * target.likelihood.size), 8, PROBES))
     rows = target.gradients(generator.permutation(draws.scores)[:count]) * prior.space.continuous
-    rows = np.linalg.qr(rows.reshape(-1, inputs) / np.sqrt(len(rows)), mode="r")
+    rows = gram_root(rows.reshape(-1, inputs) / np.sqrt(len(rows)))
     # The mean slope of an input in its score is nearly its deviation, and for a normal one exactly.
     points = prior.spread_scores(PRIOR_PROBES, generator)
     scaled = sum(prior.pullback(point[None], rows[None])[0] for point in points) / PRIOR_PROBES

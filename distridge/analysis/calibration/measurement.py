@@ -51,7 +51,9 @@ def measurements(outputs: Mapping[str, PlacedOutput], observed: Any, noise: Any)
     """Of the outputs that `observed` names. Without names it holds them all, side by side."""
     values = named(observed) or _by_columns("observed", observed, outputs)
     if unknown := [name for name in values if name not in outputs]:
-        raise DistridgeError(f"observed names {unknown[:10]}, but the outputs are {list(outputs)[:20]}.")
+        raise DistridgeError(
+            f"observed names {unknown[:10]}, but the outputs are {list(outputs)[:20]}. Map those names to the values."
+        )
     chosen = {name: outputs[name] for name in outputs if name in values}
     deviations = named(noise)
     if deviations is None:

@@ -9,7 +9,7 @@ from scipy import special
 from scipy.linalg import orth
 
 from distridge.analysis.calibration.charts import Charts
-from distridge.analysis.calibration.clusters import clusters
+from distridge.analysis.calibration.clusters import clusters, gram_root
 from distridge.analysis.calibration.target import Target, Walkers
 from distridge.numerics.arrays import Array
 
@@ -40,7 +40,7 @@ class Shape:
         """Few points lean on the covariance `expected`ᵀ `expected`."""
         along, lean = points @ basis.T, len(basis) / 2 + 1
         rows = np.vstack([along - along.mean(axis=0), np.sqrt(lean) * expected]) / np.sqrt(len(points) - 1 + lean / 2)
-        return cls(basis, along.mean(axis=0), np.linalg.qr(rows, mode="r"))
+        return cls(basis, along.mean(axis=0), gram_root(rows))
 
     @cached_property
     def _whitening(self) -> Array:
@@ -92,7 +92,7 @@ class Mixture:
             chart = Charts.around(*(each.mean(axis=0, keepdims=True) for each in (*own, jacobian)))
             basis = _informed(jacobian, axes, max(FEW, len(rows) // 8))
             information = (jacobian @ basis.T).reshape(-1, len(basis)) / np.sqrt(len(jacobian))
-            expected = np.linalg.inv(np.linalg.qr(np.vstack([information, np.eye(len(basis))]), mode="r")).T
+            expected = np.linalg.inv(gram_root(np.vstack([information, np.eye(len(basis))]))).T
             charts.append(chart)
             plain.append(Shape.of(own[0], basis, expected))
             flat.append(Shape.of(chart.flattened(*own), basis, np.eye(len(basis))))

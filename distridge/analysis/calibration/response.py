@@ -79,7 +79,7 @@ class ModelResponse(Response):
         return self.model.bands.coefficients if hasattr(self.model, "bands") else (self.model.held_out,)
 
     @cached_property
-    def growth(self) -> float:  # type: ignore[override]
+    def growth(self) -> float:
         held = self.model.held_out
         if hasattr(self.model, "basis") or held is None or held.predicted.min() <= 0:
             return 0.0
