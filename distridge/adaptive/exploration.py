@@ -39,6 +39,8 @@ STALLED_RATE, STALLED_RUNS = 0.3, 50
 REPEATS, MAX_ROUNDS = 8, 4
 # Noise ends the campaign if it is this many times the tolerance, and the error is within this many times the noise.
 SURE_NOISE, NEAR_NOISE = 1.3, 1.5
+# An error below this comes from the arithmetic, and no longer falls with the runs.
+ROUNDING = 1e-10
 # Beyond these a process costs more, and choosing points by one is not known to gain.
 MAX_GUIDED_RUNS, MAX_GUIDED_INPUTS = 600, 30
 
@@ -141,6 +143,8 @@ class Exploration:
             history.layout.find(name)
 
     def propose(self, history: History, count: int, left: int) -> Proposal:
+        if history.inputs.fixed.all():
+            raise DistridgeError("every input is Fixed, so there is nothing to explore. Give one a distribution.")
         self._recall(history)
         runs = int(_telling(history).sum())
         if runs >= self._next_size() or (self._is_reached() and not history.pending.any() and runs > self._runs()):
@@ -167,7 +171,12 @@ class Exploration:
         self._recall(history)
         if self._fitted[0] != history.done.sum():
             self._validate(history)
-        if isinstance(found := self._fitted[1], DistridgeError):
+        if isinstance(found := self._fitted[1], TooFewRowsError):
+            raise TooFewRowsError(
+                f"no model can be validated on {_rounded(history.done.sum())}. Raise budget and call again, "
+                f"which keeps the runs so far. {FIRST_RUNS} that succeed are a good start."
+            ) from found
+        if isinstance(found, DistridgeError):
             raise found
         models = [self._annotated(model) for model in _each(found)]
         return cast(Fitted, RidgeModels(models) if isinstance(found, Mapping) else models[0])
@@ -291,7 +300,7 @@ class Exploration:
         if error <= tolerance:
             is_confirmed = len(curve.errors) > 1 and curve.errors[-2] <= tolerance
             doubt = "" if is_confirmed else " It ended before a second fit could confirm that."
-            more = curve.more_runs(error / 2) if error else math.inf
+            more = curve.more_runs(error / 2) if error > ROUNDING else math.inf
             forecast = f" Half that error would take about another {_rounded(more)}." if more < math.inf else ""
             return f"Exploration met the tolerance of {_percent(tolerance)}, with {state}.{doubt}{forecast}"
         missed = f"Exploration did not meet the tolerance of {_percent(tolerance)}"

@@ -169,11 +169,13 @@ class Planner:
         history, goal = self.history, self.goal
         runs, progress = int((~history.pending).sum()), progress_of(self.proposer, history, check=not self._is_checked)
         self._is_checked = bool(history.done.any())
-        if progress is not None and math.isfinite(progress.value):
+        if progress is None:
+            return
+        if math.isfinite(progress.value):
             while goal.trace and goal.trace[-1]["runs"] >= runs:
                 goal.trace.pop()
             goal.trace.append(plain({"runs": runs, "value": progress.value, "interval": progress.interval}))
-            goal.text, self.is_saved = progress.text, False
+        goal.text, self.is_saved = progress.text, False
 
     def save(self, *, at_once: bool = True) -> None:
         is_due = at_once or (not self.is_saved and time.monotonic() > self._next_save)

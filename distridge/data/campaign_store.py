@@ -109,11 +109,12 @@ class CampaignStore:
         return state.successor["epoch"] if state.successor else state.epoch
 
     def new_epoch(self, simulator: dict[str, list[str]], *, rerunning: bool) -> None:
-        """Forget failures and stencil points, and keep the results."""
+        """Forget the last simulator's failures and stencil points, and keep the results."""
         epoch, mixed = _new_name(), bool(self.ledger.stored.any())
-        # These tell what kept results lack.
-        steps = [record for record in self.ledger.unfinished("failure") if record.column >= 0]
-        if carried := [*self.ledger.misfits, *steps]:
+        # Failed steps tell what kept results lack. Runs that were made by hand stand, whether or not they failed.
+        by_hand = self.ledger.state.simulator is None and not rerunning
+        kept = [record for record in self.ledger.unfinished("failure") if by_hand or record.column >= 0]
+        if carried := [*self.ledger.misfits, *kept]:
             journal.write_records(self.objects, journal.task_folder(epoch, "kept"), carried)
         self.update(
             epoch=epoch, simulator=simulator, mixed=mixed, successor=None, rerunning=rerunning, open_ended=False

@@ -36,9 +36,9 @@ class Goal:
     def __str__(self) -> str:
         given = {name: value for name, value in self.settings.items() if value not in (None, [], {}) and name != "seed"}
         shown = ", ".join(f"{name}={value!r:.80}" for name, value in given.items())
-        return f"Goal: {self.kind} ({shown})" + (
-            f"\n  After {self.trace[-1]['runs']:,} runs: {self.text}" if self.trace else ""
-        )
+        runs = self.trace[-1]["runs"] if self.trace else 0
+        when = f"After {runs:,} run{'s' * (runs != 1)}" if runs else "So far"
+        return f"Goal: {self.kind} ({shown})" + (f"\n  {when}: {self.text}" if self.text else "")
 
 
 @dataclass

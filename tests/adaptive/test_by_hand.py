@@ -179,3 +179,17 @@ def test_a_faulty_goal_table_is_refused(tmp_path, goal, message):
     (study := tmp_path / "study.toml").write_text(f"{STUDY}[goal]\n{goal}\n")
     assert message in cli("run", study).output
     assert not (tmp_path / "study.zarr").exists()
+
+
+def test_runs_that_failed_by_hand_still_count_once_a_simulator_takes_over(path):
+    dr.record(path, dr.propose(path, 4, inputs=INPUTS, minimize="f"), [1.0, np.nan, 2.0, np.nan])
+    dr.optimize(path, cost, minimize="f", budget=5, scheduler="synchronous")
+    report = dr.status(path)
+    assert (report.total, report.done, report.failed) == (5, 3, 2)
+
+
+def test_status_says_that_no_run_is_feasible_yet(path):
+    goal = {"minimize": "f", "constraints": "f <= 0"}
+    assert "no feasible run yet" in str(dr.record(path, dr.propose(path, inputs=INPUTS, **goal), 1.0))
+    dr.record(other := path.with_name("other.zarr"), dr.propose(other, inputs=INPUTS, **goal), -1.0)
+    assert "After 1 run: best f -1" in str(dr.status(other))

@@ -140,3 +140,20 @@ def test_every_output_must_meet_it_and_a_store_of_runs_is_built_on(tmp_path):
     assert models["curve"].predict([0.5, 0.25]) == pytest.approx(2 * np.arange(5.0), abs=1e-5)
     with pytest.raises(dr.DistridgeError, match="voltage"):
         explore(path, several, tolerance=0.01, budget=100, output="voltage", isolate=False)
+
+
+def test_inputs_that_cannot_vary_are_refused_before_any_run(tmp_path):
+    with pytest.raises(dr.DistridgeError, match="every input is Fixed"):
+        explore(tmp_path / "runs.zarr", sum, inputs={"a": dr.Fixed(1.0)}, tolerance=0.1, budget=25)
+    assert dr.status(tmp_path / "runs.zarr").total == 0
+
+
+def test_a_budget_too_small_for_a_model_names_the_remedy():
+    with pytest.raises(dr.DistridgeError, match=r"validated on 2 runs\. Raise budget"):
+        rehearsed(cubic, 2, tolerance=0.1)
+
+
+def test_no_runs_are_forecast_to_halve_a_rounding_error():
+    goal = Exploration(tolerance=0.05)
+    assert "Half that error" in goal._outcome("f", LearningCurve((20, 28), (4e-6, 2e-6)))
+    assert "Half that error" not in goal._outcome("f", LearningCurve((20, 28), (4e-16, 2e-16)))
