@@ -9,7 +9,7 @@ from scipy import stats
 import distridge as dr
 from benchmarks.harness import Figure, main, public_data
 
-SEEDS, CURVES, RUNS = 7, 16, 128
+SEEDS, CURVES, RUNS = 7, 8, 128
 T = np.linspace(0, 1, 30)
 
 
