@@ -6,6 +6,7 @@ its points then give as many weighted points as the precision needs. All that fo
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -78,7 +79,7 @@ class Pool:
             while len(batches) < most and np.mean([each.error for each in batches]) > PRECISION * len(batches) ** 0.5:
                 batches.append(drawn(mixture))
         names = "z", "coordinates", "mass", "margin", "deviation"
-        whole = {name: np.concatenate([getattr(each, name) for each in batches]) for name in names}
+        whole: dict[str, Any] = {name: np.concatenate([getattr(each, name) for each in batches]) for name in names}
         mass = whole.pop("mass") / len(batches)
         pool = replace(batches[0], mass=mass, **whole)
         # Where the points cover the whole distribution, their known total takes out most of the error.
