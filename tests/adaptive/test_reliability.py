@@ -80,6 +80,12 @@ def test_plain_draws_confirm_a_common_event():
     assert found.interval == pytest.approx(tuple(stats.binomtest(int(np.sum(x > 0)), 200).proportion_ci()))
 
 
+def test_a_failure_marker_does_not_meet_the_event():
+    x = np.random.default_rng(0).normal(size=(12, 1))
+    found = dr.conclude(dr.Samples(x, np.append(x[:-1, 0], -9999), inputs=normal(1)), event="f < -5")
+    assert (found.met, found.failed) == (0, 1)
+
+
 def test_free_workers_do_not_use_up_the_budget_before_a_run_ends():
     proposer, history = Reliability("f > 3"), blank_history(normal(2))
     while len((proposal := proposer.propose(history, 16, 100 - len(history))).x):

@@ -1,5 +1,6 @@
 """The runs for an event's probability: a design, far points, points on the edge, and then importance sampling."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from distridge.adaptive.reliability.result import ReliabilityResult, described
 from distridge.data.reasons import UNCHOSEN
 from distridge.errors import check_count
 from distridge.numerics.arrays import Array
+from distridge.numerics.markers import sentinels
 
 # Draws from the inputs' distribution: enough for a later `fit` to validate itself.
 MIN_DESIGN, MAX_DESIGN = 8, 40
@@ -74,6 +76,7 @@ class Reliability:
         history.column(self.event.output)
 
     def propose(self, history: History, count: int, left: int) -> Proposal:
+        history = self._unmarked(history)
         surveyor = self._surveyor = self._surveyor or Surveyor(history, self.event)
         schedule, generator = Schedule.of(history, left), np.random.default_rng([self.seed, len(history)])
         notes = dict(history.notes)
@@ -113,7 +116,12 @@ class Reliability:
 
     def result(self, history: History) -> ReliabilityResult:
         """It fits anew, so that a store gives the same answer whoever asks."""
-        return Surveyor(history, self.event).verdict(history, np.random.default_rng(self.seed))
+        return Surveyor(history, self.event).verdict(self._unmarked(history), np.random.default_rng(self.seed))
+
+    def _unmarked(self, history: History) -> History:
+        """A failure marker such as −9999 is no value, on whichever side of the threshold it lies."""
+        marked = sentinels(history.values(self.event.output))
+        return replace(history, f=np.where(marked[:, None], np.nan, history.f)) if marked.any() else history
 
 
 def _counted(history: History, *reasons: str) -> int:

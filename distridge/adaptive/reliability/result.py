@@ -38,7 +38,7 @@ class ReliabilityStatus(StrEnum):
             "always met": "Every run met the event, so the interval is only what so many runs rule out. Either it "
             "always happens or the budget was too small to find where it does not. Check the threshold and its side.",
             "runs failed": "Runs fail where the event may lie, so the interval allows for both outcomes there. "
-            "Find the cause with `status`, or have the simulator return a value inside the event if a crash counts.",
+            "Find the cause with `status`. If a crash counts as the event, return a value just inside it.",
         }[self]
 
 
