@@ -5,6 +5,7 @@ All is in logarithms, whose slopes do not vanish where the worth is tiny (Ament 
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 from scipy import special
@@ -12,8 +13,11 @@ from scipy import special
 from distridge.adaptive.failures import Success
 from distridge.adaptive.posterior import Posterior
 from distridge.adaptive.region import Region
+from distridge.adaptive.secants import Secants
 from distridge.analysis.search import Term
 from distridge.numerics.arrays import Array
+
+Model = TypeVar("Model", Posterior, Secants)
 
 # Of the penalty for breaking a limit. That of a ball need not be kept so closely.
 STIFFNESS, SOFTNESS = 1e4, 0.03
@@ -40,12 +44,12 @@ def log_chance(margin: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class Factor(Generic[Model]):
     """The chance that a posterior is below `level` on its latent scale, or if it `is_gain`, how far it is expected
     to be. Its deviation counts `doubt` times.
     """
 
-    posterior: Posterior
+    posterior: Model
     level: float
     is_gain: bool = False
     doubt: float = 1.0
@@ -91,11 +95,12 @@ class Acquisition:
     region: Region
     factors: tuple[Factor | Success, ...]
     limits: tuple[Term | Ball, ...]
+    is_reluctant: bool = True
 
     @cached_property
     def _wall(self) -> Array:
         is_smooth = self.region.is_smooth
-        return WALL * is_smooth / max(is_smooth.sum(), 10)
+        return WALL * self.is_reluctant * is_smooth / max(is_smooth.sum(), 10)
 
     def reluctance(self, t: Array) -> Array:
         """To go near the faces of the cube."""

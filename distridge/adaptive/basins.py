@@ -1,14 +1,16 @@
 """Which basin the next run goes to: the best one until it is spent, and then the best of the others."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from scipy.spatial import distance
 
-from distridge.adaptive.acquisition import Ball
+from distridge.adaptive.acquisition import Ball, Factor
 from distridge.adaptive.ascent import Ascent
 from distridge.adaptive.beliefs import Beliefs
+from distridge.adaptive.secants import DESCENT, Secants, is_its_turn
 from distridge.numerics.arrays import Array
 from distridge.numerics.symmetric import eigenpairs
 
@@ -37,6 +39,7 @@ class Basins:
         self.pending = self.t[history.pending]
         self.ranking = beliefs.ranking(is_noisy)
         self._least_gain = SPENT_WITH_GRADIENTS if beliefs.has_gradients else SPENT
+        self._has_tried_descent = False
         self._unspent: set[int] = set()
 
     def next_point(self, turn: int, is_closing: bool) -> tuple[Array, str] | None:
@@ -52,6 +55,8 @@ class Basins:
         best = self.ranking[0]
         if best in self.spent and not (may_polish or is_closing) and (other := self._elsewhere()):
             return other
+        if best not in self.spent and (descent := self._descent(best)):
+            return descent
         point, worth = self._ascent(self.beliefs.means[best]).best(self.t[self.ranking[:3]], is_global=True)
         worth -= self._risk(point)
         is_poor = worth < np.log(POLISHED if may_polish else self._least_gain)
@@ -59,10 +64,29 @@ class Basins:
             return other
         return (point, "improvement") if np.isfinite(worth) else None
 
+    def _descent(self, best: int) -> tuple[Array, str] | None:
+        """A quasi-Newton step: one of a batch, or one at a time when it is that method's turn."""
+        standings, has_tried, self._has_tried_descent = self.beliefs.standings, self._has_tried_descent, True
+        history, rows = standings.history, standings.rows(standings.output, standings.side)
+        if has_tried or self.is_noisy or rows.grad is None or DESCENT in history.reasons[history.pending]:
+            return None
+        if not (len(self.pending) or is_its_turn(history, rows, best)):
+            self._has_tried_descent = False
+            return None
+        if (secants := Secants.about(rows, best)) is None:
+            return None
+        limits = self.beliefs.acquisition(None, self.pending[:0])
+        acquisition = replace(limits, factors=(Factor(secants, 0.0, True), *limits.factors), is_reluctant=False)
+        point, worth = Ascent(acquisition, self._taken, self.generator).best(self.t[[best]], is_global=False)
+        return (point, DESCENT) if worth > np.log(self._least_gain * rows.f.std()) else None
+
+    @property
+    def _taken(self) -> Array:
+        return self.t[:0] if self.is_noisy else np.vstack([self.t, self.pending])
+
     def _ascent(self, level: float | None, ball: Ball | None = None, *, with_pending: bool = True) -> Ascent:
         acquisition = self.beliefs.acquisition(level, self.pending if with_pending else self.pending[:0], ball)
-        taken = self.t[:0] if self.is_noisy else np.vstack([self.t, self.pending])
-        return Ascent(acquisition, taken, self.generator)
+        return Ascent(acquisition, self._taken, self.generator)
 
     def _risk(self, point: Array) -> float:
         """What the chance of a failed run adds to a point's worth. It has no part in whether a basin is spent."""

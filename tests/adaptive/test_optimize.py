@@ -50,6 +50,15 @@ def test_gradients_find_a_ridges_minimum_in_fewer_runs_than_inputs():
     assert best.fun - 2 < 1e-4
 
 
+def test_gradients_serve_where_there_is_no_subspace():
+    curvatures = np.geomspace(1, 10, 60)
+    best, history = best_of(
+        lambda x: (curvatures @ (x - 0.3) ** 2, 2 * curvatures * (x - 0.3)), cube(60), 9, 1, True, minimize="f"
+    )
+    assert best.fun < 1e-3 * history.f[0, 0]
+    assert "descent" in history.reasons
+
+
 @pytest.mark.slow
 def test_it_finds_a_small_feasible_region_and_its_best_point():
     def disc(x):
