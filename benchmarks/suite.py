@@ -1,6 +1,7 @@
 """The accuracy suite: its cases as `Samples`, the peers' errors on them, and some problems of our own.
 
-`DISTRIDGE_SUITE` names the folder with `problems.py`, `goals.py` and `anchors.csv`. By default it is `suite`, beside the data.
+`DISTRIDGE_SUITE` names the folder with `problems.py`, `goals.py` and `anchors.csv`. By default it is `suite`,
+beside the data.
 """
 
 import csv

@@ -76,7 +76,7 @@ def active_subspace(
     Example:
         >>> import numpy as np, distridge as dr
         >>> x = np.random.default_rng(0).normal(size=(200, 10))
-        >>> active_subspace(dr.Samples(x, x.sum(axis=1), np.ones_like(x))).dim
+        >>> dr.active_subspace(dr.Samples(x, x.sum(axis=1), np.ones_like(x))).dim
         1
     """
     samples = as_samples(source)

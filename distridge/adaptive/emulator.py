@@ -31,7 +31,7 @@ REPLAYED_SIZES, REPLAYED = range(24, 200), 8
 class Emulator:
     """Of one output. It learns which inputs, or which directions, matter, and if it `warps`, the output's scale."""
 
-    def __init__(self, inputs: InputSpace, seed: int = 0, *, warps: bool = True, hope: float = 0.0) -> None:
+    def __init__(self, inputs: InputSpace, *, warps: bool = True, hope: float = 0.0) -> None:
         if len(inputs) > MAX_INPUTS:
             raise DistridgeError(
                 f"A goal takes at most {MAX_INPUTS:,} inputs, got {len(inputs):,}. Find the ones that matter with "

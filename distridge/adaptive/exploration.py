@@ -11,8 +11,9 @@ import numpy as np
 from distridge.adaptive import loop
 from distridge.adaptive.emulator import Emulator
 from distridge.adaptive.exploration_points import REPEAT, UNCERTAINTY, Design, most_telling, noise_of, repeats
-from distridge.adaptive.history import DESIGN, UNCHOSEN, History
+from distridge.adaptive.history import History
 from distridge.adaptive.proposer import Progress, Proposal
+from distridge.data.reasons import DESIGN, UNCHOSEN
 from distridge.data.samples import Samples
 from distridge.errors import (
     ConstantOutputError,
@@ -97,8 +98,8 @@ def explore(
     Example:
         >>> inputs = {"a": dr.Uniform(0, 1), "b": dr.Uniform(1, 2)}
         >>> model = dr.explore("runs.zarr", lambda x: x[0] * x[1], inputs=inputs, tolerance=0.01, budget=100)
-        >>> model.report.learning_curve.runs
-        (20, 28)
+        >>> model.report.validation_rmse < 0.01 * model.report.output_std
+        True
     """
     goal = Exploration(tolerance=tolerance, output=output, profile=profile, search=search, seed=seed)
     return loop.answer(path, simulator, goal, inputs=inputs, budget=budget, batch=batch, gradient=gradient, **options)
@@ -283,7 +284,7 @@ class Exploration:
         count = min(self._next_size() - int(_telling(history).sum() + history.pending.sum()), left) // 2
         if output is None or count < 2:
             return history.x[:0]
-        self._emulator = self._emulator or Emulator(history.inputs, self.seed)
+        self._emulator = self._emulator or Emulator(history.inputs)
         return most_telling(history, output, self._emulator, self._design, count)
 
     def _annotated(self, model: Any) -> Any:

@@ -7,10 +7,10 @@ import numpy as np
 
 from distridge.adaptive.emulator import MAX_INPUTS, Emulator
 from distridge.adaptive.failures import success_chance
-from distridge.adaptive.history import UNCHOSEN, History
+from distridge.adaptive.history import History
 from distridge.adaptive.posterior import Posterior
 from distridge.campaign.designs import design_rows
-from distridge.data.reasons import Reasons
+from distridge.data.reasons import UNCHOSEN, Reasons
 from distridge.numerics.arrays import Array
 from distridge.numerics.hashing import row_uniforms
 from distridge.numerics.outputs import OutputSpace, PlacedOutput

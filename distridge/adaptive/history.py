@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from distridge.data.reasons import DESIGN as DESIGN
-from distridge.data.reasons import UNCHOSEN as UNCHOSEN
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.outputs import OutputSpace

@@ -144,8 +144,9 @@ def _levels(model: Surrogate, ends: Array, only_seen: bool) -> dict[int, Array |
             if ((ends[0, column] <= values) & (values <= ends[1, column])).any():
                 found[column] = values
     for column, values in declared_levels(inputs).items():
-        is_unseen = values is not None and inputs.categorical[column] and only_seen and len(model.extent.points)
-        found[column] = np.intersect1d(values, labels_seen(inputs, model.extent, column)) if is_unseen else values
+        if values is not None and inputs.categorical[column] and only_seen and len(model.extent.points):
+            values = np.intersect1d(values, labels_seen(inputs, model.extent, column))
+        found[column] = values
     return found
 
 

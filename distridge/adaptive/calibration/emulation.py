@@ -56,8 +56,8 @@ def with_output(history: History, values: Array, gradients: Array | None = None)
 class Emulation:
     """The basis of a curve is of the measured points alone, weighted by their noise."""
 
-    def __init__(self, measurement: Measurement, seed: int) -> None:
-        self.measurement, self._seed = measurement, seed
+    def __init__(self, measurement: Measurement) -> None:
+        self.measurement = measurement
         self._emulators: list[Emulator] = []
 
     def update(self, history: History, distances: Array, learn: bool) -> EmulatedResponse:
@@ -80,7 +80,7 @@ class Emulation:
         nearest = np.argsort(distances[usable])[: min(max(len(runs) // 3, 2 * terms), MAX_MODES)]
         # The basis has seen these runs, and so leaves more of a new one.
         modes = rest[nearest] / np.sqrt(len(nearest)) * (len(runs) + terms) / max(len(runs) - terms, 1)
-        self._emulators += [Emulator(history.inputs, self._seed) for _ in range(terms - len(self._emulators))]
+        self._emulators += [Emulator(history.inputs) for _ in range(terms - len(self._emulators))]
         processes = []
         for emulator, values, weight in zip(self._emulators, coefficients.T, weights, strict=False):
             gradients = None if history.grad is None else weight @ history.grad[:, columns][:, seen]

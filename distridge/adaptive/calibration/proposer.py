@@ -119,7 +119,7 @@ class Calibration:
         return np.where(history.done & np.isfinite(distances), distances, np.nan)
 
     def _target(self, history: History, distances: Array, learn: bool, caution: float = 1.0) -> Target:
-        self._emulations = self._emulations or [Emulation(each, self.seed) for each in self._measurements(history)]
+        self._emulations = self._emulations or [Emulation(each) for each in self._measurements(history)]
         terms = [
             Term.of(each.measurement, replace(each.update(history, distances, learn), caution=caution))
             for each in self._emulations
