@@ -10,7 +10,10 @@ import numpy as np
 
 
 class Minimum(NamedTuple):
-    """`early` and `final` are BoTorch's median regrets after 60 runs and after the budget: see `goal_peers.py`."""
+    """`early` and `final` are BoTorch's median regrets after 60 runs and after the budget, over the seeds 0 to 6.
+
+    `goal_peers.py` measures them.
+    """
 
     function: Callable
     inputs: int
@@ -42,35 +45,7 @@ def wells(x):
     return -np.log(np.array([1.0, 0.6, 0.4]) @ np.exp(-3 * squares) + 0.05) + 0.02 * (y[3:] ** 2).sum(axis=0)
 
 
-def ripples(x):
-    """Levy's function, with its many local minima, in 4 of the inputs."""
-    w = 1 + (5 * x[[1, 6, 17, 23]] - 1) / 4
-    middle = (w[:-1] - 1) ** 2 * (1 + 10 * np.sin(np.pi * w[:-1] + 1) ** 2)
-    return np.sin(np.pi * w[0]) ** 2 + middle.sum(axis=0) + (w[-1] - 1) ** 2 * (1 + np.sin(2 * np.pi * w[-1]) ** 2)
-
-
-def basin(x):
-    """No ridge: a convex function of all the inputs, lopsided, and 10 times as wide one way as another."""
-    y = np.geomspace(2, 0.2, len(x))[:, None] * turned(x - 0.5 * np.cos(np.arange(len(x)))[:, None], 3)
-    return (np.exp(y) - y - 1).sum(axis=0)
-
-
-def corner(x):
-    """Like most designs, it is best with many inputs at their bounds: here all but 3."""
-    slopes = np.geomspace(1, 0.05, len(x) - 3) * np.where(np.arange(len(x) - 3) % 2, 1, -1)
-    load = np.abs(slopes).sum() + slopes @ x[3:]
-    return (
-        load * (1 + 0.2 * x[0] ** 2)
-        + np.log1p(4 * (x[1] - 0.7 * x[0] - 0.3) ** 2)
-        + (x[2] - x[1] - 0.5) ** 2
-        + 0.3 * (x[0] + 0.6) ** 2
-    )
-
-
 OWN_MINIMA = {
-    "corner": Minimum(corner, 18, 0.0, 100, np.nan, np.nan),
-    "valley": Minimum(valley, 16, 0.0, 100, np.nan, np.nan),
-    "wells": Minimum(wells, 14, -0.054318870268525, 100, np.nan, np.nan),
-    "ripples": Minimum(ripples, 30, 0.0, 100, np.nan, np.nan),
-    "basin": Minimum(basin, 10, 0.0, 100, np.nan, np.nan),
+    "valley": Minimum(valley, 16, 0.0, 100, 6.43, 3.60),
+    "wells": Minimum(wells, 14, -0.054318870268525, 100, 0.132, 0.105),
 }

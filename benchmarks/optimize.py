@@ -87,7 +87,7 @@ def with_gradients(scratch, quick):
 def time_to_propose(scratch, quick):
     """From the same runs. Ours is `propose`, which reads the store and starts cold; a campaign's refits are warm."""
     peer = [Path(os.environ["DISTRIDGE_PEERS"], "bin", "python"), Path(__file__).with_name("goal_peers.py")]
-    for name, problem in list(minima(quick).items())[:3]:
+    for name, problem in minima(quick).items():
         for runs in (16,) if quick else (40, problem.budget):
             store, file = scratch / f"{name}{runs}", scratch / "runs.npz"
             regrets(store, problem, 0, runs, batch=BATCH)
