@@ -82,6 +82,11 @@ def with_gradients(scratch, quick):
         work = f"`{name}`: runs with gradients to BoTorch's final regret"
         yield Figure(f"{work}, over its budget", f"{ours:g} runs", ours / problem.budget, at_most=1 / 3)
         yield Figure(f"{work}, over L-BFGS-B's", f"{ours:g} against {theirs:g}", ours / theirs, at_most=1)
+        found = [regrets(scratch / f"{name}{s}b", problem, s, budget, gradient=True, batch=BATCH) for s in seeds]
+        ours = np.median([runs_to(each, problem.final) for each in found])
+        yield Figure(
+            f"{work}, {BATCH} at once, over its budget", f"{ours:g} runs", ours / problem.budget, at_most=1 / 3
+        )
 
 
 def time_to_propose(scratch, quick):

@@ -53,7 +53,9 @@ class Basins:
             point, worth = self._ascent(None).best(self.t[self.beliefs.standings.order[:3]], is_global=True)
             return (point, "feasibility") if np.isfinite(worth) else None
         best = self.ranking[0]
-        if best in self.spent and not (may_polish or is_closing) and (other := self._elsewhere()):
+        # With gradients, one basin has little use for more than two runs at once, so every other pair goes elsewhere.
+        is_crowded = self.beliefs.has_gradients and len(self.pending) % 4 >= 2
+        if (is_crowded or (best in self.spent and not may_polish)) and not is_closing and (other := self._elsewhere()):
             return other
         if best not in self.spent and (descent := self._descent(best)):
             return descent
