@@ -16,6 +16,7 @@ from distridge.adaptive.planning import (
     new_inputs,
     progress_of,
     proposal_of,
+    result_of,
     seed_of,
 )
 from distridge.adaptive.points import Points
@@ -110,7 +111,7 @@ def conclude(path: Any, *, inputs: Any = None, storage_options: Mapping[str, Any
     history = _history(source, inputs, proposer)
     if not history.done.any():
         raise DistridgeError(f"No run in {source} has a result yet. Give some to record, or check the path.")
-    return proposer.result(history)
+    return result_of(proposer, history)
 
 
 def is_table(path: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from distridge.adaptive.history import History
 from distridge.adaptive.pace import POLL_SECONDS, Pace
-from distridge.adaptive.planning import GoalError, Planner, goal_store, plain, seed_of
+from distridge.adaptive.planning import GoalError, Planner, goal_store, plain, result_of, seed_of
 from distridge.adaptive.proposer import Proposal, Proposer
 from distridge.adaptive.reading import stored_history, with_finished
 from distridge.campaign.budget import Budget
@@ -46,7 +46,7 @@ def pursue(path: Any, simulator: Any, proposer: Proposer, **options: Any) -> His
 def answer(path: Any, simulator: Any, proposer: Proposer, **options: Any) -> Any:
     """`pursue`, and then the proposer's result, which the store keeps."""
     with _pursued(path, simulator, proposer, **options) as planner:
-        result = proposer.result(planner.history)
+        result = result_of(proposer, planner.history)
         planner.goal.result = plain(result.to_dict())
         planner.take_stock()
         planner.save()

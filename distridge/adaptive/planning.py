@@ -19,6 +19,7 @@ from distridge.data.goal_store import Goal, GoalBook, read_notes, write_notes
 from distridge.data.location import Location
 from distridge.data.reasons import Reasons
 from distridge.engine.task_map import off_the_cluster
+from distridge.engine.tuning import tuned_numerics
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
@@ -101,7 +102,7 @@ def plain(value: Any) -> Any:
 def asked(proposer: Any, question: Callable[..., T], *arguments: Any) -> T:
     """The answer of one of the proposer's methods. Its fits must not queue behind the runs on a cluster."""
     try:
-        with off_the_cluster():
+        with off_the_cluster(), tuned_numerics():
             return question(*arguments)
     except DistridgeError as error:
         raise GoalError(f"The goal {proposer.kind!r} cannot go on: {error}") from error
@@ -120,6 +121,11 @@ def proposal_of(proposer: Proposer, history: History, count: int, left: int) -> 
     if not np.isfinite(space.warp(x)).all():
         raise ValueError("A proposed point is not finite.")
     return replace(proposal, x=space.snapped(x), scores=scores)
+
+
+def result_of(proposer: Proposer, history: History) -> Any:
+    with tuned_numerics():
+        return proposer.result(history)
 
 
 def progress_of(proposer: Proposer, history: History, *, check: bool = False) -> Progress | None:

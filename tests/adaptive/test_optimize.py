@@ -3,9 +3,12 @@ import json
 import numpy as np
 import pytest
 from goals import rehearse
+from threadpoolctl import threadpool_limits
 
 import distridge as dr
+from distridge.adaptive.loop import answer
 from distridge.adaptive.optimization import Optimization
+from distridge.engine.tuning import _libraries
 
 QUIET = {"scheduler": "synchronous", "isolate": False}
 
@@ -37,6 +40,21 @@ def test_the_answer_is_a_stored_run_and_the_same_call_resumes(tmp_path):
     np.testing.assert_array_equal(best.x, np.asarray(runs.x)[best.row])
     np.testing.assert_allclose(best.x, [10**0.5, 307], rtol=0.02)
     assert json.loads(json.dumps(best.to_dict()))["inputs"] == best.inputs
+
+
+def test_a_proposer_gets_one_blas_thread(tmp_path):
+    """Two make its small matrices many times slower."""
+    counts = set()
+
+    class Watched(Optimization):
+        def standings(self, history):
+            counts.update(each.get_num_threads() for each in blas)
+            return super().standings(history)
+
+    blas = _libraries()[0]
+    with threadpool_limits(2):
+        answer(tmp_path / "s", lambda x: x[0], Watched(minimize="f"), inputs=cube(1), budget=2, **QUIET)
+    assert counts == {1}
 
 
 def test_gradients_find_a_ridges_minimum_in_fewer_runs_than_inputs():
