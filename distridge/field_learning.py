@@ -38,8 +38,8 @@ from distridge.validation.extent import TrainingExtent
 # The basis stops growing once all further terms hold this share of the squared error, or after PATIENCE terms that
 # each gained less than GAIN of it.
 REST, GAIN, PATIENCE = 0.05, 0.01, 3
-# Up to PATIENCE more terms are added while the chosen runs lack this share of that error.
-CHOSEN_REST = 0.002
+# Up to CHOSEN_TERMS more are added while the chosen runs lack this share of that error.
+CHOSEN_TERMS, CHOSEN_REST = 8, 0.001
 # A quick search goes on to the next coefficient if its error was this many times smaller than the process's. Those
 # that find an exact fit end at once, and of the others there are at most SEARCHES.
 SEARCH_GAIN, SEARCHES = 2.0, 2
@@ -94,7 +94,7 @@ class FieldLearning:
             has_stalled = term >= PATIENCE and min(errors[-PATIENCE:]) > (1 - GAIN) * min(errors[:-PATIENCE])
             is_enough = has_stalled or truncation - least <= REST * errors[-1]
             spare += is_enough
-            serves_chosen = spare > PATIENCE or components.left_of_chosen(term + 1) <= CHOSEN_REST * errors[-1]
+            serves_chosen = spare > CHOSEN_TERMS or components.left_of_chosen(term + 1) <= CHOSEN_REST * errors[-1]
             if not self.terms and is_enough and serves_chosen:
                 break
         worst = int(np.argmax([_error(one) for one in learnt]))

@@ -7,6 +7,7 @@ import numpy as np
 from distridge.adaptive import reading
 from distridge.adaptive.design import first_design
 from distridge.adaptive.proposer import Progress, Proposal
+from distridge.engine.tuning import tuned_numerics
 from distridge.numerics.space import InputSpace
 from distridge.simulators.base import Function, Request
 from distridge.simulators.results import call
@@ -42,6 +43,7 @@ def blank_history(inputs):
     return reading.blank_history(InputSpace.of(inputs))
 
 
+@tuned_numerics()
 def rehearse(proposer, function, inputs, budget, batch, gradient=False):
     """The history of a synchronous campaign. `function` takes one row, and returns what a simulator may."""
     history, simulator, outcomes = blank_history(inputs), Function(function), []

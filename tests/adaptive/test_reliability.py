@@ -129,7 +129,7 @@ def test_every_kind_of_input_and_output(name):
 @pytest.mark.slow
 def test_three_regions_among_many_inputs_without_gradients():
     directions, levels = axes(16, 3), np.array([3.5, 3.6, 3.4])
-    found = rehearsed(lambda x: np.min((levels - directions @ x) * [1, 1, 2]), normal(16), "f < 0", 200)
+    found = rehearsed(lambda x: np.min((levels - directions @ x) * [1, 1, 2]), normal(16), "f < 0", 320)
     assert_confirmed(found, 1 - special.ndtr(levels).prod(), 0.15)
     assert [np.argmax(directions @ region.x) for region in found.regions] == [2, 0, 1]
 

@@ -61,7 +61,7 @@ def test_a_noisy_optimum_is_the_goals_and_no_poor_model_stands_beside_it(tmp_pat
     store, noise = tmp_path / "runs.zarr", np.random.default_rng(0)
 
     def rough(x):
-        return noise.normal() if x[0] < 57 else np.nan
+        return noise.normal() if x[0] < 53 else np.nan
 
     best = dr.optimize(store, rough, minimize="stress", budget=14, noisy=True, **STRESS)
     lead = summary(page := report(tmp_path, store))

@@ -144,6 +144,9 @@ def _judged(survey: Survey) -> tuple[Estimate, ReliabilityStatus]:
         parts += [estimate.of_sampled(sampled)] if sampled else []
     elif not _is_narrow(found):
         status, parts = ReliabilityStatus.BUDGET_TOO_SMALL, [found, survey.surrogate]
+    elif survey.surrogate.probability > found.high:
+        # Runs that were sampled before a region was found hardly ever fall in it, and their error does not show that.
+        parts.append(survey.surrogate)
     _, low, high = _holding(*parts)
     unchecked = pool.mass * (survey.success < FAILING)
     inside = float(unchecked @ pool.chance)
