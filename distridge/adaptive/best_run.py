@@ -42,7 +42,8 @@ class BestRun:
 
     Example:
         >>> inputs = {"a": dr.Uniform(-1, 1)}
-        >>> best = dr.optimize("best.zarr", lambda a: (a - 0.3) ** 2, inputs=inputs, minimize="f", budget=10)
+        >>> goal = {"inputs": inputs, "minimize": "f", "budget": 10, "scheduler": "synchronous"}
+        >>> best = dr.optimize("best.zarr", lambda a: (a - 0.3) ** 2, **goal)
         >>> round(best.inputs["a"], 1), best.to_dict()["runs"]
         (0.3, 10)
     """

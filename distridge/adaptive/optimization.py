@@ -69,7 +69,8 @@ def optimize(
         >>> def beam(width, depth):
         ...     return {"mass": width * depth, "stress": 1 / (width * depth**2)}
         >>> inputs = {"width": dr.Uniform(0.5, 2), "depth": dr.Uniform(0.5, 2)}
-        >>> best = dr.optimize("beam.zarr", beam, inputs=inputs, minimize="mass", constraints="stress <= 1", budget=14)
+        >>> goal = {"minimize": "mass", "constraints": "stress <= 1", "budget": 14}
+        >>> best = dr.optimize("beam.zarr", beam, inputs=inputs, **goal, scheduler="synchronous")
         >>> round(best.fun, 1), best.constraints["stress <= 1"].value <= 1
         (0.7, True)
     """

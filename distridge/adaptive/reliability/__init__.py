@@ -43,7 +43,8 @@ def reliability(
 
     Example:
         >>> inputs = {"load": dr.LogNormal(0, 0.3), "area": dr.LogNormal(0, 0.1)}
-        >>> found = dr.reliability("bar.zarr", lambda x: x[0] / x[1], inputs=inputs, event="f > 2.5", budget=30)
+        >>> goal = {"event": "f > 2.5", "budget": 30, "scheduler": "synchronous"}
+        >>> found = dr.reliability("bar.zarr", lambda x: x[0] / x[1], inputs=inputs, **goal)
         >>> print(f"{found.probability:.0e}", found.status)
         2e-03 confirmed
     """

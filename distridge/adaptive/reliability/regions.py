@@ -39,7 +39,8 @@ class FailureRegion:
 
     Example:
         >>> inputs = {"a": dr.Normal(0.2, 1)}
-        >>> found = dr.reliability("both.zarr", lambda x: x[0] ** 2, inputs=inputs, event="f > 9", budget=26)
+        >>> goal = {"event": "f > 9", "budget": 26, "scheduler": "synchronous"}
+        >>> found = dr.reliability("both.zarr", lambda x: x[0] ** 2, inputs=inputs, **goal)
         >>> [(round(region.share, 1), round(region.to_dict()["inputs"]["a"])) for region in found.regions]
         [(0.8, 3), (0.2, -3)]
     """
