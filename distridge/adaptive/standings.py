@@ -82,7 +82,7 @@ class Standings:
         """(2, R): whole runs, each with an earlier one at the same inputs."""
         rows = np.flatnonzero(self.is_whole)
         _, first, group = np.unique(self.history.x[rows], axis=0, return_index=True, return_inverse=True)
-        pairs = np.array([rows, rows[first[group]]])
+        pairs = np.array([rows, rows[first[group.ravel()]]])
         return pairs[:, pairs[0] != pairs[1]]
 
     @cached_property
