@@ -66,6 +66,8 @@ def thin_product(vectors: Array, matrix: Array) -> Array:
 def down_columns(extreme: np.ufunc, x: Array) -> Array:
     """extreme.reduce(x) for np.fmin or np.fmax, on joined rows."""
     rows, columns = x.shape
+    if columns == 1:
+        return extreme.reduce(x)
     fold = max(1, min(rows // 8, 4 * WIDE_ROW // columns))
     folded = extreme.reduce(x[: rows // fold * fold].reshape(-1, fold * columns)).reshape(fold, columns)
     return extreme.reduce(extreme(folded, x[-fold:]))

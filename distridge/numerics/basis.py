@@ -5,7 +5,7 @@ Terms are ordered by degree, so the basis of a lower degree is a prefix.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from distridge.numerics.state import stored
 LARGEST_SHAPE = 40
 
 
+@cache
 def term_count(dim: int, degree: int) -> int:
     return math.comb(dim + degree, dim) if degree >= 0 else 0
 
@@ -59,7 +60,7 @@ class Basis:
 
     def size(self, below: int = 0) -> int:
         """The number of terms, up to `below` degrees under the highest."""
-        return term_count(self.dim, self.degree - below)
+        return term_count(len(self.centre), self.degree - below)
 
     @property
     def exponents(self) -> Array:
@@ -72,10 +73,10 @@ class Basis:
 
     def values(self, y: Array) -> Array:
         """(terms, N) at the points y (dim, N)."""
-        tables, (singles, products) = self._tables, _recipe(self.dim, self.degree)
-        values = np.empty((self.size(), y.shape[1]))
+        tables = self._tables
+        values = np.empty((tables.size, y.shape[1]))
         values[0] = 1
-        t = np.subtract(y, self.centre[:, None], out=values[1 : self.dim + 1])
+        t = np.subtract(y, self.centre[:, None], out=values[1 : tables.dim + 1])
         t *= 1 / self.scale[:, None]
         # Polynomials with a leading coefficient of 1 take one sweep less for each degree.
         before, last = None, t
@@ -83,9 +84,9 @@ class Basis:
             following = t * last
             following -= tables.squares[k] if before is None else tables.squares[k] * before
             before, last = last, following
-            for term, monic, norm in zip(singles[k + 1], following, tables.norms[k + 1], strict=True):
+            for term, monic, norm in zip(tables.singles[k + 1], following, tables.norms[k + 1], strict=True):
                 np.multiply(monic, norm, out=values[term])
-        for target, source, factor in products:
+        for target, source, factor in tables.products:
             np.multiply(values[source], values[factor], out=values[target])
         return values
 
@@ -97,16 +98,18 @@ class Basis:
 
     def differentiate(self, coefficients: Array) -> Array:
         """(dim, size(1), ...): the coefficients of each partial derivative. Absent high terms count as zero."""
-        padded = np.zeros((self.size(), coefficients[0].size))
-        padded[: len(coefficients)] = coefficients.reshape(len(coefficients), -1)
-        derivatives = (self._tables.derivative @ padded).reshape(self.dim, -1) / self.scale[:, None]
-        return derivatives.reshape(self.dim, self.size(1), *coefficients.shape[1:])
+        tables, columns = self._tables, coefficients.reshape(len(coefficients), -1)
+        if absent := tables.size - len(columns):
+            columns = np.concatenate([columns, np.zeros((absent, columns.shape[1]))])
+        derivatives = (tables.derivative @ columns).reshape(tables.dim, -1) / self.scale[:, None]
+        return derivatives.reshape(tables.dim, tables.lower_size, *coefficients.shape[1:])
 
     def differentiate_adjoint(self, stacked: Array) -> Array:
         """The transpose of `differentiate`: (dim, size(1), ...) to (size(), ...)."""
-        scaled = stacked.reshape(self.dim, -1) / self.scale[:, None]
-        product = self._tables.adjoint @ scaled.reshape(self.dim * self.size(1), -1)
-        return product.reshape(self.size(), *stacked.shape[2:])
+        tables = self._tables
+        scaled = stacked.reshape(tables.dim, -1) / self.scale[:, None]
+        product = tables.adjoint @ scaled.reshape(tables.dim * tables.lower_size, -1)
+        return product.reshape(tables.size, *stacked.shape[2:])
 
     def gradient_gram(self, lower_gram: Array, metric: Array | None = None) -> Array:
         """Σ ∇V·metric·∇Vᵀ over the rows, from Σ V Vᵀ of the terms below the highest degree."""
@@ -189,6 +192,8 @@ class _Tables:
 
     def __init__(self, degree: int, shapes: tuple[float, ...]) -> None:
         self.dim, self.degree = len(shapes), degree
+        self.size, self.lower_size = term_count(self.dim, degree), term_count(self.dim, degree - 1)
+        self.singles, self.products = _recipe(self.dim, degree)
         steps, self.monomials, self._derivatives = map(
             np.array, zip(*(_family(degree, s) for s in shapes), strict=True)
         )
@@ -203,7 +208,7 @@ class _Tables:
     @cached_property
     def derivative(self) -> Any:
         lower_term, term, axis, lower, power = _derivative_pattern(self.dim, self.degree)
-        lower_count, count = term_count(self.dim, self.degree - 1), term_count(self.dim, self.degree)
+        lower_count, count = self.lower_size, self.size
         entries = self._derivatives[axis, lower, power]
         pointers = np.searchsorted(term, np.arange(count + 1))
         matrix = sparse.csc_array((entries, axis * lower_count + lower_term, pointers), (self.dim * lower_count, count))
@@ -216,7 +221,7 @@ class _Tables:
 
     @cached_property
     def parts(self) -> list[Any]:
-        width = self.adjoint.shape[1] // self.dim
+        width = self.lower_size
         return [self.adjoint[:, axis * width : (axis + 1) * width] for axis in range(self.dim)]
 
 

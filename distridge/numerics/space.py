@@ -158,7 +158,7 @@ class InputSpace:
     @cached_property
     def discrete(self) -> dict[int, Discrete]:
         """The distributions of the inputs that are not continuous, the fixed ones too, by column."""
-        columns = np.flatnonzero(~self.continuous).tolist()
+        columns = (~self.continuous).nonzero()[0].tolist()
         return {column: d for column in columns if isinstance(d := self.distributions[column], Discrete)}
 
     @cached_property
@@ -170,7 +170,10 @@ class InputSpace:
         return self._are(Fixed)
 
     def _are(self, kind: type) -> Array:
-        return np.isin(np.arange(len(self)), [column for column, d in self.discrete.items() if isinstance(d, kind)])
+        marks = np.zeros(len(self), bool)
+        for column, distribution in self.discrete.items():
+            marks[column] = isinstance(distribution, kind)
+        return marks
 
     @cached_property
     def labels(self) -> tuple[tuple[Label, ...] | None, ...]:
@@ -206,13 +209,15 @@ class InputSpace:
 
     def standardised(self, mean: Array, deviation: Array) -> Self:
         """This space with its undeclared inputs scaled by the data's moments."""
+        if self.declared.all():
+            return self
         return replace(
             self,
             centre=np.where(self.declared, self.centre, mean),
             spread=np.where(self.declared, self.spread, deviation),
         )
 
-    @property
+    @cached_property
     def gain(self) -> Array:
         """1 / spread, and 0 for an undeclared input that never varied."""
         return np.divide(1, self.spread, out=np.zeros(len(self)), where=self.spread > 0)

@@ -58,7 +58,8 @@ def eigenpairs(matrix: Array) -> tuple[Array, Array]:
 def trend_signs(vectors: Array, mean_gradient: Array, gradient_size: float) -> Array:
     """±1 for each column, so that the output rises along it. With no trend, its largest entry becomes positive."""
     trend = mean_gradient @ vectors
-    # Rounding must not decide between entries of equal size.
-    largest = np.abs(vectors).round(7).argmax(axis=0)
-    decider = np.where(np.abs(trend) > 1e-7 * gradient_size, trend, vectors[largest, np.arange(len(largest))])
-    return np.where(decider < 0, -1.0, 1.0)
+    if not (has_trend := np.abs(trend) > 1e-7 * gradient_size).all():
+        # Rounding must not decide between entries of equal size.
+        largest = np.abs(vectors).round(7).argmax(axis=0)
+        trend = np.where(has_trend, trend, vectors[largest, np.arange(len(largest))])
+    return np.copysign(1.0, trend)

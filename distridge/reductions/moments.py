@@ -1,6 +1,7 @@
 """Weighted mean, spread and range of each column."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -46,7 +47,7 @@ class Moments:
             np.maximum(self.high, other.high),
         )
 
-    @property
+    @cached_property
     def deviation(self) -> Array:
         """The standard deviation, and exactly 0 for a column that varies by rounding at most."""
         varies = self.high - self.low > 1e-15 * np.abs(self.mean)

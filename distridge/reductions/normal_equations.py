@@ -193,7 +193,7 @@ class _Tile:
         sums: dict[str, Any] = {
             "rows": len(rows),
             "weight": len(rows) if rows.weight is None else rows.weight.sum(),
-            "value_error": self.weighted_residual @ self.residual,
+            "value_error": float(self.weighted_residual @ self.residual),
             "value_projection": dot(self.terms, self.weighted_residual),
         }
         if equations.gram:

@@ -36,10 +36,8 @@ class Rows:
         return len(self.f)
 
     def __getitem__(self, index: Any) -> "Rows":
-        return Rows(self.x[index], self.f[index], *(a if a is None else a[index] for a in self._optional()))
-
-    def _optional(self) -> tuple[Array | None, ...]:
-        return self.grad, self.weight, self.number, self.has_grad, self.group
+        arrays = self.x, self.f, self.grad, self.weight, self.number, self.has_grad, self.group
+        return Rows(*[None if array is None else array[index] for array in arrays])  # type: ignore[arg-type]
 
     @property
     def numbers(self) -> Array:

@@ -80,13 +80,9 @@ class Scaling:
     all_finite: bool
 
     @functools.cached_property
-    def _gain(self) -> Array:
-        return self.inputs.gain
-
-    @property
     def origin(self) -> Array:
         """The normalised inputs at which the standard ones are zero."""
-        return (self.x_mean - self.inputs.centre) * self._gain
+        return (self.x_mean - self.inputs.centre) * self.inputs.gain
 
     @property
     def zero(self) -> float:
@@ -101,9 +97,10 @@ class Scaling:
     @functools.cached_property
     def deferred(self) -> tuple[Array, Array] | None:
         """The mean and gain of x, where they may be applied after a product with x without losing digits."""
-        is_near_zero = np.abs(self.x_mean * self._gain).max() < MAX_OFFSET
-        is_moderate = self._gain.min() > 1 / MAX_GAIN and self._gain.max() < MAX_GAIN
-        return (self.x_mean, self._gain) if is_near_zero and is_moderate else None
+        gain = self.inputs.gain
+        is_near_zero = np.abs(self.x_mean * gain).max() < MAX_OFFSET
+        is_moderate = gain.min() > 1 / MAX_GAIN and gain.max() < MAX_GAIN
+        return (self.x_mean, gain) if is_near_zero and is_moderate else None
 
     def draws(self, count: int) -> Array:
         """Standard inputs from the declared distributions."""
@@ -114,7 +111,7 @@ class Scaling:
         x = rows.x
         if scale_x:
             x = by_column(np.subtract, x, self.x_mean)
-            by_column(np.multiply, x, self._gain, out=x)
+            by_column(np.multiply, x, self.inputs.gain, out=x)
         grad = None if rows.grad is None else by_column(np.multiply, rows.grad, self.gradient_gain)
         return Rows(x, (rows.f - self.f_mean) / self.f_std, grad, rows.weight, rows.number, rows.has_grad)
 

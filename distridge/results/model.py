@@ -116,6 +116,8 @@ class RidgeModel(Surrogate, Saved, Displayed):
 
     def with_unit(self, unit: str | None) -> "RidgeModel":
         """The same model, whose summaries and plots give the output in this unit, such as "V"."""
+        if unit == self.unit:
+            return self
         return replace(self, unit=unit, explained_by=self.explained_by and self.explained_by.with_unit(unit))
 
     def after_passes(self, count: int) -> "RidgeModel":

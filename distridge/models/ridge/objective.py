@@ -1,5 +1,6 @@
 """The least-squares problem of a polynomial ridge: its best coefficients and its local model at given directions."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -165,12 +166,12 @@ class Objective:
         if factor is None:
             matrix = blocks.gram + gamma * gradient_gram(basis, blocks) if gamma else blocks.gram
             factor = semidefinite_cholesky(matrix, penalty)
-        right = blocks.value_projection - penalty * guess
+        right = blocks.value_projection - penalty * guess if self.smoothing else blocks.value_projection
         if gamma:
-            right += gamma * basis.differentiate_adjoint(blocks.gradient_projection)
+            right = right + gamma * basis.differentiate_adjoint(blocks.gradient_projection)
         correction = solve_factored(factor, right)
-        objective = self.value(blocks, basis, guess) - correction @ right
-        value_error = blocks.value_error - correction @ (2 * blocks.value_projection - blocks.gram @ correction)
+        objective = self.value(blocks, basis, guess) - float(correction @ right)
+        value_error = blocks.value_error - float(correction @ (2 * blocks.value_projection - blocks.gram @ correction))
         return Iterate(
             directions, basis, guess + correction, correction, max(objective, 0), max(value_error, 0), factor, blocks
         )
@@ -208,7 +209,7 @@ class Objective:
                 lower[axis, :, axis] -= blocks.residual_cross.T
             cross = cross + basis.differentiate_adjoint(lower).reshape(cross.shape)
         hessian = curving.transpose(0, 2, 1, 3).reshape(dim * free, dim * free)
-        if np.ndim(blocks.missing_cross):
+        if gamma and np.ndim(blocks.missing_cross):
             hessian, cross = hessian - gamma * blocks.missing_curvature, cross - gamma * blocks.missing_cross
         scale = blocks.sensitivity.trace() * (self.input_deviation**2 + gamma) / dim + 1e-30 * blocks.weight
         return LocalModel(normal, newton, (blocks.gradient.T @ normal).ravel(), hessian, cross, np.zeros(0), scale)
@@ -232,4 +233,4 @@ def with_free_coefficients(model: LocalModel, iterate: Iterate) -> LocalModel:
 
 def rounding_level(objective: float, weight: float) -> float:
     """How much of a change in the objective is noise, when the output has unit variance."""
-    return 1e-14 * float(np.sqrt(objective * weight))
+    return 1e-14 * math.sqrt(objective * weight)

@@ -8,7 +8,7 @@ from distridge.models.learner import Convergence
 from distridge.models.ridge.objective import Objective
 from distridge.models.ridge.settings import Settings
 from distridge.models.ridge.solvers import Solution, Stopping, alternating, mean_error, variable_projection
-from distridge.models.ridge.streamed import streamed
+from distridge.models.ridge.streamed import sampling_rate, streamed
 from distridge.models.ridge.whitening import Whitening
 from distridge.numerics.arrays import Array
 from distridge.numerics.grassmann import orthonormal
@@ -23,6 +23,10 @@ TOLERANCE = 1e-9
 PASS_TOLERANCE = 1e-6
 TRIAL = Stopping(tolerance=3e-4, iterations=25, rough=True)
 RANDOM_STARTS = 2
+# The first few eigenvectors of C are near enough to the optimum for Newton's method. Later ones seldom are.
+NEAR_DIRECTIONS = 2
+# Curvature from this many rows for each unknown finds the pilot's optimum to within its own sampling error.
+ROWS_PER_UNKNOWN = 50
 # BLAS is slow along rows of up to this many inputs, so those are laid out by column.
 MAX_SHORT_ROW = 48
 # Unless the directions are refined, a term is penalised by (λ₁/λ)^this for each degree along a direction.
@@ -88,10 +92,15 @@ def fit_ridge(data: TrainingData, settings: Settings, start: str | Array, method
         return alternating(on_all, on_all.solve_coefficients(directions), Stopping(TOLERANCE, iterations))
     stopping = Stopping(TOLERANCE if settings.gradient_weight else NEWTON_TOLERANCE, iterations)
     if rough is None or sample is not data.pilot:
-        return variable_projection(on_all, on_all.solve_coefficients(directions), stopping, near=rough is not None)
+        near = rough is not None or _starts_near(data, settings, start)
+        return variable_projection(on_all, on_all.solve_coefficients(directions), stopping, near=near)
     stopping = replace(stopping, iterations=iterations + 1 - len(rough.errors))
     rest = variable_projection(on_all, rough.iterate, stopping, near=True)
     return replace(rest, errors=rough.errors + rest.errors[1:])
+
+
+def _starts_near(data: TrainingData, settings: Settings, start: str | Array) -> bool:
+    return isinstance(start, str) and start == "active" and bool(data.gradients) and settings.dim <= NEAR_DIRECTIONS
 
 
 def _trial(iterations: int) -> Stopping:
@@ -110,7 +119,9 @@ def _fit_streamed(
     # The pilot's optimum is off by sampling error, so there is no use in finding it more closely than that.
     sampling_error = settings.unknowns(data.inputs) / len(data.pilot)
     stopping = replace(TRIAL, tolerance=max(TRIAL.tolerance, 30 * sampling_error))
-    near = variable_projection(on_pilot, on_pilot.solve_coefficients(rough.directions), stopping, near=True).iterate
+    rate = sampling_rate(rough, ROWS_PER_UNKNOWN * settings.unknowns(data.inputs), data.pilot.weights.sum())
+    near = on_pilot.solve_coefficients(rough.directions)
+    near = variable_projection(on_pilot, near, stopping, near=True, rate=rate).iterate
     stopping = Stopping(PASS_TOLERANCE, iterations)
     solution = streamed(on_all, near, data, stopping)
     if whitening is None:

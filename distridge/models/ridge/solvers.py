@@ -27,6 +27,8 @@ RESCALING_STEP = 0.2
 # Gauss–Newton is the safer step while each promises more than this share of the objective.
 LARGE_GAIN = 0.2
 SMALL_GAIN = 1e-3
+# A last step within so many radians, that promises at most this share, ends where the local model says.
+FORESEEN_STEP, FORESEEN_GAIN = 2e-3, 1e-5
 INNER_ITERATIONS = 20
 # Within this many radians of an optimum, a fit that is no better ends there too.
 SAME_BASIN = 0.1
@@ -104,11 +106,16 @@ def damped_steps(model: LocalModel, longest: float = LONGEST_STEP) -> Iterator[S
             longest = step.length / 2
 
 
-def variable_projection(objective: Objective, iterate: Iterate, stopping: Stopping, *, near: bool = False) -> Solution:
-    """Damped Newton steps on the objective with the coefficients eliminated. `near` skips Gauss–Newton's."""
+def variable_projection(
+    objective: Objective, iterate: Iterate, stopping: Stopping, *, near: bool = False, rate: float | None = None
+) -> Solution:
+    """Damped Newton steps on the objective with the coefficients eliminated.
+
+    `near` skips Gauss–Newton's. `rate` is that of the `Curvature`.
+    """
     curved = objective.degree > 1  # Gauss–Newton solves the linear case as it is.
     errors, longest, was_small = [mean_error(iterate)], LONGEST_STEP, False
-    curvature = Curvature(objective.normal_to(iterate.directions), near and curved, iterate.is_well_conditioned)
+    curvature = Curvature(objective.normal_to(iterate.directions), near and curved, iterate.is_well_conditioned, rate)
     model, kept = objective.model_at(iterate, curvature), False
     for iteration in range(stopping.iterations):
         was_single = curvature.single
@@ -120,6 +127,8 @@ def variable_projection(objective: Objective, iterate: Iterate, stopping: Stoppi
             small = stopping.is_small(step.gain, iterate)
             last = small and (exact or was_small or stopping.rough)
             directions, normal = follow_geodesic(iterate.directions, model.normal, step.tangent)
+            if last and exact and (end := foreseen(objective, iterate, model, step, directions)):
+                return Solution(end, [*errors, mean_error(end)], Convergence.CONVERGED)
             short = step.length < RESCALING_STEP
             # Where Newton's matrix needs damping, Gauss–Newton's sees further.
             newton = curved and short and step.gain < LARGE_GAIN * iterate.objective and (exact or not model.newton)
@@ -197,5 +206,29 @@ def followed(
     objective: Objective, iterate: Iterate, model: LocalModel, step: Step, directions: Array, **wanted: Any
 ) -> Iterate:
     """The iterate at the end of a step, with the coefficients that the model predicts as the guess."""
-    guess = iterate.coefficients - model.response @ step.tangent.T.ravel()
-    return objective.solve_near(iterate, step.length, directions, guess, **wanted)
+    return objective.solve_near(iterate, step.length, directions, _coefficients_after(iterate, model, step), **wanted)
+
+
+def foreseen(objective: Objective, iterate: Iterate, model: LocalModel, step: Step, directions: Array) -> Iterate | None:
+    """The same with no pass, if the step is so slight that the model's word is as good. Plain least squares only, as
+    the model tells nothing of the objective's parts.
+    """
+    is_slight = step.length < FORESEEN_STEP and step.gain < FORESEEN_GAIN * iterate.objective
+    if objective.gradient_weight or objective.smoothing or not (is_slight and iterate.is_well_conditioned):
+        return None
+    coefficients, error = _coefficients_after(iterate, model, step), iterate.objective - step.gain
+    return Iterate(
+        directions,
+        iterate.basis,
+        coefficients,
+        0 * coefficients,
+        error,
+        error,
+        iterate.factor,
+        iterate.blocks,
+        iterate.drift + step.length,
+    )
+
+
+def _coefficients_after(iterate: Iterate, model: LocalModel, step: Step) -> Array:
+    return iterate.coefficients - model.response @ step.tangent.T.ravel()

@@ -15,6 +15,7 @@ from distridge.models.ridge.solvers import (
     Stopping,
     damped_step,
     followed,
+    foreseen,
     mean_error,
 )
 from distridge.numerics.grassmann import follow_geodesic
@@ -42,9 +43,8 @@ def streamed(
     """
     normal, weight = objective.normal_to(pilot.directions), data.weight
     angles = normal.shape[1] * pilot.basis.dim
-    steepness = gradient_moments(pilot.basis, pilot.coefficients, pilot.blocks.gram)[0].trace() + LEVEL_STEEPNESS
     wanted = min(MAX_ROWS_PER_ANGLE * max(angles, 100), max(MIN_ROWS_PER_ANGLE * angles, CHEAP_ROWS))
-    rate = wanted / (weight * steepness) if samples else None
+    rate = sampling_rate(pilot, wanted, weight) if samples else None
     curvature = Curvature(normal, objective.degree > 1, pilot.is_well_conditioned, rate)
     iterate = objective.solve_coefficients(
         pilot.directions, pilot.basis, pilot.coefficients, gradient=True, curvature=curvature
@@ -57,17 +57,22 @@ def streamed(
         chance = chance_gain(passes, angles + len(iterate.coefficients), data.count)
         too_rough = curvature.single and not (step.is_robust or step.is_damped)
         is_trusted = not too_rough and (curvature.rate is None or not step.is_damped)
+        directions, normal = follow_geodesic(iterate.directions, model.normal, step.tangent)
+        # This step would leave about the share of its gain that the last one did.
+        is_final = is_trusted and passes > 1 and stopping.is_small(10 * step.gain**2 / last_gain, iterate)
+        if is_final and not failures and (end := foreseen(objective, iterate, model, step, directions)):
+            return Solution(end, [*errors, mean_error(end)], Convergence.CONVERGED)
         if (is_trusted and stopping.is_small(step.gain, iterate)) or (
             step.gain < chance * max(iterate.objective, NEGLIGIBLE * weight)
         ):
             return Solution(iterate, errors, Convergence.CONVERGED)
         if step.length > radius:
             step = bounded_step(model, radius)
+            directions, normal = follow_geodesic(iterate.directions, model.normal, step.tangent)
         # Not if the next step is likely to be the last anyway.
         is_slow = step.gain > GOOD_CONTRACTION * last_gain and not stopping.is_small(step.gain**2 / last_gain, iterate)
         # Along a direction that hardly matters, a sample's curvature is mostly noise.
         is_weak = step.is_damped or step.length > FIRST_RADIUS / 2 or radius < FIRST_RADIUS
-        directions, normal = follow_geodesic(iterate.directions, model.normal, step.tangent)
         curvature = replace(curvature, normal=normal, single=curvature.single and not too_rough)
         if curvature.rate and (is_weak or is_slow):
             curvature = replace(curvature, rate=None if is_weak else SAMPLE_GROWTH * curvature.rate)
@@ -95,6 +100,12 @@ def streamed(
         elif progress > 0.7 * step.gain:
             radius = min(LONGEST_STEP, max(radius, 2 * step.length))
     return Solution(iterate, errors, Convergence.ITERATION_LIMIT)
+
+
+def sampling_rate(iterate: Iterate, rows: float, weight: float) -> float:
+    """The rate of a `Curvature` that takes about so many `rows`, from those of this total `weight`."""
+    steepness = gradient_moments(iterate.basis, iterate.coefficients, iterate.blocks.gram)[0].trace()
+    return rows / (weight * (steepness + LEVEL_STEEPNESS))
 
 
 def chance_gain(passes: int, unknowns: int, rows: int) -> float:
