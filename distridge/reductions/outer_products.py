@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,26 +13,57 @@ from distridge.numerics.hashing import row_uniforms
 from distridge.reductions.rows import Rows
 
 
+@lru_cache(maxsize=4)
+def _triangle(size: int) -> tuple[Array, Array]:
+    """The flat places of a matrix's upper triangle, and for each entry the position of it or its mirror among those."""
+    row, column = np.triu_indices(size)
+    positions = np.empty((size, size), np.intp)
+    positions[row, column] = positions[column, row] = np.arange(len(row))
+    return row * size + column, positions
+
+
+def _packed(matrix: Array) -> Array:
+    return matrix.take(_triangle(len(matrix))[0])
+
+
 class GradientSums(NamedTuple):
-    """`outer` (groups, m, m) and `weight` (groups,) are by group; `total` (m,) sums the gradients themselves."""
+    """`outer` (m, m) sums the outer products and `total` (m,) the gradients. For the bootstrap, each group has its own
+    weight and, as a row of `triangles`, half of its own `outer`.
+    """
 
     rows: int
-    weight: Array
+    weight: float
     outer: Array
     total: Array
+    group_weights: Any = 0.0
+    triangles: Any = 0.0
 
     def scaled(self, gain: Array) -> "GradientSums":
-        return self._replace(outer=self.outer * np.outer(gain, gain), total=self.total * gain)
+        gains = gain[:, None] * gain
+        triangles = self.triangles * _packed(gains) if np.ndim(self.triangles) else 0.0
+        return self._replace(outer=self.outer * gains, total=self.total * gain, triangles=triangles)
+
+    def plus(self, matrix: Array) -> "GradientSums":
+        """With this added to C, in every group."""
+        triangles = self.triangles + np.outer(self.group_weights, _packed(matrix)) if np.ndim(self.triangles) else 0.0
+        return self._replace(outer=self.outer + self.weight * matrix, triangles=triangles)
+
+    def without_groups(self) -> "GradientSums":
+        return GradientSums(*self[:4])
+
+    def regrouped(self, counts: Array) -> Array:
+        """(B, m, m): C with each group taken so many times (B, groups)."""
+        shares = counts / (counts @ self.group_weights)[:, None]
+        return (shares @ self.triangles).take(_triangle(len(self.outer))[1], axis=1)
 
     @property
     def matrix(self) -> Array:
         """C, the mean outer product."""
-        total = dot(np.ones(len(self.outer)), self.outer.reshape(len(self.outer), -1))
-        return total.reshape(self.outer.shape[1:]) / self.weight.sum()
+        return self.outer / self.weight
 
     @property
     def mean(self) -> Array:
-        return self.total / self.weight.sum()
+        return self.total / self.weight
 
 
 @dataclass(frozen=True)
@@ -53,18 +85,19 @@ class OuterProducts:
         if rows.weight is not None:
             grad = grad * np.sqrt(weights)[:, None]
         if self.groups == 1:
-            return GradientSums(count, weights.sum(keepdims=True), dot(grad.T, grad)[None], total)
+            return GradientSums(count, weights.sum(), dot(grad.T, grad), total)
         assert rows.number is not None
         chosen = rows.number if self.row_per_group else row_uniforms(rows.number, self.seed) * self.groups
         group = chosen.astype(np.int16)
         order = np.argsort(group, kind="stable")
-        outer = np.empty((self.groups, grad.shape[1], grad.shape[1]))
-        for target, (start, stop) in zip(
-            outer, pairwise(np.searchsorted(group[order], np.arange(self.groups + 1)).tolist()), strict=True
-        ):
+        places, positions = _triangle(grad.shape[1])
+        triangles, outer = np.empty((self.groups, len(places))), np.empty(positions.shape)
+        edges = np.searchsorted(group[order], np.arange(self.groups + 1)).tolist()
+        for triangle, (start, stop) in zip(triangles, pairwise(edges), strict=True):
             members = grad[order[start:stop]]
-            np.dot(members.T, members, out=target)
-        return GradientSums(count, np.bincount(group, weights, self.groups), outer, total)
+            np.dot(members.T, members, out=outer).take(places, out=triangle, mode="clip")
+        outer = dot(np.ones(self.groups), triangles)[positions]
+        return GradientSums(count, weights.sum(), outer, total, np.bincount(group, weights, self.groups), triangles)
 
     def merge(self, first: GradientSums, second: GradientSums) -> GradientSums:
         return GradientSums._make(map(operator.add, first, second))

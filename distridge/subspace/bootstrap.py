@@ -1,7 +1,8 @@
 """How far the eigenpairs of C can be trusted, from replicates of C."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -18,37 +19,39 @@ CORNERS_AT_ONCE = 24
 # Intervals of the components take memory for every replicate, so only the leading eigenvectors get them.
 MAX_VECTORS = 100
 
+# Makes some replicates (B, m, m) of C, on the thread that will compare them.
+Batch = Callable[[], Array]
+
 
 @dataclass(frozen=True, eq=False)
 class Replicates:
-    """By replicate: eigenvalues (B, m), leading eigenvectors (B, m, k) turned to match, and distances (B, m − 1)."""
+    """By replicate: eigenvalues (B, m), distances (B, m − 1), and leading eigenvectors (m, k, B) turned to match."""
 
     values: Array
-    vectors: Array
     distances: Array
+    vectors: Array
 
 
 def group_count(inputs: int) -> int:
     return int(np.clip(GROUP_VALUES // inputs**2, MIN_GROUPS, MAX_GROUPS))
 
 
-def resampled_groups(sums: GradientSums, count: int, seed: int) -> Iterator[Array]:
-    """Replicates of C in batches (B, m, m), each from as many groups as hold rows, drawn with replacement."""
-    occupied = sums.weight > 0
+def resampled_groups(sums: GradientSums, count: int, seed: int) -> Iterator[Batch]:
+    """Replicates of C, each from as many groups as hold rows, drawn with replacement."""
+    occupied = sums.group_weights > 0
     draws = np.random.default_rng(seed).multinomial(occupied.sum(), occupied / occupied.sum(), size=count) * occupied
-    shares = draws / (draws @ sums.weight)[:, None]
-    batch = max(8, BATCH_VALUES // sums.outer[0].size)
-    for first in range(0, count, batch):
-        yield np.tensordot(shares[first : first + batch], sums.outer, 1)
+    batches = -(-count // max(8, BATCH_VALUES // sums.outer.size))
+    return (partial(sums.regrouped, part) for part in np.array_split(draws, batches))
 
 
-def compare(eigenvectors: Array, matrices: Array) -> Replicates:
+def compare(eigenvectors: Array, batch: Batch) -> Replicates:
     """A batch of replicates of C against the eigenvectors of the estimate."""
-    values, vectors = eigenpairs(matrices)
+    values, vectors = eigenpairs(batch())
     vectors = np.ascontiguousarray(vectors, dtype=np.float32)
     cosines = eigenvectors.T.astype(np.float32) @ vectors
     signs = np.where(cosines.diagonal(axis1=1, axis2=2) < 0, np.float32(-1), np.float32(1))
-    return Replicates(values, (vectors * signs[:, None])[:, :, :MAX_VECTORS], corner_norms(cosines))
+    leading = vectors[:, :, :MAX_VECTORS] * signs[:, None, :MAX_VECTORS]
+    return Replicates(values, corner_norms(cosines), np.ascontiguousarray(leading.transpose(1, 2, 0)))
 
 
 def corner_norms(cosines: Array) -> Array:
@@ -58,10 +61,10 @@ def corner_norms(cosines: Array) -> Array:
     ten times the rest of the bootstrap.
     """
     size = cosines.shape[1]
-    # Entry (i, n − 1): how much of row i lies in the columns from n on.
-    mixing = np.cumsum(cosines[:, :, :0:-1] ** 2, axis=2)[:, :, ::-1]
-    mixing *= np.triu(np.ones((size, size - 1), cosines.dtype))
-    starts, norms = mixing.argmax(axis=1), np.empty((len(cosines), size - 1), cosines.dtype)
+    # Entry (n − 1, i): how much of row i lies in the columns from n on.
+    mixing = np.tri(size, size - 1, -1, cosines.dtype).T @ (cosines**2).mT
+    mixing *= np.tri(size - 1, size, dtype=cosines.dtype)
+    starts, norms = mixing.argmax(axis=2), np.empty((len(cosines), size - 1), cosines.dtype)
     # A band of neighbouring n needs only the corner that holds all of theirs.
     for first in range(0, size - 1, CORNERS_AT_ONCE):
         last = min(first + CORNERS_AT_ONCE, size - 1)

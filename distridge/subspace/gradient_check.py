@@ -7,11 +7,14 @@ only a named correction that matches much better does.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
+from distridge.numerics.symmetric import semidefinite_cholesky, solve_factored
 from distridge.reductions.rows import Rows
 from distridge.training.sampling import shuffled_ranks
 from distridge.training.survey import Surveyed
@@ -23,7 +26,7 @@ MIN_CHANGE = 0.4
 # ... explain half the differences' variance, leave at most this share of the error, and do so consistently.
 ERROR_LEFT = 0.7
 SIGNIFICANCE = 5.0
-MAX_SEARCHED_INPUTS = 300
+MAX_SEARCHED_INPUTS, MAX_SWAPS = 300, 8
 # Gradients that miss less of the differences' variance than this are not wholly out of order.
 DISORDER = 0.1
 UNSEEN_SHARE = 0.1
@@ -41,7 +44,10 @@ class Pairs:
         return self.mean(grad) * self.step
 
     def mean(self, grad: Array) -> Array:
-        return (grad[self.first] + grad[self.second]) / 2
+        mean = grad.take(self.first, 0)
+        mean += grad.take(self.second, 0)
+        mean *= 0.5
+        return mean
 
 
 def check_gradients(surveyed: Surveyed) -> list[str]:
@@ -98,7 +104,9 @@ def _unseen_change(pairs: Pairs, missed: Array, surveyed: Surveyed) -> list[str]
 def _pairings(rows: Rows) -> Iterator[Pairs]:
     """Random pairs, which noise in the values disturbs least, then nearest ones, which curvature does."""
     first = np.arange(len(rows))
-    distances = np.vecdot(rows.x, rows.x) - 2 * rows.x @ rows.x.T
+    distances = rows.x @ rows.x.T
+    distances *= -2
+    distances += np.vecdot(rows.x, rows.x)
     np.fill_diagonal(distances, np.inf)
     for second in (np.roll(first, 1), distances.argmin(axis=1)):
         one, other = np.divmod(np.unique(np.minimum(first, second) * len(rows) + np.maximum(first, second)), len(rows))
@@ -107,15 +115,14 @@ def _pairings(rows: Rows) -> Iterator[Pairs]:
 
 
 def _error_if_convincing(pairs: Pairs, grad: Array, corrected: Array, given: Array) -> float | None:
-    terms = pairs.terms(corrected)
-    residual = pairs.rise - terms.sum(axis=1)
+    residual = pairs.rise - np.vecdot(pairs.mean(corrected), pairs.step)
     error = float(residual @ residual)
     if not error < min(ERROR_LEFT * (given @ given), 0.5 * (pairs.rise @ pairs.rise)):
         return None
     sizes = np.maximum(np.linalg.norm(grad, axis=0), np.linalg.norm(corrected, axis=0))
     changed = np.linalg.norm(corrected - grad, axis=0) > MIN_CHANGE * sizes
     # Merely muting an oscillating column also matches better, and is no correction.
-    muted = residual + terms[:, changed].sum(axis=1)
+    muted = residual + pairs.terms(corrected)[:, changed].sum(axis=1)
     if not error < ERROR_LEFT * (muted @ muted):
         return None
     wins = (given**2 - residual**2) / (given**2 + residual**2 + 1e-300)
@@ -129,6 +136,7 @@ def _corrections(surveyed: Surveyed, rows: Rows, pairs: Pairs) -> Iterator[tuple
     yield "their sign looks reversed. Negate grad.", -grad
 
     stretch = inputs.stretch(inputs.denormalize(rows.x + scaling.origin))
+    to_standard = stretch if scaling.physical_gradients else np.ones_like(grad)
     if not scaling.physical_gradients:
         advice, rescaled = "they look like physical units. Pass grad_units='physical'", grad * stretch
     else:
@@ -151,13 +159,11 @@ def _corrections(surveyed: Surveyed, rows: Rows, pairs: Pairs) -> Iterator[tuple
     yield f"the sign for input {inputs.names[column]!r} looks reversed. Negate that column of grad.", flipped
 
     # Columns were mixed up as the user stored them, in the user's units.
-    to_standard = np.broadcast_to(inputs.stretch(inputs.denormalize(rows.x + scaling.origin)), grad.shape)
-    to_standard = to_standard if scaling.physical_gradients else np.ones_like(grad)
     stored = np.divide(grad, to_standard, out=np.zeros_like(grad), where=to_standard > 0)
     missed = pairs.rise - predicted
-    for order in _orders(pairs, stored, to_standard, missed @ missed > DISORDER * (pairs.rise @ pairs.rise)):
+    for order in _orders(pairs, stored, to_standard, missed @ missed):
         moved = np.flatnonzero(order != np.arange(len(order)))
-        if surveyed.data.without_derivative[moved].any():
+        if not len(moved) or surveyed.data.without_derivative[moved].any():
             continue
         if len(moved) == 2:
             one, other = (inputs.names[column] for column in moved)
@@ -168,27 +174,38 @@ def _corrections(surveyed: Surveyed, rows: Rows, pairs: Pairs) -> Iterator[tuple
         yield advice, stored[:, order] * to_standard
 
 
-def _orders(pairs: Pairs, stored: Array, to_standard: Array, disordered: bool) -> Iterator[Array]:
-    """Column orders worth a try: the best single swap, the usual mishaps, and a search from the values' slopes."""
+def _orders(pairs: Pairs, stored: Array, to_standard: Array, error: float) -> Iterator[Array]:
+    """Column orders worth a try: the best single swap, the usual mishaps, and a search from the values' slopes.
+
+    `error` is that of the given order.
+    """
     count = stored.shape[1]
     natural, alphabetical = np.arange(count), np.argsort(np.arange(1, count + 1).astype(str))
     gradient, step = pairs.mean(stored), pairs.step * pairs.mean(to_standard)
+    swaps = partial(_swaps, gradient=gradient, step=step, rise=pairs.rise, wanted=ERROR_LEFT * error)
+    from_natural = swaps(natural)
     if 1 < count <= MAX_SEARCHED_INPUTS:
-        yield _after_swaps(natural, gradient, step, pairs.rise, 1)
-    if not disordered:
+        yield from islice(from_natural, 1)
+    if error <= DISORDER * (pairs.rise @ pairs.rise):
         return
     yield from (natural[::-1], alphabetical, np.argsort(alphabetical))
     yield from (np.roll(natural, shift) for shift in (1, -1, count // 2))
     if 1 < count <= min(MAX_SEARCHED_INPUTS, len(step) // 4):
-        slopes = np.linalg.lstsq(pairs.step, pairs.rise)[0] / np.maximum(to_standard.mean(axis=0), 1e-300)
+        yield from list(from_natural)[-1:]
+        gram = pairs.step.T @ pairs.step
+        slopes = solve_factored(semidefinite_cholesky(gram, 1e-12 * gram.trace()), pairs.rise @ pairs.step)
+        slopes /= np.maximum(to_standard.mean(axis=0), 1e-300)
         by_slope = np.argsort(gradient.mean(axis=0))[np.argsort(np.argsort(slopes))]
-        yield from (_after_swaps(order, gradient, step, pairs.rise, 8) for order in (natural, by_slope))
+        yield [by_slope, *swaps(by_slope)][-1]
 
 
-def _after_swaps(order: Array, gradient: Array, step: Array, rise: Array, swaps: int) -> Array:
-    """Swapping columns a and b changes the prediction by −(G_a − G_b)(s_a − s_b), so all swaps are a few products."""
-    order, squares = order.copy(), (gradient**2).T @ step**2
-    for _ in range(swaps):
+def _swaps(order: Array, gradient: Array, step: Array, rise: Array, wanted: float) -> Iterator[Array]:
+    """The order after each of the best swaps in turn, while there is hope that they bring the error to that `wanted`.
+
+    Swapping columns a and b changes the prediction by −(G_a − G_b)(s_a − s_b), so all swaps are a few products.
+    """
+    squares = (gradient**2).T @ step**2
+    for left in range(MAX_SWAPS, 0, -1):
         g = gradient[:, order]
         own = g * step
         residual = rise - own.sum(axis=1)
@@ -196,7 +213,9 @@ def _after_swaps(order: Array, gradient: Array, step: Array, rise: Array, swaps:
         crossed = (g * (own + residual[:, None])).T @ step + (own * step).T @ g
         change = (2 * residual @ own + overlap.diagonal())[:, None] + squares[order] + 2 * (overlap - crossed)
         one, other = np.unravel_index(np.argmin(change + change.T), change.shape)
-        if change[one, other] + change[other, one] > -0.05 * (residual @ residual):
-            break
+        gain, error = -change[one, other] - change[other, one], residual @ residual
+        if gain < max(0.05 * error, (error - wanted) / left):
+            return
+        order = order.copy()
         order[[one, other]] = order[[other, one]]
-    return order
+        yield order

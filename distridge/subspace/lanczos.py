@@ -54,7 +54,7 @@ def leading_eigenpairs(stored: Reduce, scaling: Scaling, rank: int, seed: int) -
         block = _orthonormal_rows(block - (block @ basis[:size].T) @ basis[:size], 0.5)
         image = applied(stored, scaling, block).product
     span = basis[:size].T @ leading
-    sums = GradientSums(counted, np.array([weight]), np.diag(weight * values[:rank])[None], total @ span)
+    sums = GradientSums(counted, weight, np.diag(weight * values[:rank]), total @ span)
     return Leading(span, sums, trace / weight, converged)
 
 

@@ -13,6 +13,7 @@ from distridge.numerics.space import InputSpace
 from distridge.reductions.outer_products import OuterProducts
 from distridge.reductions.rows import Rows
 from distridge.subspace import bootstrap
+from distridge.subspace.bootstrap import Batch
 from distridge.subspace.eigenpairs import Eigenpairs, gradient_eigenpairs, signed_eigenpairs
 from distridge.subspace.features import Features
 from distridge.subspace.from_values import (
@@ -86,7 +87,7 @@ class SubspaceEstimate:
     method: str
     eigenpairs: Eigenpairs
     rows: int
-    replicates: Callable[[int], Iterator[Array]]
+    replicates: Callable[[int], Iterator[Batch]]
     rank_cap: float = np.inf
 
 
@@ -103,9 +104,12 @@ def from_predictor(data: TrainingData, predictor: Predictor, rows: Rows) -> Subs
     sums = replace(rows, grad=grad, has_grad=None).reduce(OuterProducts(bootstrap.group_count(data.inputs), data.seed))
     estimate = replace(from_gradients(replace(data, gradients=sums)), method="model", rows=data.count)
 
-    def replicates(count: int) -> Iterator[Array]:
-        for picks in np.random.default_rng(data.seed).integers(len(grad), size=(count, data.count)):
-            yield (grad[picks].T @ grad[picks] / data.count)[None]
+    def of_runs(picks: Array) -> Array:
+        return (grad[picks].T @ grad[picks] / data.count)[None]
+
+    def replicates(count: int) -> Iterator[Batch]:
+        generator = np.random.default_rng(data.seed)
+        return (partial(of_runs, picks) for picks in generator.integers(len(grad), size=(count, data.count)))
 
     return replace(estimate, replicates=replicates) if len(rows) > data.count else estimate
 
@@ -130,7 +134,7 @@ def from_values(data: TrainingData, method: str) -> SubspaceEstimate:
 def refitted(data: TrainingData, method: str, estimate: Estimate, estimator: Estimator) -> SubspaceEstimate:
     """An estimate whose replicates come from `estimator` on reweighted rows."""
 
-    def replicates(count: int) -> Iterator[Array]:
+    def replicates(count: int) -> Iterator[Batch]:
         sample = subsample(data.pilot, max(REFIT_ROWS, 4 * data.inputs), data.seed)
         ranks, centre = shuffled_ranks(sample.x, data.seed), estimator(sample)[0]
         generator = np.random.default_rng(data.seed)
@@ -138,7 +142,7 @@ def refitted(data: TrainingData, method: str, estimate: Estimate, estimator: Est
             # Exponential weights drop no row, so a fit that was determined stays so.
             weight = sample.weights * generator.exponential(size=ranks.max() + 1)[ranks]
             change = estimator(replace(sample, weight=weight))[0] - centre
-            yield (estimate[0] + change * np.sqrt(len(sample) / data.count))[None]
+            yield partial(np.expand_dims, estimate[0] + change * np.sqrt(len(sample) / data.count), 0)
 
     return SubspaceEstimate(method, signed_eigenpairs(*estimate), data.count, replicates)
 
@@ -176,10 +180,11 @@ def spectrum(
         return fields
     batches = list(parallel_map(partial(bootstrap.compare, vectors), estimate.replicates(replicates)))
     intervals, reliable = bootstrap.eigenvalue_intervals(values, np.concatenate([b.values for b in batches]))
-    resampled = np.concatenate([batch.vectors for batch in batches])
-    columns = min(resampled.shape[2], max(1, COMPONENT_VALUES // (replicates * len(scaling.inputs))))
-    # Sorting along the last axis is far faster than np.quantile along the first.
-    components = np.sort(np.ascontiguousarray(features.lift(resampled[:, :, :columns]).transpose(1, 2, 0)))
+    columns = max(1, COMPONENT_VALUES // (replicates * len(scaling.inputs)))
+    resampled = np.concatenate([batch.vectors[:, :columns] for batch in batches], axis=2)
+    components = features.lift(resampled.reshape(len(resampled), -1)).reshape(-1, *resampled.shape[1:])
+    # Sorting along the last axis is far faster than np.quantile.
+    components.sort()
     tail = round(bootstrap.TAILS[0] * (replicates + 1) - 1.01) if replicates > 40 else 0
     distances = np.sort(np.concatenate([batch.distances for batch in batches], dtype=float), axis=0)
     return fields | {

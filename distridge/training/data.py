@@ -181,8 +181,7 @@ class TrainingData:
         pilot, stored, sums = followed_by(self.pilot, chosen), self.stored, self.gradients
         if chosen.grad is not None and chosen.grad_weights.any():
             own = chosen.reduce(OuterProducts())
-            whole = sums and sums._replace(weight=sums.weight.sum(keepdims=True), outer=sums.outer.sum(0)[None])
-            sums = OuterProducts().merge(whole, own) if whole else own if own.outer.any() else None
+            sums = OuterProducts().merge(sums.without_groups(), own) if sums else own if own.outer.any() else None
         low, high = self.output_range
         data = replace(
             self,

@@ -45,8 +45,7 @@ def survey_of_gradients(source: Reduce, plan: SurveyPlan, is_field: bool) -> Sur
         some = partial(_some_points, PILOT_POINTS / sums.rows, plan.seed)
         stand_ins = StandIns.of(Rows.join(over_points(Pilot(1, plan.seed, True), some)))
     if stand_ins:
-        shared = over_points(Mapped(plan.outer_products(), stand_ins), by_point)
-        shared = shared._replace(outer=shared.outer + np.multiply.outer(shared.weight, stand_ins.unexplained))
+        shared = over_points(Mapped(plan.outer_products(), stand_ins), by_point).plus(stand_ins.unexplained)
     else:
         needed = plan.inputs.continuous & ~surveyed.data.without_derivative
         shared = over_points(plan.outer_products(), partial(_whole_points, needed))

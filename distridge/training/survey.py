@@ -298,10 +298,7 @@ def _with_stand_ins(data: TrainingData, plan: SurveyPlan) -> TrainingData:
             )
     elif data.gradients and (stand_ins := StandIns.of(data.pilot)):
         data = data.mapped(stand_ins)
-        sums = data.reduce(plan.outer_products())
-        return replace(
-            data, gradients=sums._replace(outer=sums.outer + np.multiply.outer(sums.weight, stand_ins.unexplained))
-        )
+        return replace(data, gradients=data.reduce(plan.outer_products()).plus(stand_ins.unexplained))
     return data
 
 

@@ -1,7 +1,7 @@
 """Minimising the objective over the directions: variable projection, and the alternating method."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ RESCALING_STEP = 0.2
 LARGE_GAIN = 0.2
 SMALL_GAIN = 1e-3
 # A last step within so many radians, that promises at most this share, ends where the local model says.
-FORESEEN_STEP, FORESEEN_GAIN = 2e-3, 1e-5
+FORESEEN_STEP, FORESEEN_GAIN = 1e-4, 1e-8
 INNER_ITERATIONS = 20
 # Within this many radians of an optimum, a fit that is no better ends there too.
 SAME_BASIN = 0.1
@@ -127,7 +127,7 @@ def variable_projection(
             small = stopping.is_small(step.gain, iterate)
             last = small and (exact or was_small or stopping.rough)
             directions, normal = follow_geodesic(iterate.directions, model.normal, step.tangent)
-            if last and exact and (end := foreseen(objective, iterate, model, step, directions)):
+            if last and exact and (end := _foreseen(objective, iterate, model, step, directions)):
                 return Solution(end, [*errors, mean_error(end)], Convergence.CONVERGED)
             short = step.length < RESCALING_STEP
             # Where Newton's matrix needs damping, Gauss–Newton's sees further.
@@ -209,7 +209,9 @@ def followed(
     return objective.solve_near(iterate, step.length, directions, _coefficients_after(iterate, model, step), **wanted)
 
 
-def foreseen(objective: Objective, iterate: Iterate, model: LocalModel, step: Step, directions: Array) -> Iterate | None:
+def _foreseen(
+    objective: Objective, iterate: Iterate, model: LocalModel, step: Step, directions: Array
+) -> Iterate | None:
     """The same with no pass, if the step is so slight that the model's word is as good. Plain least squares only, as
     the model tells nothing of the objective's parts.
     """
@@ -217,16 +219,8 @@ def foreseen(objective: Objective, iterate: Iterate, model: LocalModel, step: St
     if objective.gradient_weight or objective.smoothing or not (is_slight and iterate.is_well_conditioned):
         return None
     coefficients, error = _coefficients_after(iterate, model, step), iterate.objective - step.gain
-    return Iterate(
-        directions,
-        iterate.basis,
-        coefficients,
-        0 * coefficients,
-        error,
-        error,
-        iterate.factor,
-        iterate.blocks,
-        iterate.drift + step.length,
+    return replace(
+        iterate, directions=directions, coefficients=coefficients, objective=error, value_error=error, terms=None
     )
 
 

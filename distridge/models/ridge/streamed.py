@@ -15,7 +15,6 @@ from distridge.models.ridge.solvers import (
     Stopping,
     damped_step,
     followed,
-    foreseen,
     mean_error,
 )
 from distridge.numerics.grassmann import follow_geodesic
@@ -57,22 +56,17 @@ def streamed(
         chance = chance_gain(passes, angles + len(iterate.coefficients), data.count)
         too_rough = curvature.single and not (step.is_robust or step.is_damped)
         is_trusted = not too_rough and (curvature.rate is None or not step.is_damped)
-        directions, normal = follow_geodesic(iterate.directions, model.normal, step.tangent)
-        # This step would leave about the share of its gain that the last one did.
-        is_final = is_trusted and passes > 1 and stopping.is_small(10 * step.gain**2 / last_gain, iterate)
-        if is_final and not failures and (end := foreseen(objective, iterate, model, step, directions)):
-            return Solution(end, [*errors, mean_error(end)], Convergence.CONVERGED)
         if (is_trusted and stopping.is_small(step.gain, iterate)) or (
             step.gain < chance * max(iterate.objective, NEGLIGIBLE * weight)
         ):
             return Solution(iterate, errors, Convergence.CONVERGED)
         if step.length > radius:
             step = bounded_step(model, radius)
-            directions, normal = follow_geodesic(iterate.directions, model.normal, step.tangent)
         # Not if the next step is likely to be the last anyway.
         is_slow = step.gain > GOOD_CONTRACTION * last_gain and not stopping.is_small(step.gain**2 / last_gain, iterate)
         # Along a direction that hardly matters, a sample's curvature is mostly noise.
         is_weak = step.is_damped or step.length > FIRST_RADIUS / 2 or radius < FIRST_RADIUS
+        directions, normal = follow_geodesic(iterate.directions, model.normal, step.tangent)
         curvature = replace(curvature, normal=normal, single=curvature.single and not too_rough)
         if curvature.rate and (is_weak or is_slow):
             curvature = replace(curvature, rate=None if is_weak else SAMPLE_GROWTH * curvature.rate)
