@@ -60,6 +60,7 @@ class ChunkReader:
         )
         address = self.address
         self._folder = f"{address.root}/{address.path}" if is_plain and address and address.kind == "folder" else None
+        self._stored_chunks = array.chunks
         self._name = uuid.uuid4().hex
         has_whole_rows = array.ndim == 2 and array.chunks[1] == array.shape[1] and array.dtype == np.float64
         self.may_have_records = bool(self._folder) and self._codecs == ["crc32c"] and has_whole_rows
@@ -160,7 +161,7 @@ class ChunkReader:
 
     def _read_plain(self, start: int, stop: int) -> Array:
         """In the order of the stored axes."""
-        (height, *widths), shape = self.array.chunks, self.array.shape
+        (height, *widths), shape = self._stored_chunks, self.array.shape
         bands = range(start // height, -(-stop // height))
         grid = [-(-size // width) for size, width in zip(shape[1:], widths, strict=True)]
         if len(bands) * math.prod(grid) == 1:
@@ -178,7 +179,7 @@ class ChunkReader:
         return f"{self._folder}/{self.array.metadata.encode_chunk_key(position)}"
 
     def _plain_chunk(self, position: tuple[int, ...]) -> Array:
-        shape, dtype = self.array.chunks, self.array.dtype
+        shape, dtype = self._stored_chunks, self.array.dtype
         if self._codecs == ["zstd"]:
             with open(self._path(position), "rb") as file:
                 content = Zstd().decode(file.read())

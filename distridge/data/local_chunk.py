@@ -79,7 +79,7 @@ def write_record(array: ChunkedArray, chunk: int, values: Array) -> None:
 
 def recorded_moments(path: str, record_path: str, shape: tuple[int, ...]) -> Moments | None:
     """Of the rows, of this `shape`, in the chunk at `path`. None if the record is absent, damaged or stale."""
-    with contextlib.suppress(OSError), open(record_path, "rb") as record, open(path, "rb", buffering=0) as file:
+    with contextlib.suppress(OSError), open(record_path, "rb", 0) as record, open(path, "rb", 0) as file:
         content = record.read(32 * shape[1] + 21)
         if content[-4:] == checksum(content[:-4], _signature(file.fileno())):
             body = np.frombuffer(content[:-4], "<f8")

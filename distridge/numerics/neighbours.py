@@ -4,7 +4,7 @@ import numpy as np
 
 from distridge.numerics.arrays import Array
 
-BLOCK_VALUES = 2**18
+BLOCK_VALUES, BLOCK_OTHERS = 2**18, 4096
 
 
 def squared_distances(left: Array, right: Array) -> Array:
@@ -16,18 +16,19 @@ def squared_distances(left: Array, right: Array) -> Array:
 
 def nearest(points: Array, others: Array, skip: int = 0) -> Array:
     """Each point's distance to the nearest of `others`. With `skip=1` they are among those, and do not count."""
-    height, found = max(64, BLOCK_VALUES // len(others)), []
+    height = BLOCK_VALUES // min(len(others), BLOCK_OTHERS)
     # One product gives each squared distance, less the point's own squared length.
-    lifted, columns = (
-        np.column_stack([points, np.ones(len(points))]),
-        np.vstack([-2 * others.T, np.vecdot(others, others)]),
-    )
-    for top in range(0, max(len(points), 1), height):
-        squares = lifted[top : top + height] @ columns
-        for _ in range(skip):
-            squares[np.arange(len(squares)), squares.argmin(axis=1)] = np.inf
-        found.append(squares.min(axis=1))
-    return np.sqrt(np.maximum(np.concatenate(found) + np.vecdot(points, points), 0))
+    lifted, least = np.column_stack([-2 * points, np.ones(len(points))]), np.full((len(points), skip + 1), np.inf)
+    for some in np.array_split(others, -(-len(others) // BLOCK_OTHERS)):
+        columns = np.column_stack([some, np.vecdot(some, some)]).T
+        for top in range(0, len(points), height):
+            squares, found = lifted[top : top + height] @ columns, [least[top : top + height]]
+            for _ in range(skip):
+                closest = np.arange(len(squares)), squares.argmin(axis=1)
+                found.append(squares[closest])
+                squares[closest] = np.inf
+            least[top : top + height] = np.sort(np.column_stack([*found, squares.min(axis=1)]))[:, : skip + 1]
+    return np.sqrt(np.maximum(least[:, skip] + np.vecdot(points, points), 0))
 
 
 def cover(points: Array, radius: float) -> Array:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distridge.numerics.arrays import Array
-from distridge.numerics.predictor import Predictor, predicted
+from distridge.numerics.arrays import Array, thin_product
+from distridge.numerics.predictor import Predictor, Projected, predicted
 from distridge.reductions.rows import Rows
 
 
@@ -65,18 +65,27 @@ class Misses(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """A predictor's `Misses` on the rows."""
+    """A predictor's `Misses` on the rows. With a `scaling` (mean, gain), their inputs are (rows.x − mean)·gain."""
 
     predictor: Predictor
     count: int
+    scaling: tuple[Array, Array] | None = None
     needs_gradients = False
 
     def summarise(self, rows: Rows) -> Misses:
         weights = rows.weights
-        squares = weights * (rows.f - predicted(self.predictor, rows.x)) ** 2
+        mean, gain = self.scaling or (0.0, 1.0)
+        if self.scaling and isinstance(ridge := self.predictor, Projected):
+            # Scaling the directions spares a copy of x.
+            vectors = ridge.directions.T * gain
+            values = predicted(ridge.inner, thin_product(vectors, rows.x.T).T - vectors @ mean)
+        else:
+            values = predicted(self.predictor, (rows.x - mean) * gain if self.scaling else rows.x)
+        squares = weights * (rows.f - values) ** 2
         worst = Largest(replace(rows, grad=None, has_grad=None), squares).limited(self.count)
         chosen = np.flatnonzero(worst.size > 0)
-        return Misses(weights.sum(), squares.sum(), Largest(worst.rows[chosen], worst.size[chosen]))
+        some = worst.rows[chosen]
+        return Misses(weights.sum(), squares.sum(), Largest(replace(some, x=(some.x - mean) * gain), worst.size[chosen]))
 
     def merge(self, first: Misses, second: Misses) -> Misses:
         worst = first.worst.joined(second.worst, self.count)

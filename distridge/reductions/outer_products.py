@@ -81,7 +81,7 @@ class OuterProducts:
     def summarise(self, rows: Rows) -> GradientSums:
         assert rows.grad is not None
         weights, grad = rows.grad_weights, rows.grad
-        count, total = int(np.count_nonzero(weights)), dot(weights, grad)
+        count, total = rows.gradient_count, dot(weights, grad)
         if rows.weight is not None:
             grad = grad * np.sqrt(weights)[:, None]
         if self.groups == 1:
@@ -129,7 +129,7 @@ class BlockProduct:
             weighted = grad if rows.weight is None else grad * weights[:, None]
             totals = np.einsum("ij,ij->j", weighted, grad), weights @ grad
         product = ((grad @ self.block.T).T * weights) @ grad
-        return Image(product, *totals, weights.sum(), int(np.count_nonzero(weights)))
+        return Image(product, *totals, weights.sum(), rows.gradient_count)
 
     def merge(self, first: Image, second: Image) -> Image:
         return Image._make(map(operator.add, first, second))

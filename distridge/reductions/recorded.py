@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,6 @@ from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 from distridge.reductions.moments import Moments
 from distridge.reductions.rows import Rows
-from distridge.reductions.standard import usable
 
 # One row takes about as long to fetch alone as this many values do in a chunk. A few rows are always fetched alone.
 VALUES_PER_PICK, FEW_ROWS = 8192, 64
@@ -54,18 +53,8 @@ class RecordedInputs:
         return self._values[index]
 
 
-def usable_with_moments(rows: Rows, inputs: InputSpace, physical_gradients: bool) -> tuple[Rows, Moments]:
-    """The `usable` rows and the moments of their x, which stays unread if its record tells those."""
-    x: Any = rows.x
-    if isinstance(x, RecordedInputs):
-        if _are_used_as_stored(rows, inputs):
-            return rows, x.moments
-        rows = replace(rows, x=np.asarray(x))
-    rows = usable(rows, inputs, physical_gradients)
-    return rows, Moments.of(rows.x, rows.weight)
-
-
-def _are_used_as_stored(rows: Rows, inputs: InputSpace) -> bool:
+def may_be_used_as_stored(rows: Rows, inputs: InputSpace) -> bool:
+    """Whether these rows are `usable` as they are, unless a gradient lacks a derivative other than its first."""
     if rows.weight is not None or inputs.logarithmic.any() or inputs.shares or not np.isfinite(rows.f).all():
         return False
-    return rows.grad is None or bool(inputs.continuous.all() and np.isfinite(rows.grad @ np.ones(len(inputs))).all())
+    return rows.grad is None or bool(inputs.continuous.all() and np.isfinite(rows.grad[:, 0]).all())

@@ -54,6 +54,13 @@ class Rows:
         return self.weights if self.has_grad is None else self.weights * self.known.any(axis=1)
 
     @property
+    def gradient_count(self) -> int:
+        """How many rows have a gradient, and a weight."""
+        if self.grad is None:
+            return 0
+        return len(self) if self.has_grad is None and self.weight is None else int(np.count_nonzero(self.grad_weights))
+
+    @property
     def known(self) -> Array:
         """Which derivatives were given, in a shape that broadcasts to (N, m)."""
         if self.has_grad is None:

@@ -9,6 +9,7 @@ import numpy as np
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, by_column
 from distridge.numerics.space import InputSpace
+from distridge.reductions.extremes import Residuals
 from distridge.reductions.normal_equations import NormalEquations
 from distridge.reductions.outer_products import BlockProduct
 from distridge.reductions.rows import Reduction, Rows, Summary
@@ -130,7 +131,7 @@ class OnStandardRows(Generic[Summary]):
     def summarise(self, rows: Rows) -> Summary:
         scaling = self.scaling
         rows = usable(rows, scaling.inputs, scaling.physical_gradients, scaling.all_finite)
-        if isinstance(self.reduction, NormalEquations) and scaling.deferred:
+        if isinstance(self.reduction, NormalEquations | Residuals) and scaling.deferred:
             return self._deferring.summarise(scaling.of_usable(rows, scale_x=False))
         return self.reduction.summarise(scaling.of_usable(rows, scale_x=not isinstance(self.reduction, BlockProduct)))
 

@@ -1,7 +1,8 @@
 """The first pass: everything that can be learnt of the rows before their scale is known."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from distridge.numerics.hashing import row_uniforms
 from distridge.numerics.space import InputSpace
 from distridge.reductions.moments import Moments
 from distridge.reductions.outer_products import GradientSums, OuterProducts
-from distridge.reductions.recorded import usable_with_moments
+from distridge.reductions.recorded import RecordedInputs, may_be_used_as_stored
 from distridge.reductions.rows import Rows
+from distridge.reductions.standard import usable
 
 
 class Pieces(list[Rows]):
@@ -77,10 +79,23 @@ class Survey:
     # Garbage may overflow the sums. It is found afterwards, and set aside or refused.
     @np.errstate(over="ignore", invalid="ignore")
     def summarise(self, rows: Rows) -> Findings:
-        rows, x = usable_with_moments(rows, self.inputs, self.physical_gradients)
+        if isinstance(recorded := cast(Any, rows.x), RecordedInputs):
+            if may_be_used_as_stored(rows, self.inputs):
+                found = self._findings(rows, recorded.moments)
+                if rows.grad is None or np.isfinite(found.gradients.total if found.gradients else rows.grad).all():
+                    return found
+            rows = replace(rows, x=np.asarray(recorded))
+        rows = usable(rows, self.inputs, self.physical_gradients)
+        return self._findings(rows, Moments.of(rows.x, rows.weight))
+
+    @cached_property
+    def _bounds(self) -> tuple[Array, Array]:
         # Bounds that were rounded when they were written down are not crossed.
         slack = 1e-9 * self.inputs.spread
-        low, high = self.inputs.warp(self.inputs.low) - slack, self.inputs.warp(self.inputs.high) + slack
+        return self.inputs.warp(self.inputs.low) - slack, self.inputs.warp(self.inputs.high) + slack
+
+    def _findings(self, rows: Rows, x: Moments) -> Findings:
+        low, high = self._bounds
         crossed = (x.low < low) | (x.high > high)
         outside = 0
         if crossed.any():
@@ -88,7 +103,7 @@ class Survey:
             outside = int(np.count_nonzero(((columns < low[crossed]) | (columns > high[crossed])).any(axis=1)))
         return Findings(
             len(rows),
-            0 if rows.grad is None else int(np.count_nonzero(rows.grad_weights)),
+            rows.gradient_count,
             0 if rows.missing is None else int(np.count_nonzero(rows.missing.any(axis=1))),
             outside,
             x,

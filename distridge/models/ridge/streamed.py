@@ -71,10 +71,17 @@ def streamed(
         if curvature.rate and (is_weak or is_slow):
             curvature = replace(curvature, rate=None if is_weak else SAMPLE_GROWTH * curvature.rate)
         renew = is_weak or is_slow or too_rough
-        trial = followed(
-            objective, iterate, model, step, directions, gradient=True, curvature=curvature if renew else None
-        )
+        # A step leaves about the share of its gain that the last one did. If that is well within the tolerance, only
+        # its value is needed. With axes that are held, the caller looks at the gradient along them.
+        is_steady = passes > 1 and not (renew or failures) and objective.constant_axes is None
+        is_last = is_steady and stopping.is_small(3 * step.gain**2 / last_gain, iterate)
+        wanted = {} if is_last else {"gradient": True, "curvature": curvature if renew else None}
+        trial = followed(objective, iterate, model, step, directions, **wanted)
         progress = iterate.objective - trial.objective
+        if is_last and abs(progress - step.gain) < step.gain / 10:
+            return Solution(trial, [*errors, mean_error(trial)], Convergence.CONVERGED)
+        if is_last:
+            trial = followed(objective, iterate, model, step, directions, gradient=True)
         failures = 0 if progress > 0 else failures + 1
         if progress > 0:
             iterate, last_gain, is_fresh = trial, step.gain, False
