@@ -138,21 +138,24 @@ def _rows_for(given: History, known: History, first: int) -> Array:
     places, which = np.unique(known.z[first:], axis=0, return_inverse=True)
     free: list[list[int]] = [[] for _ in places]
     # Pending rows come first, and then failed ones.
-    for row in np.argsort(known.failed[first:] + 2 * known.done[first:], kind="stable").tolist():
-        free[which.ravel()[row]].append(first + row)
-    shared = [name for name in given.layout if name in known.layout]
+    order = np.argsort(known.failed[first:] + 2 * known.done[first:], kind="stable")
+    for place, row in zip(which.ravel()[order].tolist(), (first + order).tolist(), strict=True):
+        free[place].append(row)
+    shared = [(known.layout[name].columns, given.layout[name].columns) for name in given.layout if name in known.layout]
+    has_result, brings_result = known.done.tolist(), given.done.tolist()
 
-    def takes(row: int, run: int) -> bool:
-        pairs = ((known.f[row, known.layout[n].columns], given.f[run, given.layout[n].columns]) for n in shared)
-        return not (known.done[row] and given.done[run]) or not any(
-            (abs(a - b) > 1e-9 * abs(a)).any() for a, b in pairs
-        )
+    def differs(row: int, run: int) -> bool:
+        pairs = ((known.f[row, ours], given.f[run, theirs]) for ours, theirs in shared)
+        return any((abs(a - b) > 1e-9 * abs(a)).any() for a, b in pairs)
 
     distances, nearest = KDTree(places).query(given.z, p=np.inf)
-    for run in np.flatnonzero(distances <= SAME_POINT).tolist():
-        if (found := next((row for row in free[nearest[run]] if takes(row, run)), None)) is not None:
-            free[nearest[run]].remove(found)
-            rows[run] = found
+    runs = np.flatnonzero(distances <= SAME_POINT)
+    for run, place in zip(runs.tolist(), nearest[runs].tolist(), strict=True):
+        for row in free[place]:
+            if not (has_result[row] and brings_result[run] and differs(row, run)):
+                free[place].remove(row)
+                rows[run] = row
+                break
     return rows
 
 

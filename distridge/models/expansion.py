@@ -4,6 +4,7 @@ Each step adds the candidate that lowers the residual most, and makes its neighb
 ones make needless are then dropped, and the search goes on from the rest.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -24,6 +25,7 @@ from distridge.training.groups import condensed
 # The degree's limit is part of the stored state.
 MAX_DEGREE = 14
 MAX_FACTORS, MAX_TERMS = 4, 160
+OTHER_FACTORS = np.array([np.delete(np.arange(MAX_FACTORS), place) for place in range(MAX_FACTORS)])
 MAX_EQUATIONS, MAX_CANDIDATES = 800, 1000
 # Terms are extended in at most this many inputs, the first that were picked.
 MAX_PARTNERS = 12
@@ -117,10 +119,8 @@ class ExpansionLearner:
 
 
 def _codes(terms: list[Term]) -> Array:
-    codes = np.zeros((len(terms), MAX_FACTORS), np.intp)
-    for row, term in zip(codes, terms, strict=True):
-        row[: len(term)] = [column * (MAX_DEGREE + 1) + degree for column, degree in term]
-    return codes
+    codes = [[column * (MAX_DEGREE + 1) + degree for column, degree in term] for term in terms]
+    return np.array([row + [0] * (MAX_FACTORS - len(row)) for row in codes], np.intp)
 
 
 class _Equations:
@@ -153,9 +153,9 @@ class _Equations:
         columns[:, :count] = factors.prod(axis=1) * self.root
         if len(self.sloped):
             slopes, factors = columns[:, count:].reshape(len(terms), -1, len(self.sloped)), factors[:, :, self.sloped]
-            for place, code in enumerate(codes.T):
-                others = np.delete(factors, place, axis=1).prod(axis=1)
-                slopes[np.arange(len(terms)), code // (MAX_DEGREE + 1)] += self.slopes[code] * others
+            parts = self.slopes[codes] * factors[:, OTHER_FACTORS].prod(axis=2)
+            # Backwards, as the padding names the first input too, and must not overwrite a factor in it.
+            slopes[np.arange(len(terms))[:, None], codes[:, ::-1] // (MAX_DEGREE + 1)] = parts[:, ::-1]
         return columns
 
 
@@ -190,7 +190,7 @@ def _picked(equations: _Equations, degrees: Array, start: list[Term]) -> list[Te
     first: list[Term] = [((c, d),) for d in range(1, highest + 1) for c in np.flatnonzero(degrees >= d).tolist()]
     room = len(start) + len(first) + MAX_CANDIDATES
     columns, sizes, left = np.empty((room, count)), np.empty(room), np.empty(room)
-    candidates: list[Term] = []
+    candidates, limits = list[Term](), degrees.tolist()
     basis, residual, known = np.empty((limit + 1, count)), equations.target.copy(), set[Term]()
     picked: list[Term] = []
     partners: dict[int, None] = {}
@@ -222,16 +222,18 @@ def _picked(equations: _Equations, degrees: Array, start: list[Term]) -> list[Te
         if len(scores) - max(int(np.argmin(scores)), len(start)) > PATIENCE:
             break
         partners |= dict.fromkeys(column for column, _ in picked[-1])
-        fresh = _neighbours(picked, list(partners)[:MAX_PARTNERS], degrees) if len(candidates) < room else []
+        fresh = _neighbours(picked[-1], list(partners)[:MAX_PARTNERS], limits) if len(candidates) < room else []
     return picked
 
 
-def _neighbours(picked: list[Term], partners: list[int], degrees: Array) -> list[Term]:
-    """Of the last term. Steps of 2 reach the terms of an even or an odd function."""
-    last, found = dict(picked[-1]), list[Term]()
-    for column in dict.fromkeys([*last, *partners, *(range(len(degrees)) if len(degrees) <= MAX_PARTNERS else ())]):
-        for step in (1, 2, -1, -2):
-            if 0 <= (degree := last.get(column, 0) + step) <= degrees[column]:
-                term = tuple(sorted(pair for pair in (last | {column: degree}).items() if pair[1]))
-                found += [term] * (len(term) <= MAX_FACTORS)
+def _neighbours(term: Term, partners: list[int], degrees: list[int]) -> list[Term]:
+    """Steps of 2 reach the terms of an even or an odd function."""
+    own, found = dict(term), list[Term]()
+    for column in dict.fromkeys([*own, *partners, *(range(len(degrees)) if len(degrees) <= MAX_PARTNERS else ())]):
+        if column in own or len(term) < MAX_FACTORS:
+            place, now = bisect_left(term, (column,)), own.get(column, 0)
+            before, after = term[:place], term[place + bool(now) :]
+            for degree in (now + 1, now + 2, now - 1, now - 2):
+                if 0 <= degree <= degrees[column]:
+                    found.append((*before, (column, degree), *after) if degree else before + after)
     return found

@@ -19,6 +19,7 @@ from distridge.reductions.rows import Rows
 # risen to ABOVE times its greatest.
 ABOVE = 30.0
 INPUT_KNEE, OUTPUT_KNEE = 0.4, 1e-3
+BEND_STEPS = np.array([1e-5, -1e-5])[:, None, None]
 
 
 @stored("warp", 1, "middle half_width bend knee")
@@ -69,9 +70,10 @@ class Warp:
         return self.middle + self.half_width / rate * (argument - offset), bend / rate * np.exp(inside)
 
     def by_bend(self, x: Array) -> tuple[Array, Array]:
-        """The derivatives in the bend of the warped values, and of the logarithms of their derivatives."""
-        (up, steep), (down, flat) = (replace(self, bend=self.bend + step)(x) for step in (1e-5, -1e-5))
-        return (up - down) / 2e-5, np.log(steep / flat) / 2e-5
+        """The derivatives in the bend of the warped values (N, m), and of the logarithms of their derivatives."""
+        (up, down), (steep, flat) = Warp(self.middle, self.half_width, self.bend + BEND_STEPS, self.knee)(x)
+        width = BEND_STEPS[0] - BEND_STEPS[1]
+        return (up - down) / width, np.log(steep / flat) / width
 
 
 @stored("warped_inputs", 1, "inner warp")

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special
+import scipy  # Its parts load on first use, and a simulator's process needs none.
 
 from distridge.errors import DistridgeError, check_number
 from distridge.numerics.arrays import Array
@@ -150,7 +150,7 @@ class Normal(Distribution):
         return -math.inf, math.inf
 
     def _quantile(self, probability: Array) -> Array:
-        return self.mean + self.std * special.ndtri(probability)
+        return self.mean + self.std * scipy.special.ndtri(probability)
 
 
 @dataclass(frozen=True)
@@ -181,7 +181,7 @@ class LogNormal(Distribution):
         return 0.0, math.inf
 
     def _quantile(self, probability: Array) -> Array:
-        return np.exp(self.mu + self.sigma * special.ndtri(probability))
+        return np.exp(self.mu + self.sigma * scipy.special.ndtri(probability))
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ class General(Distribution):
         if all(map(math.isfinite, self.support)):
             return Uniform(*self.support).scaling
         # Quantiles exist where the mean and the variance do not.
-        below, median, above = self.quantile(special.ndtr([-1.0, 0.0, 1.0]))
+        below, median, above = self.quantile(scipy.special.ndtr([-1.0, 0.0, 1.0]))
         return float(median), float(above - below) / 2
 
 
@@ -263,7 +263,7 @@ class Tabulated(General):
         return self.quantiles[0], self.quantiles[-1]
 
     def _quantile(self, probability: Array) -> Array:
-        return np.interp(probability, special.ndtr(self.SCORES), self.quantiles)
+        return np.interp(probability, scipy.special.ndtr(self.SCORES), self.quantiles)
 
 
 @dataclass(frozen=True, repr=False)
@@ -289,4 +289,4 @@ class Quantiles(General):
         return -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
 
     def _quantile(self, probability: Array) -> Array:
-        return np.interp(special.ndtri(probability), self.SCORES, self.quantiles)
+        return np.interp(scipy.special.ndtri(probability), self.SCORES, self.quantiles)

@@ -7,7 +7,7 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy  # Its parts load on first use, and a simulator's process needs none.
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
@@ -81,7 +81,7 @@ def _parameters(frozen: Any) -> tuple[tuple[float, ...], float, float] | None:
 
 def _from_continuous(frozen: Any) -> Distribution:
     if not (parameters := _parameters(frozen)):
-        return Tabulated(frozen.ppf(special.ndtr(Tabulated.SCORES)))
+        return Tabulated(frozen.ppf(scipy.special.ndtr(Tabulated.SCORES)))
     shapes, loc, scale = parameters
     match frozen.dist.name:
         case "uniform":
@@ -114,7 +114,7 @@ def _from_random_variable(variable: Any) -> Distribution:
     if ((values := variable.icdf(probes)) % 1 == 0).all() and (variable.cdf(values) > probes + 1e-9).any():
         return _counted(variable.icdf, variable.pmf)
     with np.errstate(all="ignore"):
-        quantiles = variable.icdf(special.ndtr(Quantiles.SCORES))
+        quantiles = variable.icdf(scipy.special.ndtr(Quantiles.SCORES))
     low, high = map(float, variable.support())
     table = Quantiles(tuple(np.maximum.accumulate(quantiles)), *(e if math.isfinite(e) else None for e in (low, high)))
     return _plain_kind(table) or table
@@ -139,7 +139,9 @@ def _plain_kind(table: Quantiles) -> Distribution | None:
         with suppress(DistridgeError, ValueError), np.errstate(all="ignore"):
             kind = make()
             same_ends = np.allclose(kind.support, table.support, rtol=1e-12, atol=0)
-            if same_ends and np.allclose(kind.quantile(special.ndtr(scores)), found, 1e-12, 1e-9 * (above - below)):
+            if same_ends and np.allclose(
+                kind.quantile(scipy.special.ndtr(scores)), found, 1e-12, 1e-9 * (above - below)
+            ):
                 return kind
     return None
 

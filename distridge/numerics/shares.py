@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Self
 
 import numpy as np
-from scipy import special
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
@@ -22,7 +21,7 @@ def _grid(cells: int) -> Array:
 # A share's table has a row for each of these totals, and its range there is cut into cells at these edges.
 TOTALS, EDGES = _grid(512), _grid(256)
 SCORES = np.linspace(-7, 7, 561)
-PROBABILITIES = special.ndtr(np.linspace(-7, 7, 2801))
+FINE_SCORES = np.linspace(-7, 7, 2801)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +40,7 @@ class Share:
         return np.maximum(self.own[0], total - self.rest[1]), np.minimum(self.own[1], total - self.rest[0])
 
     def quantile(self, probability: Array, total: Array) -> Array:
-        from scipy import ndimage
+        from scipy import ndimage, special
 
         row = np.interp(total, self.totals, np.arange(len(self.totals)))
         column = np.interp(special.ndtri(probability), SCORES, np.arange(len(SCORES)))
@@ -60,7 +59,10 @@ class Simplex:
     @classmethod
     @lru_cache(maxsize=16)
     def of(cls, distributions: tuple[Distribution, ...]) -> Self:
-        curves = [distribution.quantile(PROBABILITIES) for distribution in distributions]
+        from scipy import special
+
+        probabilities = special.ndtr(FINE_SCORES)
+        curves = [distribution.quantile(probabilities) for distribution in distributions]
         low, high = np.array([curve[[0, -1]] for curve in curves]).clip(0, 1).T
         if not (low.sum() < 1 - 1e-9 and high.sum() > 1 + 1e-9 and (low < high).all()):
             raise DistridgeError(
@@ -68,7 +70,7 @@ class Simplex:
                 f"but it runs from {round(low.sum(), 9):g} to {round(high.sum(), 9):g}"
             )
         shares: list[Share] = []
-        rest = curves[-1], PROBABILITIES
+        rest = curves[-1], probabilities
         for i in reversed(range(len(curves) - 1)):
             first, last = max(low[i:].sum(), 1 - high[:i].sum()), min(high[i:].sum(), 1 - low[:i].sum())
             totals = first + (last - first) * TOTALS if i else np.ones(1)
@@ -78,7 +80,7 @@ class Simplex:
             inside = totals.clip(first + 1e-7 * (last - first), last - 1e-7 * (last - first))[:, None]
             least, most = share.limits(inside)
             edges = least + (most - least) * EDGES
-            mass = np.diff(np.interp(edges, curves[i], PROBABILITIES)) * -np.diff(np.interp(inside - edges, *rest))
+            mass = np.diff(np.interp(edges, curves[i], probabilities)) * -np.diff(np.interp(inside - edges, *rest))
             sums = _running_sum(np.maximum(mass / np.diff(edges).clip(1e-300), 1e-300))
             scores, places = special.ndtri((sums / sums[:, -1:]).clip(TAIL, 1 - TAIL)), special.ndtri(EDGES).clip(-8, 8)
             table[:] = [np.interp(SCORES, row, places) for row in scores]

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+import scipy  # Its parts load on first use, and a simulator's process needs none.
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
@@ -248,8 +248,8 @@ class InputSpace:
         """Draws (N, m) from the joint distribution, from independent uniforms. Every input must be declared."""
         if self.pairs:
             (columns, among), probabilities = self.copula, np.array(probabilities, dtype=float)
-            scores = special.ndtri(probabilities[..., columns].clip(TAIL, 1 - TAIL))
-            probabilities[..., columns] = special.ndtr(scores @ np.linalg.cholesky(among).T)
+            scores = scipy.special.ndtri(probabilities[..., columns].clip(TAIL, 1 - TAIL))
+            probabilities[..., columns] = scipy.special.ndtr(scores @ np.linalg.cholesky(among).T)
         x = np.empty(np.shape(probabilities))
         for column, distribution in enumerate(self.distributions):
             if distribution is None:

@@ -238,16 +238,19 @@ def _profile(seen: Shadow, leading: Array) -> Array:
     if model.dim == given:
         return predicted(model.ridge.profile, leading)
     neighbours = min(len(runs), round(4 * given * len(runs) ** (2 / 3)))
-    means = np.empty(len(leading))
+    means, places, weights = np.empty(len(leading)), runs.x[:, :given].T.copy(), runs.weights
+    first, second = np.triu_indices(given + 1)
     for index, point in enumerate(leading):
         # A local quadratic fit, since a plain local mean would flatten the curve.
-        offsets = runs.x[:, :given] - point
-        distances = np.linalg.norm(offsets, axis=1)
-        near = np.argpartition(distances, neighbours - 1)[:neighbours]
-        reach = 1.001 * distances[near].max() or 1
-        linear = np.column_stack([np.ones(neighbours), offsets[near] / reach])
-        terms = np.prod(linear[:, np.triu_indices(given + 1)], axis=1)
-        roots = np.sqrt(runs.weights[near] * (1 - (distances[near] / reach) ** 3) ** 3)
-        centre = np.average(seen.predicted[near], weights=roots)
-        means[index] = centre + np.linalg.lstsq(terms * roots[:, None], (seen.predicted[near] - centre) * roots)[0][0]
+        offsets = places - point[:, None]
+        distances = np.sqrt(np.einsum("ij,ij->j", offsets, offsets))
+        reach = 1.001 * np.partition(distances, neighbours - 1)[neighbours - 1] or 1
+        near = np.flatnonzero(distances < reach)
+        linear = np.vstack([np.ones(len(near)), offsets.take(near, 1) / reach])
+        share = distances[near] / reach
+        closeness = 1 - share * share * share
+        terms, values = linear[first] * linear[second], seen.predicted[near]
+        weighted = terms * (weights[near] * closeness * closeness * closeness)
+        centre = weighted[0] @ values / weighted[0].sum()
+        means[index] = centre + np.linalg.lstsq(weighted @ terms.T, weighted @ (values - centre))[0][0]
     return means

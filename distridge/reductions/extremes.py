@@ -85,7 +85,9 @@ class Residuals:
         worst = Largest(replace(rows, grad=None, has_grad=None), squares).limited(self.count)
         chosen = np.flatnonzero(worst.size > 0)
         some = worst.rows[chosen]
-        return Misses(weights.sum(), squares.sum(), Largest(replace(some, x=(some.x - mean) * gain), worst.size[chosen]))
+        return Misses(
+            weights.sum(), squares.sum(), Largest(replace(some, x=(some.x - mean) * gain), worst.size[chosen])
+        )
 
     def merge(self, first: Misses, second: Misses) -> Misses:
         worst = first.worst.joined(second.worst, self.count)

@@ -94,13 +94,18 @@ def kernel_estimate(sample: Rows) -> Estimate:
         metric = vectors * (values / max(values[0], 1e-300) + 1e-10) ** KERNEL_POWER
         metric /= KERNEL_LENGTH * np.sqrt(np.mean((sample.x @ metric) ** 2) * inputs) + 1e-300
         t = sample.x @ metric
-        # Matérn's kernel of order 5/2, whose gradient is −steepness · (t − t′).
-        distance = np.sqrt(squares := squared_distances(t, t))
-        decay = np.exp(-distance) / 3
-        steepness = (1 + distance) * decay
-        factor = semidefinite_cholesky(3 * steepness + squares * decay, noise)
-        steepness *= solve_factored(factor, sample.f - share @ sample.f)
-        gradients = (steepness @ t - steepness.sum(axis=1)[:, None] * t) @ metric.T
+        # Matérn's kernel of order 5/2, whose gradient is −steepness · (t − t′) / 3. In place, to stay in cache.
+        kernel = squared_distances(t, t)
+        steepness = np.sqrt(kernel)
+        decay = np.negative(steepness)
+        np.exp(decay, out=decay)
+        steepness += 1
+        steepness *= decay
+        kernel *= decay
+        kernel *= 1 / 3
+        kernel += steepness
+        weights = solve_factored(semidefinite_cholesky(kernel, noise), sample.f - share @ sample.f) / 3
+        gradients = (steepness @ (weights[:, None] * t) - (steepness @ weights)[:, None] * t) @ metric.T
         matrix = (gradients.T * share) @ gradients
         values, vectors = eigenpairs(matrix)
     return matrix, share @ gradients

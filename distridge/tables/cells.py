@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 
 from distridge.errors import DistridgeError
 from distridge.numerics.names import folded
@@ -36,6 +37,8 @@ def is_plain_number(cell: str) -> bool:
     return NUMBER.fullmatch(cell) is not None
 
 
+# The layout is judged by many looks at the same few thousand cells.
+@lru_cache(maxsize=2**14)
 def is_number(cell: str) -> bool:
     return is_plain_number(cell) or GROUPED.fullmatch(cell) is not None
 

@@ -120,3 +120,9 @@ def test_heavy_libraries_load_only_when_used(code):
     heavy = {"matplotlib", "pandas", "pyarrow", "xarray", "sklearn", "distributed"}
     script = f"{code}; import sys; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1] == "set()"
+
+
+def test_a_simulator_starts_without_the_parts_of_scipy():
+    script = "import sys, distridge.simulators.results, distridge.simulators.parcel; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"scipy.special", "scipy.linalg", "dask", "zarr"} & set(loaded)
