@@ -30,6 +30,7 @@ from distridge.subspace import spectrum
 from distridge.subspace.bootstrap import group_count
 from distridge.subspace.features import Features
 from distridge.training.field_basis import Components, principal_components
+from distridge.training.notes import notes_on
 from distridge.training.survey import Surveyed, SurveyPlan, named
 from distridge.validation.bands import assess_field
 from distridge.validation.coverage import described
@@ -135,7 +136,7 @@ class FieldLearning:
             output_std=deviation,
             settings={"terms": terms},
             candidates=(),
-            notes=(*notes, *learnt[0].notes, *surveyed.notes()),
+            notes=(*notes, *learnt[0].notes, *notes_on(surveyed)),
             members=(),
             rows_set_aside=tuple(components.set_aside.values.tolist()),
             gradients_set_aside=tuple(components.set_aside.gradients.tolist()),

@@ -74,7 +74,7 @@ class Learning:
             return Learnt(features, learner.fit(data), None, notes), None
         # Settings that are all given define the fit, weights included, so then the design serves validation alone.
         designed = data if self.chooses else _marked(data.with_design(), surveyed.scaling)
-        target = _target(features, designed)
+        target = _target(features, designed, categories)
         assessed = assess(learner, designed, target, self.each, None if self.chooses else learner.fit(data))
         fitted, ridge = assessed.fitted, None
         if fitted.ridge:
@@ -107,17 +107,17 @@ def _marked(data: TrainingData, scaling: Scaling) -> TrainingData:
     return replace(data, levels=list(map(marked, data.levels)))
 
 
-def _target(features: Features, data: TrainingData) -> Target:
+def _target(features: Features, data: TrainingData, categories: Sequence[Levels]) -> Target:
+    if features.span is not None:
+        return Target()
     scaling = features.surveyed.scaling
     inputs, origin = scaling.inputs, scaling.origin
     discrete = [
         each.column for each in data.levels if is_discrete(inputs, each.column, each.values + origin[each.column])
     ]
-    if features.span is not None:
-        return Target()
     low, high = inputs.normalize(np.array([inputs.low, inputs.high])) - origin
     bounds = np.where(inputs.declared, low, -np.inf), np.where(inputs.declared, high, np.inf)
-    target = Target(None, discrete, bounds, _categories(scaling))
+    target = Target(None, discrete, bounds, categories)
     plan = features.surveyed.plan
     if not (inputs.declared.all() and (plan.is_pooled or data.is_clustered or _is_lopsided(data, scaling))):
         return target

@@ -33,6 +33,7 @@ from distridge.subspace.gradient_check import CHECK_ROWS
 from distridge.subspace.leading_span import DEFAULT_RANK
 from distridge.training.data import TrainingData
 from distridge.training.gradients_alone import survey_of_gradients
+from distridge.training.notes import notes_on
 from distridge.training.survey import MAX_DENSE_INPUTS, MIN_DRAWS, MORE_DRAWS, Surveyed, SurveyPlan, few_draws, named
 
 METHODS = ("auto", "gradients", "linear", "quadratic", "local", "ridge", "model")
@@ -139,7 +140,7 @@ def active_subspace(
             )
         estimate, all_notes = (
             _estimate(features, method, each),
-            [*notes, *surveyed.notes(), *store_notes(samples)],
+            [*notes, *notes_on(surveyed), *store_notes(samples)],
         )
         if (categories := samples.inputs.categorical).any() and estimate.method != "gradients":
             all_notes.append(
@@ -157,7 +158,7 @@ def _from_chosen_rows(surveyed: Surveyed, notes: tuple[str, ...], each: TaskMap,
         learnt = Learning(_default_learner(each), each, rank).alone(surveyed, notes)
     except TooFewRowsError:
         return None
-    return None if build_model(learnt, ()).gaps else modelled_subspace(learnt, [*notes, *surveyed.notes()])
+    return None if build_model(learnt, ()).gaps else modelled_subspace(learnt, [*notes, *notes_on(surveyed)])
 
 
 def _few_draws(

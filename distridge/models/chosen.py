@@ -12,7 +12,7 @@ import numpy as np
 from distridge.errors import TooFewRowsError
 from distridge.models.cross_validation import cross_validate
 from distridge.models.gp.learner import ProcessLearner, determines_a_metric
-from distridge.models.learner import NEGLIGIBLE, Explanation, Fitted, Learner, Validation
+from distridge.models.learner import NEGLIGIBLE, Explanation, Fitted, Learner, Validation, squared_error
 from distridge.models.ridge.learner import RidgeLearner
 from distridge.models.search import SearchLearner
 from distridge.models.warped import OnWarpedRows
@@ -143,12 +143,8 @@ def _wary(learner: Any) -> Any:
     return WaryRidge(**vars(learner)) if isinstance(learner, RidgeLearner) else learner
 
 
-def _squared_error(predictor: Predictor, rows: Rows) -> float:
-    return float(np.average((rows.f - predicted(predictor, rows.x)) ** 2, weights=rows.weight))
-
-
 def _on_draws(fitted: Fitted, draws: TrainingData) -> Fitted:
-    scale = _squared_error(fitted.predictor, draws.sample) / (fitted.errors[-1] + 1e-300)
+    scale = squared_error(fitted.predictor, draws.sample) / (fitted.errors[-1] + 1e-300)
     return replace(fitted, errors=[scale * error for error in fitted.errors])
 
 
@@ -158,7 +154,7 @@ def _corrected(search: SearchLearner, data: TrainingData, fitted: Fitted) -> Fit
     chosen = replace(chosen, weight=None, group=None)
     if before is None or len(chosen) < MIN_ANCHORS:
         return fitted
-    if (size := _squared_error(inner, chosen) ** 0.5) ** 2 <= NOTICEABLE**2 * before.error + NEGLIGIBLE:
+    if (size := squared_error(inner, chosen) ** 0.5) ** 2 <= NOTICEABLE**2 * before.error + NEGLIGIBLE:
         return fitted
     # From the chosen rows alone, so the draws can judge it as they are.
     local = data.of_rows(_residuals(inner, size, chosen))

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from distridge.models.learner import Convergence, Fitted
+from distridge.models.learner import Convergence, Fitted, squared_error
 from distridge.models.warps import Warp
 from distridge.numerics.arrays import Array
 from distridge.numerics.legendre import legendre_terms
@@ -114,8 +114,7 @@ class ExpansionLearner:
         coefficients = (equations.target @ orthogonal) @ whitening
         factors = _codes(terms)[:, : max(1, *map(len, terms))].astype(float)
         expansion = Expansion(equations.ranges, factors, coefficients, whitening)
-        error = np.average((rows.f - expansion.predict(rows.x)) ** 2, weights=rows.weight)
-        return Fitted(expansion, {"terms": len(terms)}, [float(error)], Convergence.CONVERGED)
+        return Fitted(expansion, {"terms": len(terms)}, [squared_error(expansion, rows)], Convergence.CONVERGED)
 
 
 def _codes(terms: list[Term]) -> Array:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from distridge.numerics.arrays import Array
-from distridge.numerics.predictor import Predictor
+from distridge.numerics.predictor import Predictor, predicted
 from distridge.numerics.state import stored
 from distridge.reductions.rows import Rows
 from distridge.training.data import TrainingData
@@ -97,6 +97,11 @@ class Validation:
     def error(self) -> float:
         """The mean squared residual."""
         return float(np.average((self.rows.f - self.predicted) ** 2, weights=self.rows.weights))
+
+
+def squared_error(predictor: Predictor, rows: Rows) -> float:
+    """Its weighted mean."""
+    return float(np.average((rows.f - predicted(predictor, rows.x)) ** 2, weights=rows.weight))
 
 
 class Explanation(NamedTuple):

@@ -20,7 +20,7 @@ from distridge.models.gp.learner import (
     determines_a_metric,
     needs_centres,
 )
-from distridge.models.learner import NEGLIGIBLE, Convergence, Explanation, Fitted, Learner, Map, Member
+from distridge.models.learner import NEGLIGIBLE, Convergence, Explanation, Fitted, Learner, Map, Member, squared_error
 from distridge.models.network.learner import NetworkLearner
 from distridge.models.ridge.learner import RidgeLearner
 from distridge.models.warped import OnWarpedRows
@@ -181,10 +181,10 @@ class SearchLearner:
             is_large = warm is None and isinstance(learner, ProcessLearner) and learner.learn(sample) >= LARGE
             with self.all_cores() if is_large else nullcontext():
                 fits.append(warm or learner.fit(sample))
-        blend, rows = Blend(tuple(fit.predictor for fit in fits), weights[used], scales[used]), data.sample
+        blend = Blend(tuple(fit.predictor for fit in fits), weights[used], scales[used])
         if sample is not data:
             left_out = (weights[used] @ record.predicted[used])[np.argsort(data.fold_order)]
-        error = float(np.average((rows.f - predicted(blend, rows.x)) ** 2, weights=rows.weight))
+        error = squared_error(blend, data.sample)
         memory = {names[place]: entries[names[place]] for place in used}
         fitted = Fitted(blend, {}, [error], Convergence.CONVERGED, memory=memory, left_out=left_out)
         return fitted, dict(zip(names, weights.tolist(), strict=True))

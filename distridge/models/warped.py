@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 
 from distridge.models.gp.learner import ProcessLearner
-from distridge.models.learner import Fitted, Learner
+from distridge.models.learner import Fitted, Learner, squared_error
 from distridge.models.warps import Warp, warped_rows, with_warps
 from distridge.numerics.arrays import Array
-from distridge.numerics.predictor import Predictor, Projected, Rescaled, predicted
+from distridge.numerics.predictor import Predictor, Projected, Rescaled
 from distridge.reductions.rows import Rows
 from distridge.training.data import TrainingData
 
@@ -53,10 +53,8 @@ class OnWarpedRows:
             predictor: Predictor = Projected(unwarped(inner.inner, inner.directions.shape[1]), inner.directions)
         else:
             predictor = unwarped(inner, data.inputs)
-        rows = data.sample
-        error = float(np.average((rows.f - predicted(predictor, rows.x)) ** 2, weights=rows.weight))
         # The search and the iterations measured warped errors, which are given in proportion.
-        scale = error / (fitted.errors[-1] + 1e-300)
+        scale = squared_error(predictor, data.sample) / (fitted.errors[-1] + 1e-300)
         candidates = tuple(candidate.scaled(scale**0.5) for candidate in fitted.candidates)
         return replace(
             fitted, predictor=predictor, errors=[scale * each for each in fitted.errors], candidates=candidates

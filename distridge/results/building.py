@@ -15,6 +15,7 @@ from distridge.results.report import FitReport, verdict
 from distridge.results.subspace import ActiveSubspace
 from distridge.subspace import spectrum
 from distridge.subspace.features import Features
+from distridge.training.notes import notes_on
 from distridge.validation.coverage import described
 from distridge.validation.extent import TrainingExtent, is_discrete
 from distridge.validation.held_out import HeldOut
@@ -48,7 +49,7 @@ def build_model(learnt: Learnt, store_notes: tuple[str, ...]) -> RidgeModel:
     predictor, deviation = features.in_user_units(fitted.predictor), scaling.f_std
     held_out = learnt.held_out and learnt.held_out.in_user_units(scaling.origin, scaling.f_mean, deviation)
     ridge = build_model(learnt.ridge, store_notes) if learnt.ridge else None
-    row_notes = [*learnt.notes, *surveyed.notes()]
+    row_notes = [*learnt.notes, *notes_on(surveyed)]
     subspace = ridge.subspace if ridge else None
     if data.gradients and not ridge and not plan.is_pooled:
         subspace = ActiveSubspace(**spectrum.spectrum(features, spectrum.from_gradients(data), row_notes))

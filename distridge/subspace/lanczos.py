@@ -60,7 +60,7 @@ def leading_eigenpairs(stored: Reduce, scaling: Scaling, rank: int, seed: int) -
 
 def applied(stored: Reduce, scaling: Scaling, block: Array, with_totals: bool = False) -> Image:
     """One pass. Where every row counts and no gradient depends on x, it needs neither x nor scaled copies."""
-    if not scaling.all_finite or scaling.inputs.logarithmic.any():
+    if not scaling.all_finite or scaling.inputs.logarithmic.any() or scaling.inputs.shares:
         return stored(OnStandardRows(BlockProduct(block, with_totals), scaling))
     gain = scaling.gradient_gain
     image = stored(OnGradientsAlone(BlockProduct(block * gain, with_totals)))

@@ -13,9 +13,10 @@ from distridge.reductions.field import Basis, CovarianceProduct, Outline, Outlin
 from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
 from distridge.reductions.standard import usable
 from distridge.training.diverged_curves import by_their_ends, by_their_shapes, standardised
+from distridge.training.notes import LISTED_ROWS
 from distridge.training.outliers import SetAside
 from distridge.training.sampling import shuffled_ranks
-from distridge.training.survey import LISTED_ROWS, MIN_DRAWS, SurveyPlan, listed
+from distridge.training.survey import MIN_DRAWS, SurveyPlan, listed
 
 # Every task holds a few copies of the basis, so that of a large field has only about this many values.
 MIN_VECTORS, MAX_VECTORS, BASIS_VALUES = 24, 64, 2**22

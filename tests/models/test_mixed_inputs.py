@@ -153,3 +153,13 @@ def test_a_wide_problem_refuses_an_input_without_a_derivative():
     x = np.random.default_rng(0).normal(size=(20, 1001))
     with pytest.raises(dr.DistridgeError, match="has none for x1\\."):
         dr.fit(dr.Samples(x, x.sum(axis=1), np.where(np.arange(1001), np.ones_like(x), np.nan)))
+
+
+def test_a_wide_subspace_leaves_out_what_leads_away_from_the_sum_of_shares():
+    names = [f"x{number}" for number in range(1100)]
+    inputs = dr.Inputs(dict.fromkeys(names, dr.Uniform(0, 1)), shares=[names[:2]])
+    x = np.random.default_rng(0).uniform(size=(30, 1100))
+    x[:, 1] = 1 - x[:, 0]
+    slope = np.append([5, 5, 1], np.zeros(1097))
+    subspace = dr.active_subspace(dr.Samples(x, x @ slope, np.tile(slope, (30, 1)), inputs=inputs), bootstrap=0)
+    assert subspace.eigenvectors[:3, 0] == pytest.approx([0, 0, 1], abs=1e-9)

@@ -96,6 +96,6 @@ def on_all_rows(data: TrainingData, kernels: tuple[Kernel, ...], values: dict[st
     noise = np.full(len(centres), max(values["noise"][0], JITTER * prior))
     process = GaussianProcess(kernels, CONSTANT, *sites, noise, weights, 1.0)
     left_out = f - residuals[:, best]
-    return with_warps(process, inputs, output), left_out if output is None else output.inverse(left_out[:, None])[0][
-        :, 0
-    ]
+    if output is not None:
+        left_out = output.inverse(left_out[:, None])[0][:, 0]
+    return with_warps(process, inputs, output), left_out

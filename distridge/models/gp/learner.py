@@ -12,10 +12,10 @@ from distridge.models.gp.kernels import Quadratic, Radial
 from distridge.models.gp.last_layer import on_all_rows
 from distridge.models.gp.likelihood import Learnt, Noise, Observations, Prior
 from distridge.models.gp.parameters import AdditiveKernel, Bends, Fixed, Lengths, LowRank, MetricKernel, Part, Scales
-from distridge.models.learner import Fitted
+from distridge.models.learner import Fitted, squared_error
 from distridge.models.warps import Warp, warped_rows
 from distridge.numerics.arrays import Array
-from distridge.numerics.predictor import Projected, in_tiles, predicted
+from distridge.numerics.predictor import Projected, in_tiles
 from distridge.numerics.symmetric import eigenpairs
 from distridge.reductions.rows import Rows
 from distridge.subspace.eigenpairs import Eigenpairs, active_eigenpairs, signed_eigenpairs
@@ -106,13 +106,11 @@ class ProcessLearner:
             predictor = prior.posterior(stages.observations(values), learnt.parameters)
         else:
             predictor, left_out = on_all_rows(data, tuple(values[name] for name in prior.kernels), values)
-        rows, (of_values, of_gradients) = data.sample, values["noise"].tolist()
-        error = (
-            np.nan if data.is_fold else np.average((rows.f - predicted(predictor, rows.x)) ** 2, weights=rows.weight)
-        )
+        of_values, of_gradients = values["noise"].tolist()
+        error = np.nan if data.is_fold else squared_error(predictor, data.sample)
         weight = self.gradient_weight or (of_values / of_gradients if data.gradients else 0.0)
         settings = {"smoothing": of_values if self.smoothing is None else self.smoothing, "gradient_weight": weight}
-        return Fitted(predictor, settings, [float(error)], learnt.status, left_out=left_out)
+        return Fitted(predictor, settings, [error], learnt.status, left_out=left_out)
 
 
 def needs_centres(data: TrainingData) -> bool:

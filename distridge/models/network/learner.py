@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from distridge.models.learner import Convergence, Fitted, Map
+from distridge.models.learner import Convergence, Fitted, Map, squared_error
 from distridge.models.network.layers import Evaluation
 from distridge.numerics.arrays import Array
 from distridge.numerics.neighbours import nearest
-from distridge.numerics.predictor import Predictor, predicted
+from distridge.numerics.predictor import Predictor
 from distridge.numerics.state import stored
 from distridge.numerics.symmetric import eigenpairs
 from distridge.reductions.rows import Rows
@@ -93,9 +93,9 @@ class NetworkLearner:
             draws_like(rows.x),
         )
         usual, spacing = np.median([networks.disagreement(new), nearest(new @ metric, anchors)], axis=1) + 1e-8
-        error = np.average((rows.f - predicted(networks, rows.x)) ** 2, weights=rows.weight)
-        networks = replace(networks, usual=usual, spacing=max(spacing, MIN_SPACING), floor=float(error) ** 0.5)
-        return Fitted(networks, {}, [float(error)], Convergence.CONVERGED)
+        error = squared_error(networks, rows)
+        networks = replace(networks, usual=usual, spacing=max(spacing, MIN_SPACING), floor=error**0.5)
+        return Fitted(networks, {}, [error], Convergence.CONVERGED)
 
 
 def _metric(data: TrainingData) -> Array:
