@@ -3,16 +3,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from ridges import planted
-from scipy import stats
+from scipy import spatial, stats
 
 import distridge as dr
 from distridge.models.ridge.objective import Objective
 from distridge.models.ridge.polynomial import ClampRegion, Polynomial
 from distridge.numerics.basis import Basis
 from distridge.numerics.grassmann import complement, follow_geodesic, orthonormal
+from distridge.numerics.neighbours import nearest
+from distridge.numerics.predictor import Projected
 from distridge.numerics.space import InputSpace
+from distridge.reductions.extremes import Residuals
 from distridge.reductions.moments import Moments
 from distridge.reductions.normal_equations import Curvature
+from distridge.reductions.outer_products import OuterProducts
 from distridge.reductions.rows import Rows
 from distridge.subspace.bootstrap import corner_norms
 
@@ -119,3 +123,35 @@ def test_a_held_polynomial_has_the_right_gradient(seed):
     differences = [(profile.predict(y + h) - profile.predict(y - h)) / 2e-7 for h in 1e-7 * np.eye(3)]
     np.testing.assert_allclose(profile.gradient(y), np.transpose(differences), atol=1e-5)
     np.testing.assert_allclose(profile.gradient(y[0]), profile.gradient(y)[0], atol=1e-10)
+
+
+@pytest.mark.parametrize("count", [2, 300, 9000])
+@pytest.mark.parametrize("skip", [0, 1])
+def test_nearest_neighbours_are_those_of_a_tree(count, skip):
+    others = np.random.default_rng(0).normal(size=(count, 3))
+    points = others[:: -(-count // 150)] + 0.01 * (not skip)
+    expected = spatial.KDTree(others).query(points, [1 + skip])[0][:, 0]
+    np.testing.assert_allclose(nearest(points, others, skip), expected, rtol=1e-6)
+
+
+@given(seeds)
+def test_a_group_taken_twice_is_its_rows_repeated(seed):
+    generator = np.random.default_rng(seed)
+    grad, weight, gain = generator.normal(size=(6, 4)), generator.uniform(1, 2, 6), generator.uniform(1, 2, 4)
+    counts, extra = generator.integers(1, 4, 6), np.cov(generator.normal(size=(4, 9)))
+    sums = Rows(grad, weight, grad, weight, np.arange(6)).reduce(OuterProducts(6, row_per_group=True))
+    sums = sums.scaled(gain).plus(extra)
+    for found, times in ((sums.matrix, weight), (sums.regrouped(counts[None])[0], counts * weight)):
+        np.testing.assert_allclose(found, (grad * gain).T * times @ (grad * gain) / times.sum() + extra)
+
+
+@pytest.mark.parametrize("is_ridge", [True, False])
+def test_residuals_of_unscaled_rows_are_those_of_scaled_ones(is_ridge):
+    generator = np.random.default_rng(0)
+    x, f, mean, gain = generator.normal(size=(50, 2)), generator.normal(size=50), np.array([3, -1]), np.array([2, 5])
+    predictor = Polynomial(Basis.hermite(2, 2, 1), generator.normal(size=6), np.eye(2), None)
+    predictor = Projected(predictor, orthonormal(generator.normal(size=(2, 2)))) if is_ridge else predictor
+    expected = Rows(x, f).reduce(Residuals(predictor, 5))
+    found = Rows(x / gain + mean, f).reduce(Residuals(predictor, 5, (mean, gain)))
+    assert found.squares == pytest.approx(expected.squares)
+    np.testing.assert_allclose(found.worst.rows.x, expected.worst.rows.x)

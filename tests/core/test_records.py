@@ -71,10 +71,11 @@ def test_the_subspace_needs_no_chunk_of_x(tmp_path, reads, inputs):
 def test_only_the_chunks_with_odd_rows_are_read(tmp_path, reads):
     x, f, grad = SAMPLES.x.copy(), SAMPLES.f.copy(), SAMPLES.grad.copy()
     x[1500, 2], x[3500, 0], f[5500], grad[7500] = np.nan, 1.01, np.inf, np.nan
+    grad[9500, 1:] = np.inf
     samples = changed(SAMPLES, x=x, f=f, grad=grad)
     samples.to_zarr(tmp_path / "runs")
     assert_same_subspace(tmp_path / "runs", samples)
-    assert sorted(chunk for chunk, _ in reads) == [1, 3, 5, 7]
+    assert sorted(chunk for chunk, _ in reads) == [1, 3, 5, 7, 9]
 
 
 @pytest.mark.parametrize(
