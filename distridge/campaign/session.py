@@ -196,7 +196,7 @@ def end_session(token: str) -> None:
 
 def check_identity(objects: Objects, identity: str) -> None:
     root = read_document(objects, "zarr.json") or {}
-    if root.get("attributes", {}).get("distridge", {}).get("id") != identity:
+    if not root.get("attributes", {}).get("distridge", {}).get("id", "").startswith(identity):
         raise DistridgeError(
             f"A worker sees no store at {objects.name}, or another one. Every worker needs the store at the "
             "same address: put it on a shared file system or an object store."

@@ -20,7 +20,7 @@ from distridge.campaign.report import MISFITS
 from distridge.campaign.session import Job, check_identity
 from distridge.campaign.steps import DEFAULT_STEPS, Steps
 from distridge.data.campaign_store import CampaignStore
-from distridge.data.location import Location
+from distridge.data.location import Location, origin
 from distridge.engine.preflight import REACH_SECONDS, check_workers, explained
 from distridge.engine.scheduler import Scheduler
 from distridge.errors import DistridgeError, check_choice, check_count, check_number
@@ -91,7 +91,7 @@ class Setup:
         if engine.client:
             hasty = replace(store.for_workers(), patience=REACH_SECONDS)
             with explained(engine.client):
-                check_workers(engine.client, partial(check_identity, hasty, ledger.stamp["id"]))
+                check_workers(engine.client, partial(check_identity, hasty, origin(ledger.stamp["id"])))
         identity = self._identity(fingerprint, request, steps)
         observed = adopt(store, identity, expected.named, self.on_change)
         descriptions = None if ledger.state.successor else ledger.state.described
@@ -102,7 +102,7 @@ class Setup:
             logger.warning("The rows that were kept get no gradient. on_change='rerun' would run them again.")
         job = Job(
             token=uuid.uuid4().hex,
-            store_identity=ledger.stamp["id"],
+            store_identity=origin(ledger.stamp["id"]),
             epoch=store.epoch,
             tracking=replace(identity.tracking, known=observed.files),
             x=replace(ledger.arrays["x"], objects=store.for_workers()),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distridge.data.stored_array import StoredArray
+from distridge.data.stored_array import StoredArray, check_identities
 from distridge.data.views import are_shared, chunk_height, row_bytes, rows_of
 from distridge.numerics.arrays import Array
 from distridge.reductions.outputs import Runs
@@ -36,7 +36,13 @@ def block_edges(arrays: Sequence[Any], scale: int = 1) -> list[int]:
 
 
 def read_blocks(array: Any, edges: Sequence[int]) -> Iterator[Array]:
-    """The rows between consecutive edges, as float64. A chunk that spans several blocks is kept, not reread."""
+    """The rows between consecutive edges, as float64. It ends in an error if their store was replaced meanwhile."""
+    yield from _unchecked_blocks(array, edges)
+    check_identities([array])
+
+
+def _unchecked_blocks(array: Any, edges: Sequence[int]) -> Iterator[Array]:
+    """A chunk that spans several blocks is kept, not reread."""
     height = read_height(array)
     held, held_from = np.empty((0, *array.shape[1:])), edges[0]
     for start, stop in pairwise(edges):
@@ -87,26 +93,20 @@ class Span:
         cuts = sorted({0, *map(round, ends.tolist())})
         return [replace(self, edges=self.edges[first : last + 1]) for first, last in pairwise(cuts)]
 
-    def check_identity(self) -> None:
-        if stored := [array for array in self.arrays.values() if isinstance(array, StoredArray)]:
-            stored[0].check_identity()
-
     def loaded(self) -> "Span":
         """The same rows, in memory."""
-        self.check_identity()
         start, stop = self.edges[0], self.edges[-1]
         arrays = {name: np.asarray(array[start:stop]) for name, array in self.arrays.items()}
         return Span(arrays, [edge - start for edge in self.edges], self.offset + start, self.scale)
 
     def __iter__(self) -> Iterator[Runs]:
-        self.check_identity()
         # A chunk far larger than a block is handed on in pieces that stay in cache.
         rows, edges = block_rows(self.arrays.values(), self.scale), [self.edges[0]]
         for start, stop in pairwise(self.edges):
             pieces = max(1, (stop - start) // rows)
             edges += [start + (stop - start) * piece // pieces for piece in range(1, pieces + 1)]
         readers: list[Iterator[Any]] = [
-            read_blocks(self.arrays[name], edges) if name in self.arrays else repeat(None)
+            _unchecked_blocks(self.arrays[name], edges) if name in self.arrays else repeat(None)
             for name in ("x", "f", "grad", "weight")
         ]
         for (start, stop), x, f, grad, weight in zip(pairwise(edges), *readers, strict=False):
@@ -119,3 +119,4 @@ class Span:
                 weight,
                 np.arange(self.offset + start, self.offset + start + len(f)),
             )
+        check_identities(self.arrays.values())

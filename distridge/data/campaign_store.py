@@ -15,7 +15,7 @@ from distridge.data.goal_store import forget_answers
 from distridge.data.journal import Record
 from distridge.data.lease import sole_writer
 from distridge.data.ledger import Ledger, by_chunk, not_ours
-from distridge.data.location import ATTRIBUTE, Location, read_stamp
+from distridge.data.location import Location, read_stamp
 from distridge.data.objects import Objects
 from distridge.data.observed import Observed
 from distridge.data.reasons import CODES, SCORES, WORDS, Reasons
@@ -63,7 +63,7 @@ class CampaignStore:
         self.objects = ledger.objects
 
     def update(self, **changes: Any) -> None:
-        """Change the campaign's state, or the `layout` of its outputs, in one atomic write."""
+        """Change the campaign's state, its `inputs` or the `layout` of its outputs, in one atomic write."""
         root = self.ledger.restamped(**changes)
         if root != self.ledger.root:
             write_document(self.objects, "zarr.json", root)
@@ -178,10 +178,7 @@ class CampaignStore:
 
     def declare(self, inputs: InputSpace) -> None:
         """Give the inputs these distributions."""
-        root = self.ledger.restamped()
-        root["attributes"][ATTRIBUTE]["inputs"] = inputs.to_list()
-        write_document(self.objects, "zarr.json", root)
-        self.ledger.root = root
+        self.update(inputs=inputs)
 
     def _succeed_if_due(self, busy: Collection[str]) -> None:
         ledger = self.ledger

@@ -106,8 +106,9 @@ def _copy_over(draft: Objects, target: Objects) -> None:
         old_arrays, old_chunks = _arrays_and_chunks(target)
         for key in reversed(old_arrays):
             target.delete([key])
-        target.delete(old_chunks)
+        # Before any chunk changes, as readers tell by it that the store is another.
         target.put(METADATA, *root)
+        target.delete(old_chunks)
         target.put_many((key, content(key)) for key in chunks)
         for key in arrays:
             target.put(key, *content(key))

@@ -9,7 +9,7 @@ import numpy as np
 from distridge.data import journal, merging, run_store
 from distridge.data.chunk_file import ChunkedArray, read_document
 from distridge.data.journal import Record
-from distridge.data.location import ATTRIBUTE, FORMAT_VERSIONS, read_stamp
+from distridge.data.location import ATTRIBUTE, FORMAT_VERSIONS, read_stamp, renewed
 from distridge.data.merging import any_finite, has_gradient
 from distridge.data.objects import Objects
 from distridge.data.reasons import ARRAYS, CODES, Reasons
@@ -105,12 +105,18 @@ class Ledger:
     def state(self) -> State:
         return State(**self.stamp.get("campaign", {}))
 
-    def restamped(self, layout: OutputSpace | None = None, **changes: Any) -> dict[str, Any]:
+    def restamped(
+        self, layout: OutputSpace | None = None, inputs: InputSpace | None = None, **changes: Any
+    ) -> dict[str, Any]:
         """The group's metadata with these changes to the state."""
         campaign = vars(replace(self.state, **changes))
         campaign = {name: value for name, value in campaign.items() if value or name not in OPTIONAL_FIELDS}
         stamp = self.stamp | {"format": FORMAT_VERSIONS[run_store.KIND], "campaign": campaign}
         stamp |= run_store.stamp_of(layout) if layout else {}
+        stamp |= {"inputs": inputs.to_list()} if inputs else {}
+        if changes.get("stale"):
+            # So that whoever has the old results open cannot read on into the new.
+            stamp["id"] = renewed(stamp["id"])
         root = self.root | {"attributes": self.root["attributes"] | {ATTRIBUTE: stamp}}
         # A copy of the arrays' metadata that someone has consolidated would go stale.
         root.pop("consolidated_metadata", None)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -127,6 +128,15 @@ def without_credentials(text: str) -> str:
 
 def describe(error: BaseException) -> str:
     return without_credentials(f"{type(error).__name__}: {error}")
+
+
+def origin(identity: str) -> str:
+    """The half of a store's id that lasts as long as the store. The other changes when its results are replaced."""
+    return identity[:16]
+
+
+def renewed(identity: str) -> str:
+    return origin(identity) + uuid.uuid4().hex[16:]
 
 
 def read_stamp(attributes: Mapping[str, Any], kind: str, name: object) -> dict[str, Any] | None:

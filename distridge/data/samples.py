@@ -14,6 +14,7 @@ from distridge.data.blocks import block_edges, read_blocks
 from distridge.data.by_output import by_output, flattened, without_values
 from distridge.data.location import Location
 from distridge.data.reasons import Reasons
+from distridge.data.stored_array import check_identities
 from distridge.data.views import rows_of, widened
 from distridge.errors import DistridgeError, check_choice
 from distridge.numerics.arrays import Array
@@ -225,6 +226,7 @@ def _taken(array: Any, numbers: Array) -> Any:
     for start, stop in pairwise(block_edges([array], WRITING_SCALE)):
         if (inside := (start <= numbers) & (numbers < stop)).any():
             taken[inside] = rows_of(array, start, stop)[numbers[inside] - start]
+    check_identities([array])
     return taken
 
 

@@ -36,11 +36,12 @@ class Snapshot(StoredArray):
         self.chunks = (height, *self.shape[1:])
         self._base, self._stored, self._rows, self._values = base, np.packbits(stored), rows, values
         self._gaps = gaps
+        self.identity = (x if base is None else base).identity
 
     def read(self, start: int, stop: int) -> Array:
         stored = np.unpackbits(self._stored[start // 8 : -(-stop // 8)])[start % 8 :][: stop - start] > 0
         if self._base is not None and stored.any():
-            values = self._base[start:stop]
+            values = np.require(self._base.read(start, stop), requirements="W")
             values[~stored] = np.nan
         else:
             values = np.full((stop - start, *self.shape[1:]), np.nan)

@@ -68,7 +68,8 @@ def open_zarr(
             pairs = name.items() if isinstance(name, Mapping) else ((each, each) for each in name)
             return {output: stored(role, each) for output, each in pairs}
         if name is not None and (array := array_in(group, name, label)) is not None:
-            return StoredArray(array, stamp, accept_missing=accept_missing)
+            # What lies in a subgroup is not ours.
+            return StoredArray(array, None if "/" in name else stamp, accept_missing=accept_missing)
         optional = ("grad", "weight", *["f"] * bool(stamp and stamp.get("gradients_only")))
         if (name is None and role != "x") or (name == role and role in optional):
             return None
@@ -104,10 +105,11 @@ def open_zarr(
     if stamp and x == "x" and f in ("f", None) and _is_under_way(group, stamp, arrays):
         ledger = Ledger.read(Objects.of(group, label))
         # Opened again, as the campaign may have moved on before the ledger was read.
+        stamp = ledger.stamp
         arrays = {role: stored(role, name) for role, name in names.items()}
         views = snapshots(ledger, arrays)
         arrays |= {role: views.get(role) for role in ("f", "grad", "weight") if names[role] == role}
-        recorded["outputs"] = ledger.described_layout()
+        recorded = _recorded(stamp) | {"outputs": ledger.described_layout()}
     present = {role: labelled(array) for role, array in arrays.items() if array is not None}
     samples = named_samples(present, coordinates, recorded, inputs, outputs, grad_units)
     samples.reasons = reasons_in_group(group, len(samples), label)

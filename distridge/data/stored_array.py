@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar, cast
 
@@ -13,7 +13,7 @@ from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from distridge.data.chunk_reader import ChunkReader
 from distridge.data.conventions import is_from_xarray, packing_of, unpacked
-from distridge.data.location import describe, uneven_chunks, without_credentials
+from distridge.data.location import describe, origin, uneven_chunks, without_credentials
 from distridge.data.objects import OUTAGE_SECONDS, Objects, despite_stale_handles
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, check_real
@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 # A remote read that fails this often, while its server answers, has met damage.
 REMOTE_TRIES = 3
+# The arrays that a campaign may build anew inside its store.
+RESULTS = ("f", "grad", "seconds")
 
 
 class StoredArray:
@@ -51,7 +53,8 @@ class StoredArray:
             raise uneven_chunks(self.name) from error
         self.shape, self.chunks, self.ndim = self._reader.shape, self._reader.chunks, array.ndim
         self.dtype = np.dtype(float)
-        self.identity = stamp and stamp.get("id")
+        identity = (stamp or {}).get("id") or ""
+        self.identity: str = identity if array.basename in RESULTS else origin(identity)
         self.accept_missing = accept_missing
         self._has_every_chunk = bool(self.identity) and not is_from_xarray(array)
         self._packing = packing_of(array)
@@ -84,7 +87,9 @@ class StoredArray:
             stop, index = start + 1, (0, *columns)
         else:
             start, stop = 0, len(self)
-        return np.require(np.asarray(self.read(start, stop)), requirements="W")[index]
+        values = np.require(np.asarray(self.read(start, stop)), requirements="W")[index]
+        check_identities([self])
+        return values
 
     @property
     def array(self) -> zarr.Array:
@@ -94,6 +99,10 @@ class StoredArray:
     def is_shared(self) -> bool:
         """Whether another process can read the array from a reference to it."""
         return self._reader.address is not None
+
+    def parts(self) -> list["StoredArray"]:
+        """The arrays in stores that it reads."""
+        return [self]
 
     def check_identity(self, patience: float = OUTAGE_SECONDS) -> None:
         """Refuse to go on where this process sees no store at the address, or another one.
@@ -114,8 +123,8 @@ class StoredArray:
         # The id is random, so finding it is enough. Parsing the names of many inputs would slow every task.
         if self.identity and self.identity.encode() not in bytes(document):
             raise DistridgeError(
-                f"{self.name} is not the store that was opened: it was replaced, or this worker has "
-                "another at the same address. Open it again, from a place that all workers share."
+                f"{self.name} is not the store that was opened: it or its results were replaced, or this worker "
+                "has another at the same address. Open it again, from a place that all workers share."
             )
 
     def notes(self) -> Iterator[str]:
@@ -152,9 +161,11 @@ class StoredArray:
             middle = (start // height + -(-stop // height)) // 2 * height
             if start < middle < stop:
                 return np.concatenate([self._read(start, middle), self._read(middle, stop)])
+            self.check_identity(patience=0)
             raise self._unreadable(f"Rows {start}:{stop}", error) from error
         for element in absent:
             if tuple(element[1:]) not in self._absent_columns():
+                self.check_identity(patience=0)
                 raise self._missing(element)
         return unpacked(stored, self._packing)
 
@@ -193,6 +204,14 @@ class StoredArray:
             f"{chunk} {self._reader.key(element)} (rows {top}:{min(top + height, len(self))}) of {self.name} "
             f"is missing. {remedy}"
         )
+
+
+def check_identities(arrays: Iterable[Any]) -> None:
+    """After reading: a store that is still the one that was opened gave all the rows. One request a store."""
+    parts = [part for array in arrays if isinstance(array, StoredArray) for part in array.parts()]
+    # Of one store's arrays, those of results have the longer id.
+    for part in {origin(part.identity): part for part in sorted(parts, key=lambda part: len(part.identity))}.values():
+        part.check_identity()
 
 
 def transposed(stored: StoredArray, axes: Sequence[int]) -> StoredArray:

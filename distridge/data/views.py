@@ -39,6 +39,9 @@ class View(StoredArray):
     def is_shared(self) -> bool:
         return are_shared(self.sources)
 
+    def parts(self) -> list[StoredArray]:
+        return [part for source in self._stored for part in source.parts()]
+
     def check_identity(self, patience: float = OUTAGE_SECONDS) -> None:
         for source in self._stored[:1]:
             source.check_identity(patience)
@@ -141,7 +144,7 @@ def _flat_in_dask(part: Any, last: tuple[int, ...], heights: Any, like: Any) -> 
 
 
 def _rows_numbered(view: View, numbers: Array) -> Array:
-    return view.read(int(numbers[0]), int(numbers[-1]) + 1) if len(numbers) else view.read(0, 0)
+    return view[numbers[0] : numbers[-1] + 1] if len(numbers) else view.read(0, 0)
 
 
 def _is_dask(array: Any) -> bool:

@@ -40,6 +40,23 @@ def test_a_typo_replaces_nothing(tmp_path, rows, message):
     assert not list(path.glob("campaign/journal/*"))
 
 
+@pytest.mark.parametrize("pending", [0, 2])
+def test_runs_that_were_opened_before_a_rerun_never_show_its_results(tmp_path, pending):
+    path, x = planned(tmp_path, 16)
+    dr.evaluate(path, truth, **HERE)
+    if pending:
+        dr.extend(path, pending)
+    runs = dr.open_zarr(path)
+    dr.evaluate(path, lambda x: truth(x), on_change="keep", **HERE)
+    np.testing.assert_array_equal(runs.f[:16], truth(x))
+    dr.evaluate(path, lambda x: -truth(x), on_change="rerun", **HERE)
+    for use in (runs.values, lambda: dr.fit(runs, dim=1, degree=1)):
+        with pytest.raises(dr.DistridgeError, match="results were replaced"):
+            use()
+    np.testing.assert_array_equal(runs.x[:16], x)
+    np.testing.assert_array_equal(dr.open_zarr(path).f[:16], -truth(x))
+
+
 @pytest.mark.parametrize("remote", [False, True])
 def test_every_set_of_replaced_results_opens(tmp_path, remote):
     path = f"memory://{uuid.uuid4().hex}/runs.zarr" if remote else tmp_path / "runs.zarr"

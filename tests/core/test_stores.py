@@ -171,6 +171,48 @@ def test_a_store_that_vanishes_or_is_replaced_is_noticed(tmp_path):
         dr.fit(opened)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda runs, folder: dr.active_subspace(runs, scheduler="synchronous", check_gradients=False),
+        lambda runs, folder: list(Span(runs.arrays, [0, len(runs)])),
+        lambda runs, folder: runs.values(),
+        lambda runs, folder: runs.x[:],
+        lambda runs, folder: runs[::2],
+        lambda runs, folder: runs.to_zarr(folder / "copy"),
+    ],
+)
+@pytest.mark.parametrize("rows", [600, 400])
+def test_a_store_that_is_overwritten_while_it_is_read_is_noticed(tmp_path, monkeypatch, use, rows):
+    SAMPLES.to_zarr(tmp_path / "runs")
+    runs, others = dr.open_zarr(tmp_path / "runs"), SAMPLES[::-1][:rows]
+
+    def overtaken(array, start, stop):
+        monkeypatch.undo()
+        others.to_zarr(tmp_path / "runs", overwrite=True)
+        return array.read(start, stop)
+
+    monkeypatch.setattr(StoredArray, "read", overtaken)
+    with pytest.raises(dr.DistridgeError, match="replaced"):
+        use(runs, tmp_path)
+    assert not (tmp_path / "copy").exists()
+
+
+def test_each_store_of_a_set_of_runs_is_checked(tmp_path):
+    for name in "ab":
+        SAMPLES.to_zarr(tmp_path / name)
+    runs = dr.Samples(dr.open_zarr(tmp_path / "a").x, {"f": dr.open_zarr(tmp_path / "b").f})
+    SAMPLES[::-1].to_zarr(tmp_path / "b", overwrite=True)
+    with pytest.raises(dr.DistridgeError, match="replaced"):
+        list(Span(runs.arrays, [0, len(runs)]))
+
+
+def test_arrays_in_a_subgroup_of_our_store_are_read(tmp_path):
+    SAMPLES.to_zarr(tmp_path / "runs")
+    zarr.open_group(tmp_path / "runs").create_group("more").create_array("g", data=2 * SAMPLES.f)
+    np.testing.assert_array_equal(dr.open_zarr(tmp_path / "runs", f="more/g").values(), 2 * SAMPLES.values())
+
+
 def test_nothing_is_created_changed_or_overwritten_unasked(tmp_path):
     def files():
         return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
