@@ -11,6 +11,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, real_array
+from distridge.numerics.labels import axis_labels, column_labels, is_xarray, matching, positions, row_labels
 from distridge.numerics.outputs import SCALAR, Output, OutputSpace, description_of
 from distridge.numerics.space import default_names
 from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable
@@ -134,6 +135,7 @@ def _default_names(count: int) -> tuple[tuple[str, ...], ...]:
 
 def _gradient(returned: Any, layout: OutputSpace, values: dict[str, Any] | None, rows: int, request: Request) -> Array:
     """(rows, columns, m). `values` is the result, if that came by name."""
+    returned = _split_by_output(returned, layout, request)
     if not _is_named(returned):
         # A plain gradient follows the order in which the simulator named its outputs.
         given = tuple(values or layout)
@@ -174,7 +176,11 @@ def _gradient(returned: Any, layout: OutputSpace, values: dict[str, Any] | None,
 
 def _derivatives(what: str, returned: Any, rows: int, shape: tuple[int, ...], request: Request) -> Array:
     """(rows, columns, m), from derivatives in all inputs or in the continuous ones, of values of this shape or flat."""
-    array, inputs, columns = _numbers(what, returned), len(request.inputs), int(np.prod(shape))
+    array, inputs, columns = (
+        _numbers(what, _in_input_order(returned, request)),
+        len(request.inputs),
+        int(np.prod(shape)),
+    )
     count = inputs - len(request.discrete) if array.size != rows * columns * inputs else inputs
     is_flat = _squeezed(array.shape[request.vectorized :]) == _squeezed((columns, count))
     array = _shaped(what, array, rows, (columns, count) if is_flat else (*shape, count), request)
@@ -183,6 +189,34 @@ def _derivatives(what: str, returned: Any, rows: int, shape: tuple[int, ...], re
         return array
     grad = np.full((rows, columns, inputs), np.nan)
     grad[:, :, request.continuous] = array[:, :, request.continuous] if count == inputs else array
+    return grad
+
+
+def _split_by_output(grad: Any, layout: OutputSpace, request: Request) -> Any:
+    """A DataArray with an axis whose labels name the outputs, as a mapping. Any other gradient as it is."""
+    if is_xarray(grad) and not _is_named(grad) and set(layout).isdisjoint(request.inputs):
+        for axis in grad.dims:
+            if places := positions(axis_labels(grad, axis), layout.names):
+                return {name: grad.isel({axis: place}) for name, place in zip(layout, places, strict=True)}
+    return grad
+
+
+def _in_input_order(grad: Any, request: Request) -> Any:
+    """Derivatives whose labels name the inputs, with those last and in order. Any others as they are."""
+
+    def order(labels: Any) -> list[int] | None:
+        return matching(labels, request.inputs if len(labels) == len(request.inputs) else request.differentiable)
+
+    if isinstance(grad, np.ndarray):
+        return grad
+    if is_xarray(grad):
+        for axis in reversed(grad.dims):
+            if places := order(axis_labels(grad, axis)):
+                return grad.isel({axis: places}).transpose(..., axis)
+    elif places := order(column_labels(grad) or getattr(grad, "_fields", None) or row_labels(grad)):
+        return np.asarray(grad)[..., places]
+    elif isinstance(grad, list | tuple) and grad and not np.isscalar(grad[0]):
+        return [_in_input_order(part, request) for part in grad]
     return grad
 
 

@@ -1,7 +1,9 @@
 from collections import namedtuple
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 
 from distridge.simulators.base import Function, Request
 from distridge.simulators.results import call
@@ -47,6 +49,31 @@ def test_several_outputs(returned, outputs, names):
 def test_each_gradient_stays_with_its_output(returned):
     result = outcome(returned, outputs=("lift", "drag"), gradient=True)
     np.testing.assert_array_equal(result.grad, [[NAN, [4, 5, 6]]])
+
+
+SLOPES = pd.DataFrame({"drag": [6, 4, 5], "lift": [3, 1, 2]}, index=list("cab"))
+
+
+@pytest.mark.parametrize(
+    "grad",
+    [
+        SLOPES,
+        SLOPES.rename("d_{}".format),
+        SLOPES.sort_index().reset_index(drop=True),
+        [SLOPES.lift, SLOPES.drag],
+        {name: namedtuple("Slopes", SLOPES.index)(*SLOPES[name]) for name in SLOPES},
+        {name: xr.DataArray(SLOPES[name]) for name in SLOPES},
+        xr.DataArray(SLOPES),
+    ],
+)
+def test_labelled_derivatives_go_to_their_inputs(grad):
+    result = outcome(({"lift": 1, "drag": 2}, grad), gradient=True)
+    np.testing.assert_array_equal(result.grad, [[[1, 2, 3], [4, 5, 6]]])
+
+
+def test_the_columns_of_a_vectorised_gradient_go_to_their_inputs():
+    result = outcome(({"lift": [1, 2]}, {"lift": SLOPES.T}), rows=2, gradient=True, vectorized=True)
+    np.testing.assert_array_equal(result.grad, [[[4, 5, 6]], [[1, 2, 3]]])
 
 
 @pytest.mark.parametrize(
