@@ -6,24 +6,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
+class _Hold:
+    """A signal handler that holds back the first interrupt."""
+
+    is_waiting = False
+
+    def __call__(self, *_: object) -> None:
+        if self.is_waiting:
+            raise KeyboardInterrupt
+        self.is_waiting = True
+
+
 @contextmanager
 def deferred_interrupt() -> Iterator[None]:
-    """A first KeyboardInterrupt waits for the end of the block, and a second does not.
+    """A first KeyboardInterrupt waits for `allow_interrupt` or the end of the block, and a second does not.
 
-    For short calls to a Client: one that is cut off can leave a lock held, or print a traceback from Dask's loop.
+    For calls to a Client: one that is cut off can leave a lock held, or print a traceback from Dask's loop.
     """
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [
-        n for n in (signal.SIGINT, signal.SIGTERM) if is_main and signal.getsignal(n) is signal.default_int_handler
-    ]
-    waiting = False
-
-    def hold(*_: object) -> None:
-        nonlocal waiting
-        if waiting:
-            raise KeyboardInterrupt
-        waiting = True
-
+    numbers = [number for number, handler in _handlers().items() if handler is signal.default_int_handler]
+    hold = _Hold()
     try:
         for number in numbers:
             signal.signal(number, hold)
@@ -31,5 +32,17 @@ def deferred_interrupt() -> Iterator[None]:
     finally:
         for number in numbers:
             signal.signal(number, signal.default_int_handler)
-        if waiting:
+        if hold.is_waiting:
             raise KeyboardInterrupt from None
+
+
+def allow_interrupt() -> None:
+    """Raise the one that is waiting, if any. For long waits within `deferred_interrupt`."""
+    if any(isinstance(handler, _Hold) and handler.is_waiting for handler in _handlers().values()):
+        raise KeyboardInterrupt
+
+
+def _handlers() -> dict[int, object]:
+    """Only the main thread gets signals."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}

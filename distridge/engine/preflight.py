@@ -21,6 +21,7 @@ import cloudpickle
 from dask.task_spec import Task
 
 import distridge
+from distridge.engine.interrupts import deferred_interrupt
 from distridge.errors import DistridgeError
 
 # A worker that is cut off never answers. Should it come back, its tasks make the same checks.
@@ -64,13 +65,16 @@ def checked_task(key: Any, function: Callable[..., Any], *args: Any) -> Task:
 
 @contextlib.contextmanager
 def explained(client: Any) -> Iterator[None]:
-    """Where work fails because of the cluster or one of its workers, says which and why."""
+    """Where work fails because of the cluster or one of its workers, says which and why.
+
+    Ctrl-C is deferred meanwhile, so wait for tasks with `Scheduler.finished`, which lets it through.
+    """
     from distributed import KilledWorker
     from distributed.client import ClosedClientError
     from distributed.comm import CommClosedError
 
     try:
-        with warnings.catch_warnings():
+        with deferred_interrupt(), warnings.catch_warnings():
             # Rows or a simulator that live only in this process have to travel in the graph.
             warnings.filterwarnings("ignore", "Sending large graph")
             yield

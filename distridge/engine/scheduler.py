@@ -12,6 +12,7 @@ import dask.local
 import dask.system
 import dask.threaded
 
+from distridge.engine.interrupts import allow_interrupt, deferred_interrupt
 from distridge.errors import DistridgeError
 
 logger = logging.getLogger("distridge")
@@ -55,7 +56,8 @@ class Scheduler:
     def threads(self) -> int:
         """How many tasks can run at once now."""
         if self.client is not None:
-            return sum(self.client.nthreads().values())
+            with deferred_interrupt():
+                return sum(self.client.nthreads().values())
         if self.get is dask.local.get_sync:
             return 1
         return dask.config.get("num_workers", None) or dask.system.CPU_COUNT
@@ -67,6 +69,7 @@ class Scheduler:
         queue = as_completed(futures, loop=self.client.loop)
         census = Census(self)
         while not queue.is_empty():
+            allow_interrupt()
             with queue.thread_condition:
                 queue.thread_condition.wait_for(queue.has_ready, timeout=0.1)
             yield from queue.next_batch(block=False)

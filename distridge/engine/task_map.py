@@ -63,7 +63,7 @@ class TaskMap:
     def threads(self) -> int:
         """How many tasks can run at once, as of the last second."""
         if self._client is not None:
-            with deferred_interrupt(), explained(self._client):
+            with explained(self._client):
                 self._census.update()
         return self._census.threads
 
@@ -73,7 +73,7 @@ class TaskMap:
         if self._client is None or self._cores == 1:
             return threads
         if self._slots[0] != threads:
-            with deferred_interrupt(), explained(self._client):
+            with explained(self._client):
                 workers = [(each["nthreads"], each["resources"].get("cores")) for each in self._scheduler.workers()]
             self._slots = threads, sum(min(own, max(1, int(cores or own) // self._cores)) for own, cores in workers)
         return self._slots[1]
@@ -119,7 +119,7 @@ class TaskMap:
             while True:
                 futures.append(self._ended.get_nowait())
         for future in futures:
-            with deferred_interrupt(), explained(self._client) if self._client else contextlib.nullcontext():
+            with explained(self._client) if self._client else contextlib.nullcontext():
                 killed = type(future.exception()).__name__ == "KilledWorker"
                 result = Lost() if killed else future.result()
             yield self._items.pop(future), result
