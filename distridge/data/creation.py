@@ -24,6 +24,7 @@ METADATA = "zarr.json"
 
 def check_replaceable(location: Location, kind: str, overwrite: bool) -> bool:
     """Whether something is there. Raises unless it is a store of this kind and `overwrite` is set."""
+    location.store(writable=True)  # Refuses a zip file.
     if location.is_vacant():
         return False
     if not overwrite:
@@ -37,7 +38,6 @@ def check_replaceable(location: Location, kind: str, overwrite: bool) -> bool:
 @contextlib.contextmanager
 def creating(location: Location, kind: str, description: Mapping[str, Any], overwrite: bool) -> Iterator[Objects]:
     """The objects of a new, stamped group. It takes the place of a store of the same kind only with `overwrite`."""
-    location.store(writable=True)  # Refuses a zip file.
     replacing = check_replaceable(location, kind, overwrite)
     with (_folder if location.is_local else _prefix)(location, replacing) as objects:
         stamp = {"format": FORMAT_VERSIONS[kind], "kind": kind, "id": uuid.uuid4().hex, **description}

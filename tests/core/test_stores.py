@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import xarray
 import zarr
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from ridges import PLAIN, changed, planted
 
 import distridge as dr
+from distridge.cli import main
 from distridge.data.blocks import Span, read_blocks
 from distridge.data.stored_array import StoredArray
 
@@ -234,6 +236,11 @@ def test_nothing_is_created_changed_or_overwritten_unasked(tmp_path):
         with pytest.raises(dr.DistridgeError):
             attempt()
     assert files() == before
+
+
+def test_a_model_that_could_not_be_saved_is_refused_before_the_fit(tmp_path):
+    result = CliRunner().invoke(main, ["fit", str(tmp_path / "unread"), "--save", str(tmp_path / "model.zip")])
+    assert "Zip files are read-only" in result.output
 
 
 def test_a_newer_format_is_refused(tmp_path):
