@@ -116,7 +116,7 @@ class Ledger:
         stamp |= {"inputs": inputs.to_list()} if inputs else {}
         if changes.get("stale"):
             # So that whoever has the old results open cannot read on into the new.
-            stamp["id"] = renewed(stamp["id"])
+            stamp["id"] = renewed(self.stamp["id"])
         root = self.root | {"attributes": self.root["attributes"] | {ATTRIBUTE: stamp}}
         # A copy of the arrays' metadata that someone has consolidated would go stale.
         root.pop("consolidated_metadata", None)

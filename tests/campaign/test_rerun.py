@@ -43,7 +43,9 @@ def test_a_typo_replaces_nothing(tmp_path, rows, message):
 @pytest.mark.parametrize("pending", [0, 2])
 def test_runs_that_were_opened_before_a_rerun_never_show_its_results(tmp_path, pending):
     path, x = planned(tmp_path, 16)
-    dr.evaluate(path, truth, **HERE)
+    # From a first rerun on, the chunks of f keep their keys.
+    for _ in range(2):
+        dr.evaluate(path, truth, on_change="rerun", **HERE)
     if pending:
         dr.extend(path, pending)
     runs = dr.open_zarr(path)
