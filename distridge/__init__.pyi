@@ -1,10 +1,10 @@
 from . import plot as plot
-from .adaptive.by_hand import conclude as conclude
-from .adaptive.by_hand import propose as propose
+from .adaptive.by_hand.proposing import conclude as conclude
+from .adaptive.by_hand.proposing import propose as propose
+from .adaptive.by_hand.recording import record as record
 from .adaptive.calibration import calibrate as calibrate
 from .adaptive.exploration import explore as explore
 from .adaptive.optimization import optimize as optimize
-from .adaptive.recording import record as record
 from .adaptive.reliability import reliability as reliability
 from .adaptive.reliability.regions import FailureRegion as FailureRegion
 from .adaptive.reliability.result import ReliabilityResult as ReliabilityResult

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import distridge as dr
-from distridge.adaptive.acquisition import Factor, log_chance, log_improvement
-from distridge.adaptive.emulator import Emulator
+from distridge.adaptive.emulators.emulator import Emulator
+from distridge.adaptive.optimization.acquisition import Factor, log_chance, log_improvement
 from distridge.models.gp.kernels import Additive, Quadratic, Radial, Sites
 from distridge.numerics.space import InputSpace
 from distridge.reductions.rows import Rows

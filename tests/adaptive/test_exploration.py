@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distridge as dr
-from distridge.adaptive import exploration
-from distridge.adaptive.exploration import Exploration, explore
+from distridge.adaptive.exploration import Exploration, explore, proposer
+from distridge.adaptive.exploration.outcome import outcome
+from distridge.adaptive.exploration.placing import Design
 from distridge.validation.learning_curve import LearningCurve
 from tests.goals import rehearse
 
@@ -82,8 +83,8 @@ def test_one_lucky_validation_does_not_end_it_and_fits_are_few(monkeypatch):
         report = type("Report", (), {"validation_rmse": error, "output_std": 1.0, "rmse": 0.0, "members": ()})
         return type("Model", (), {"report": report, "output": "f"})
 
-    monkeypatch.setattr(exploration, "fit", lucky)
-    monkeypatch.setattr(exploration, "MAX_GUIDED_RUNS", 0)
+    monkeypatch.setattr(proposer, "fit", lucky)
+    monkeypatch.setattr(proposer, "MAX_GUIDED_RUNS", 0)
     assert 400 <= len(rehearse(Exploration(tolerance=0.05), cubic, SQUARE, 2000, 5)) < 560
     assert min(np.divide(sizes[1:], sizes[:-1])) > 1.1
 
@@ -94,7 +95,7 @@ def test_it_meets_the_tolerance_and_beats_a_design_of_its_size():
     assert model.report.validation_rmse <= 0.05 * model.report.output_std
     assert len(history) < 120
     assert len(model.held_out.actual) == np.count_nonzero(history.reasons == "design") >= len(history) / 2
-    x = exploration.Design(0).next(rehearse(Exploration(tolerance=0.1), peak, SQUARE, 0, 1), len(history))[0]
+    x = Design(0).next(rehearse(Exploration(tolerance=0.1), peak, SQUARE, 0, 1), len(history))[0]
     plain = dr.fit(dr.Samples(x, peak(x.T), inputs=SQUARE), search="quick")
     assert relative_error(model, peak) < min(0.05, 0.9 * relative_error(plain, peak))
 
@@ -154,6 +155,5 @@ def test_a_budget_too_small_for_a_model_names_the_remedy():
 
 
 def test_no_runs_are_forecast_to_halve_a_rounding_error():
-    goal = Exploration(tolerance=0.05)
-    assert "Half that error" in goal._outcome("f", LearningCurve((20, 28), (4e-6, 2e-6)))
-    assert "Half that error" not in goal._outcome("f", LearningCurve((20, 28), (4e-16, 2e-16)))
+    assert "Half that error" in outcome("f", LearningCurve((20, 28), (4e-6, 2e-6)), 0.05)
+    assert "Half that error" not in outcome("f", LearningCurve((20, 28), (4e-16, 2e-16)), 0.05)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distridge.adaptive.emulator import Emulator
+from distridge.adaptive.emulators.emulator import Emulator
+from distridge.adaptive.emulators.posterior import Posterior
 from distridge.adaptive.history import History
-from distridge.adaptive.posterior import Posterior
 from distridge.analysis.calibration.measurement import Measurement
 from distridge.analysis.calibration.response import MAX_MODES, Response
 from distridge.numerics.arrays import Array

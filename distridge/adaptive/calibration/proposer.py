@@ -7,7 +7,7 @@ import numpy as np
 
 from distridge.adaptive.calibration.emulation import EmulatedResponse, Emulation, scaled_misfits, slope, with_output
 from distridge.adaptive.design import first_design
-from distridge.adaptive.failures import success_chance
+from distridge.adaptive.emulators.failures import success_chance
 from distridge.adaptive.history import History
 from distridge.adaptive.proposer import Progress, Proposal
 from distridge.analysis.calibration.findings import error_over_noise

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from distridge.adaptive.conditions import Condition
-from distridge.adaptive.failures import success_chance
+from distridge.adaptive.emulators.failures import success_chance
 from distridge.adaptive.history import History
 from distridge.adaptive.reliability import estimate
 from distridge.adaptive.reliability.estimate import Estimate

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from distridge.adaptive.conditions import Condition
-from distridge.adaptive.emulator import Emulator
-from distridge.adaptive.posterior import Posterior
+from distridge.adaptive.emulators.emulator import Emulator
+from distridge.adaptive.emulators.posterior import Posterior
 from distridge.adaptive.reliability.ridge import RidgeEmulator, RidgePosterior
 from distridge.adaptive.reliability.scale import Scale
 from distridge.numerics.arrays import Array

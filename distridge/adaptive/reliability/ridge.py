@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from distridge.adaptive.posterior import OutputScale, Posterior
+from distridge.adaptive.emulators.posterior import OutputScale, Posterior
 from distridge.models.categories import Encoding
 from distridge.models.gp.kernels import Radial
 from distridge.models.gp.likelihood import CONSTANT, Observations, Parameters, Prior

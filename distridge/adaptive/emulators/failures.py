@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from distridge.adaptive.emulator import encoding_of
+from distridge.adaptive.emulators.emulator import encoding_of
 from distridge.adaptive.history import History
 from distridge.models.categories import Encoded
 from distridge.models.gp.kernels import Radial, Sites

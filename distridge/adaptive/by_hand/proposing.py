@@ -1,10 +1,11 @@
-"""`propose` and `conclude`: a goal for users who run its points themselves."""
+"""`propose` and `conclude`: a goal's next points and its answer, from the runs so far."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from distridge.adaptive.by_hand.points import Points
 from distridge.adaptive.goals import proposer_for
 from distridge.adaptive.history import History
 from distridge.adaptive.planning import (
@@ -19,7 +20,6 @@ from distridge.adaptive.planning import (
     result_of,
     seed_of,
 )
-from distridge.adaptive.points import Points
 from distridge.adaptive.proposer import Proposer
 from distridge.adaptive.reading import blank_history, history_of_samples, stored_history
 from distridge.data.goal_store import GoalBook, read_notes

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 from scipy.spatial import distance
 
-from distridge.adaptive.acquisition import Acquisition
+from distridge.adaptive.optimization.acquisition import Acquisition
 from distridge.numerics.arrays import Array
 
 CANDIDATES, STARTS, ITERATIONS = 256, 2, 50

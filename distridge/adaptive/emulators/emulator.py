@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from distridge.adaptive.kinds import FULL_SIZE, SETTINGS_SIZE, Kind, Training, kinds_for
-from distridge.adaptive.posterior import OutputScale, Posterior
+from distridge.adaptive.emulators.kinds import FULL_SIZE, SETTINGS_SIZE, Kind, Training, kinds_for
+from distridge.adaptive.emulators.posterior import OutputScale, Posterior
 from distridge.errors import DistridgeError
 from distridge.models.categories import Encoding
 from distridge.models.gp.likelihood import CONSTANT, Noise, Parameters, Prior

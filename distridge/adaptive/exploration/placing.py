@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from distridge.adaptive.emulator import MAX_INPUTS, Emulator
-from distridge.adaptive.failures import success_chance
+from distridge.adaptive.emulators.emulator import MAX_INPUTS, Emulator
+from distridge.adaptive.emulators.failures import success_chance
+from distridge.adaptive.emulators.posterior import Posterior
 from distridge.adaptive.history import History
-from distridge.adaptive.posterior import Posterior
 from distridge.campaign.designs import design_rows
 from distridge.data.reasons import UNCHOSEN, Reasons
 from distridge.numerics.arrays import Array

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import distance
 
-from distridge.adaptive.acquisition import Ball, Factor
-from distridge.adaptive.ascent import Ascent
-from distridge.adaptive.beliefs import Beliefs
-from distridge.adaptive.secants import DESCENT, Secants, is_its_turn
+from distridge.adaptive.optimization.acquisition import Ball, Factor
+from distridge.adaptive.optimization.ascent import Ascent
+from distridge.adaptive.optimization.beliefs import Beliefs
+from distridge.adaptive.optimization.secants import DESCENT, Secants, is_its_turn
 from distridge.numerics.arrays import Array
 from distridge.numerics.symmetric import eigenpairs
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from distridge.adaptive.conditions import Condition
 from distridge.adaptive.history import History
-from distridge.adaptive.region import Region
+from distridge.adaptive.optimization.region import Region
 from distridge.data.reasons import UNCHOSEN
 from distridge.numerics.arrays import Array
 from distridge.numerics.markers import sentinels

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from distridge.adaptive.beliefs import Beliefs
-from distridge.adaptive.standings import Standings
+from distridge.adaptive.optimization.beliefs import Beliefs
+from distridge.adaptive.optimization.standings import Standings
 from distridge.analysis.optimum import LEVEL, SHOWN_INPUTS
 from distridge.analysis.surrogate import quantity
 from distridge.errors import DistridgeError

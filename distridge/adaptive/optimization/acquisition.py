@@ -10,10 +10,10 @@ from typing import Generic, TypeVar
 import numpy as np
 from scipy import special
 
-from distridge.adaptive.failures import Success
-from distridge.adaptive.posterior import Posterior
-from distridge.adaptive.region import Region
-from distridge.adaptive.secants import Secants
+from distridge.adaptive.emulators.failures import Success
+from distridge.adaptive.emulators.posterior import Posterior
+from distridge.adaptive.optimization.region import Region
+from distridge.adaptive.optimization.secants import Secants
 from distridge.analysis.search import Term
 from distridge.numerics.arrays import Array
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from distridge.adaptive.by_hand import is_table
+from distridge.adaptive.by_hand.points import Points
+from distridge.adaptive.by_hand.proposing import is_table
 from distridge.adaptive.goals import proposer_for
 from distridge.adaptive.history import History
 from distridge.adaptive.planning import Planner, goal_store
-from distridge.adaptive.points import Points
 from distridge.adaptive.reading import history_of_samples, stored_history
 from distridge.campaign.designs import own_points
 from distridge.campaign.report import Status, status_of

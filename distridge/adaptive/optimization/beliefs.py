@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from distridge.adaptive.acquisition import Acquisition, Ball, Factor
-from distridge.adaptive.emulator import Emulator
-from distridge.adaptive.failures import Success
-from distridge.adaptive.posterior import Posterior
-from distridge.adaptive.standings import Standings
+from distridge.adaptive.emulators.emulator import Emulator
+from distridge.adaptive.emulators.failures import Success
+from distridge.adaptive.emulators.posterior import Posterior
+from distridge.adaptive.optimization.acquisition import Acquisition, Ball, Factor
+from distridge.adaptive.optimization.standings import Standings
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 

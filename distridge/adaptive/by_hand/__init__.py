@@ -1,0 +1,1 @@
+"""A goal for users who run its points themselves."""
