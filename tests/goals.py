@@ -1,11 +1,13 @@
 """Drives a goal's proposer in memory, with no store and no child process, and has a simple one to test the loop."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
 from distridge.adaptive import reading
 from distridge.adaptive.design import first_design
+from distridge.adaptive.loop import answer
 from distridge.adaptive.proposer import Progress, Proposal
 from distridge.engine.tuning import tuned_numerics
 from distridge.numerics.space import InputSpace
@@ -25,6 +27,9 @@ class Walk:
         self.output, self.first, self.seed, self.seen = output, first, seed, []
         self.settings = {"output": output}
 
+    def check(self, history):
+        history.column(self.output)
+
     def propose(self, history, count, left):
         self.seen.append(history)
         if len(history) < self.first or not history.done.any():
@@ -37,6 +42,14 @@ class Walk:
     def progress(self, history):
         least = np.nanmin(history.values(self.output))
         return Progress(f"least {least:.3g}", least)
+
+    def result(self, history):
+        return SimpleNamespace(history=history, to_dict=dict)
+
+
+def pursue(path, simulator, walk, **options):
+    """The history that a real campaign ends with."""
+    return answer(path, simulator, walk, **options).history
 
 
 def blank_history(inputs):

@@ -8,6 +8,7 @@ import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
+from distridge.numerics.markers import sentinels
 from distridge.numerics.outputs import OutputSpace
 from distridge.numerics.space import InputSpace
 from distridge.reductions.rows import Rows
@@ -55,20 +56,35 @@ class History:
             )
         return placed.columns.start
 
+    def results(self, output: str | None) -> Array:
+        """(N, size): an output, with NaN for what a row lacks. A failure marker such as −9999 is no value."""
+        f = self.f[:, self.layout.find(output).columns]
+        f = np.where(self.done[:, None] & np.isfinite(f), f, np.nan)
+        peaks = np.fmax.reduce(np.abs(f), axis=1, keepdims=True)
+        return np.where(sentinels(peaks[:, 0])[:, None] & (np.abs(f) == peaks), np.nan, f)
+
     def values(self, output: str | None) -> Array:
-        """(N,): a scalar output, with NaN for the rows that lack it."""
+        """(N,): the `results` of a scalar output."""
         if not self.done.any():
             return np.full(len(self), np.nan)
-        values = self.f[:, self.column(output)]
-        return np.where(self.done & np.isfinite(values), values, np.nan)
+        self.column(output)  # It refuses a curve.
+        return self.results(output)[:, 0]
+
+    def lacks(self, output: str | None) -> Array:
+        """(N,): the runs that ended without this scalar output."""
+        return ~self.pending & np.isnan(self.values(output))
 
     def rows(self, output: str | None) -> Rows:
         """Those that have this scalar output, with normalised inputs, and gradients in those."""
-        values = self.values(output)
+        grad = self.grad[:, self.column(output)] if self.grad is not None and self.done.any() else None
+        return self.rows_of(self.values(output), grad)
+
+    def rows_of(self, values: Array, grad: Array | None) -> Rows:
+        """The same for any `values` (N,) and their physical gradients (N, m)."""
         numbers = np.flatnonzero(~np.isnan(values))
         rows = Rows(self.z[numbers], values[numbers], number=numbers)
-        if self.grad is None or not len(rows):
+        if grad is None or not len(rows):
             return rows
-        grad = self.grad[numbers, self.column(output)] * self.inputs.stretch(self.x[numbers])
-        known = np.isfinite(grad) & self.inputs.continuous
-        return Rows(rows.x, rows.f, np.where(known, grad, 0), number=numbers, has_grad=known) if known.any() else rows
+        slopes = grad[numbers] * self.inputs.stretch(self.x[numbers])
+        known = np.isfinite(slopes) & self.inputs.continuous
+        return Rows(rows.x, rows.f, np.where(known, slopes, 0), number=numbers, has_grad=known) if known.any() else rows

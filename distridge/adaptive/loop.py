@@ -3,13 +3,12 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from distridge.adaptive.history import History
 from distridge.adaptive.pace import POLL_SECONDS, Pace
-from distridge.adaptive.planning import GoalError, Planner, goal_store, plain, result_of, seed_of
+from distridge.adaptive.planning import GoalError, Planner, goal_store, plain, result_of
 from distridge.adaptive.proposer import Proposal, Proposer
 from distridge.adaptive.reading import stored_history, with_finished
 from distridge.campaign.budget import Budget
@@ -18,11 +17,10 @@ from distridge.campaign.execution import Campaign
 from distridge.campaign.feed import Feed
 from distridge.campaign.setup import Setup
 from distridge.campaign.steps import MIN_PILOT_RESULTS, NEARBY_ROWS
-from distridge.data.goal_store import GoalBook, Spending, read_notes
+from distridge.data.goal_store import Spending
 from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
 from distridge.data.location import Location
-from distridge.data.objects import Objects
 from distridge.errors import DistridgeError, check_count
 
 logger = logging.getLogger("distridge")
@@ -34,35 +32,7 @@ HANDOVER_SECONDS = 0.02
 READING_TIME_SHARE = 0.05
 
 
-def pursue(path: Any, simulator: Any, proposer: Proposer, **options: Any) -> History:
-    """Run what the proposer chooses, until it has no more to ask or the budget is spent.
-
-    `options` are `inputs`, `budget`, `batch`, and those of `evaluate`, of which `retries` is 0 by default here.
-    """
-    with _pursued(path, simulator, proposer, **options) as planner:
-        return planner.history
-
-
-def answer(path: Any, simulator: Any, proposer: Proposer, **options: Any) -> Any:
-    """`pursue`, and then the proposer's result, which the store keeps."""
-    with _pursued(path, simulator, proposer, **options) as planner:
-        result = result_of(proposer, planner.history)
-        planner.goal.result = plain(result.to_dict())
-        planner.take_stock()
-        planner.save()
-        return result
-
-
-def read_history(path: Any, storage_options: Mapping[str, Any] | None = None) -> History:
-    """With the notes of the store's present goal. It only reads, so the campaign may be running."""
-    location = Location.of(path, storage_options)
-    objects = Objects.of(location.open_group(), location)
-    ledger = Ledger.read(objects, check_gradients=True)
-    return stored_history(ledger, read_notes(objects, GoalBook.read(objects).present))
-
-
-@contextlib.contextmanager
-def _pursued(
+def answer(
     path: Any,
     simulator: Any,
     proposer: Proposer,
@@ -71,7 +41,11 @@ def _pursued(
     budget: int,
     batch: int | None = None,
     **given: Any,
-) -> Iterator[Planner]:
+) -> Any:
+    """Run what the proposer chooses, until it has no more to ask or the budget is spent, and give its result.
+
+    The store keeps that too. Options are `given` as to `evaluate`, but `retries` is 0 by default.
+    """
     budget, batch = check_count("budget", budget), None if batch is None else check_count("batch", batch)
     defaults = dict(evaluate.__kwdefaults__ or {})
     if unknown := sorted(set(given) - set(defaults)):
@@ -79,7 +53,7 @@ def _pursued(
     options: dict[str, Any] = defaults | {"retries": 0} | given
     location = Location.of(path, options.pop("storage_options"))
     setup = Setup(simulator, **options)
-    with goal_store(location, inputs, seed_of(proposer)) as store:
+    with goal_store(location, inputs, proposer.seed) as store:
         with setup.campaign(store, location) as campaign:
             planner = Planner(store, proposer)
             funds = Budget.of(budget, campaign, planner.book.spending)
@@ -89,7 +63,11 @@ def _pursued(
         planner.history = stored_history(store.ledger, planner.history.notes)
         if not planner.history.done.any():
             raise _no_result(store.ledger, funds)
-        yield planner
+        result = result_of(proposer, planner.history)
+        planner.goal.result = plain(result.to_dict())
+        planner.take_stock()
+        planner.save()
+        return result
 
 
 def _no_result(ledger: Ledger, budget: Budget) -> DistridgeError:

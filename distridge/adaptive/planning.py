@@ -85,13 +85,8 @@ def agreed_inputs(inputs: Any, stored: InputSpace, source: object) -> InputSpace
     return stored if stored.declared.all() else space
 
 
-def goal_of(proposer: Any) -> Goal:
-    seed = seed_of(proposer)
-    return Goal(proposer.kind, plain(({"seed": seed} if seed else {}) | proposer.settings))
-
-
-def seed_of(proposer: Any) -> int:
-    return int(getattr(proposer, "seed", 0))
+def goal_of(proposer: Proposer) -> Goal:
+    return Goal(proposer.kind, plain(({"seed": proposer.seed} if proposer.seed else {}) | proposer.settings))
 
 
 def plain(value: Any) -> Any:
@@ -99,7 +94,7 @@ def plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=lambda each: each.tolist()), parse_constant=lambda _: None)
 
 
-def asked(proposer: Any, question: Callable[..., T], *arguments: Any) -> T:
+def asked(proposer: Proposer, question: Callable[..., T], *arguments: Any) -> T:
     """The answer of one of the proposer's methods. Its fits must not queue behind the runs on a cluster."""
     try:
         with off_the_cluster(), tuned_numerics():
@@ -132,7 +127,7 @@ def progress_of(proposer: Proposer, history: History, *, check: bool = False) ->
     """With `check`, it raises if the runs lack the goal's outputs."""
     if not history.done.any():
         return None
-    if check and hasattr(proposer, "check"):
+    if check:
         asked(proposer, proposer.check, history)
     return asked(proposer, proposer.progress, history)
 

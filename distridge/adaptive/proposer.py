@@ -31,15 +31,19 @@ class Progress(NamedTuple):
 class Proposer(Protocol):
     """It may keep fits, to start the next ones warm. All else comes from the history, so that a campaign resumes.
 
-    The store keeps its `kind` and its `settings`, the keywords that made it. One that has `check(history)` is asked
-    as soon as a run is done, so that a misnamed output costs little.
+    The store keeps its `kind`, its `seed` and its `settings`, the keywords that made it.
     """
+
+    seed: int
 
     @property
     def kind(self) -> str: ...
 
     @property
     def settings(self) -> dict[str, Any]: ...
+
+    def check(self, history: History) -> None:
+        """Raises if the runs cannot serve. It is asked as soon as one is done, so a misnamed output costs little."""
 
     def propose(self, history: History, count: int, left: int) -> Proposal:
         """At most `count` points, of the `left` that the budget still allows. The first design comes from here too.

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from distridge.adaptive.history import History
+from distridge.data.goal_store import Goal, GoalBook, read_notes
 from distridge.data.journal import Record
 from distridge.data.ledger import Ledger
+from distridge.data.location import Location
 from distridge.data.merging import all_fit, any_finite, merged
+from distridge.data.objects import Objects
 from distridge.data.reasons import Reasons
 from distridge.data.samples import Samples
 from distridge.numerics.arrays import Array
@@ -19,6 +22,14 @@ from distridge.numerics.space import InputSpace
 def blank_history(inputs: InputSpace) -> History:
     x, f = np.empty((0, len(inputs))), np.empty((0, 1))
     return _history(inputs, OutputSpace(("f",)), {"x": x, "f": f}, np.empty(0, bool), Reasons.none(0), {})
+
+
+def read_history(path: Any, goal: Goal | None = None) -> History:
+    """With the notes of this goal, or of the store's present one. It only reads, so the campaign may be running."""
+    location = Location.of(path)
+    objects = Objects.of(location.open_group(), location)
+    ledger = Ledger.read(objects, check_gradients=True)
+    return stored_history(ledger, read_notes(objects, goal or GoalBook.read(objects).present))
 
 
 def stored_history(ledger: Ledger, notes: dict[str, Any], *, is_rerun: bool = False) -> History:

@@ -10,6 +10,7 @@ import click
 from distridge.cli.analyze import load_models
 from distridge.cli.import_table import text_options
 from distridge.cli.options import json_option, show
+from distridge.cli.propose import check_table
 from distridge.errors import DistridgeError, import_extra
 
 
@@ -55,6 +56,8 @@ def command(
     for path in (out, plot):
         if path and Path(path).exists() and not overwrite:
             raise DistridgeError(f"{path} already exists. Choose another path, or pass --overwrite.")
+    if out:
+        check_table(out)
     if plot and Path(plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise DistridgeError(f"--plot must be a .png, .svg or .pdf file, got {plot}.")
     models = load_models(model)
@@ -122,7 +125,6 @@ def _by_output(
 
 
 def _write(posterior: Any, out: str, overwrite: bool) -> None:
-    import_extra("pyarrow", "tables")
     import numpy as np
 
     from distridge.data.location import Location

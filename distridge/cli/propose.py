@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from distridge.cli.options import json_option, show
+from distridge.errors import DistridgeError, import_extra
 
 GOAL_OPTIONS = [
     click.argument("source"),
@@ -45,6 +46,17 @@ def goal_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_goal
 
 
+def check_table(out: str) -> None:
+    """That it can be written, before any rows are planned or drawn for it."""
+    import_extra("pyarrow", "tables")
+    from distridge.data.location import Location
+    from distridge.tables.parquet import SUFFIXES
+    from distridge.tables.write import DELIMITERS
+
+    if not (Location.of(out).is_local and out.lower().endswith((*DELIMITERS, *SUFFIXES))):
+        raise DistridgeError(f"--out must be a local .csv, .tsv, .txt or .parquet file, got {out}.")
+
+
 @click.command("propose")
 @goal_options
 @click.option("-n", "count", type=click.IntRange(min=1), default=1, help="The most points to give.")
@@ -68,10 +80,9 @@ def command(
     """
     from distridge import propose
     from distridge.data.location import Location
-    from distridge.errors import DistridgeError, import_extra
 
     if out:
-        import_extra("pyarrow", "tables")
+        check_table(out)
         if not Location.of(out).is_vacant():
             raise DistridgeError(f"{out} already exists, and may hold results. Choose another name.")
     points = propose(store, count, inputs=inputs, budget=budget, plan=plan, **goal)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distridge.adaptive.loop import read_history
+from distridge.adaptive.reading import read_history
 from distridge.analysis.surrogate import UnreliableModelWarning
 from distridge.campaign.report import status
 from distridge.data.goal_store import Goal, GoalBook

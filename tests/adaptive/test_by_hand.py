@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import distridge as dr
-from distridge.adaptive.loop import read_history
+from distridge.adaptive.reading import read_history
 from distridge.cli import main
 
 INPUTS = {"a": dr.Uniform(0, 1), "metal": dr.Categorical(["tin", "=zinc"]), "k": dr.LogUniform(0.1, 10)}
@@ -193,3 +193,32 @@ def test_status_says_that_no_run_is_feasible_yet(path):
     assert "no feasible run yet" in str(dr.record(path, dr.propose(path, inputs=INPUTS, **goal), 1.0))
     dr.record(other := path.with_name("other.zarr"), dr.propose(other, inputs=INPUTS, **goal), -1.0)
     assert "After 1 run: best f -1" in str(dr.status(other))
+
+
+@pytest.mark.parametrize("between", [0, 1])
+def test_a_forecast_is_never_taken_for_that_of_another_run(path, between):
+    x = np.linspace(-4, 4, 14)[:, None]
+    dr.Samples(x, x[:, 0], inputs={"a": dr.Normal()}).to_zarr(path)
+    points = dr.propose(path, 4, event="f > 3", budget=18)
+    if between:
+        dr.record(path, [[0.1]], [0.1], reason="guess")
+    dr.record(path, points, points.x[:, 0])
+    history = read_history(path)
+    medians = {int(row): forecast[1] for row, forecast in history.notes.get("forecasts", {}).items()}
+    assert medians == pytest.approx({row: history.f[row, 0] for row in medians}, abs=1e-3)
+    assert medians or between
+
+
+def test_no_row_is_planned_for_a_table_that_cannot_be_written(path):
+    dr.propose(path, inputs=INPUTS, minimize="f", plan=True)
+    assert "must be a local .csv" in cli("propose", path, "--plan", "-o", path.with_suffix(".xlsx")).output
+    assert dr.status(path).total == 1
+
+
+def test_bounds_are_stored_as_lists_or_refused_by_name(path):
+    goal = {"inputs": INPUTS, "minimize": "f", "plan": True}
+    with pytest.raises(dr.DistridgeError, match="bounds must hold numbers or labels"):
+        dr.propose(path, bounds={"a": dr.Uniform(0, 0.5)}, **goal)
+    dr.propose(path, bounds={"a": np.array([0, 0.5]), "metal": {"tin"}}, **goal)
+    assert dr.status(path).goal.settings["bounds"] == {"a": [0, 0.5], "metal": ["tin"]}
+    assert set(dr.propose(path, 6).inputs["metal"]) == {"tin"}

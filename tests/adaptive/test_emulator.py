@@ -72,4 +72,4 @@ def test_a_planted_direction_is_found(runs, has_gradients):
     x, direction = generator.uniform(-1, 1, (runs, 10)), np.cos(np.arange(10)) / np.linalg.norm(np.cos(np.arange(10)))
     grad = np.outer(2 * np.cos(2 * x @ direction), direction) if has_gradients else None
     found = Emulator(InputSpace.of(dr.Uniform(-1, 1), 10)).update(Rows(x, np.sin(2 * x @ direction), grad))
-    assert abs(found.directions[:, 0] @ direction) > 0.999
+    assert abs(np.linalg.eigh(found.metric)[1][:, -1] @ direction) > 0.999

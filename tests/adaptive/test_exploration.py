@@ -62,7 +62,8 @@ def test_bad_settings_are_refused_before_any_run(tmp_path, name, value):
 
 
 def test_it_stops_once_confirmed_and_a_second_call_runs_nothing(tmp_path):
-    path, options = tmp_path / "runs.zarr", {"tolerance": 0.01, "budget": 200, "batch": 10, "isolate": False}
+    path = tmp_path / "runs.zarr"
+    options = {"tolerance": 0.01, "budget": 200, "batch": 10, "scheduler": "synchronous", "isolate": False}
     model = explore(path, cubic, inputs=SQUARE, **options)
     assert model.report.learning_curve.runs == (20, 28)
     assert model.report.notes[0].startswith("Exploration met the tolerance of 1%")
@@ -157,3 +158,20 @@ def test_a_budget_too_small_for_a_model_names_the_remedy():
 def test_no_runs_are_forecast_to_halve_a_rounding_error():
     assert "Half that error" in outcome("f", LearningCurve((20, 28), (4e-6, 2e-6)), 0.05)
     assert "Half that error" not in outcome("f", LearningCurve((20, 28), (4e-16, 2e-16)), 0.05)
+
+
+@pytest.mark.parametrize(("budget", "runs"), [(30, 20), (80, 40), (1000, 60)])
+def test_a_constant_output_spares_the_budget(budget, runs):
+    goal = Exploration(tolerance=0.05, output="flat")
+    history = rehearse(goal, lambda x: {"flat": 2.0, "other": x[0]}, SQUARE, budget, 10)
+    assert len(history) == runs
+    with pytest.raises(dr.DistridgeError, match=rf"constant \(2 in all {runs} rows.*with extend"):
+        goal.result(history)
+
+
+def test_the_design_keeps_away_from_markers_as_from_failures():
+    def rows(failure):
+        goal = Exploration(tolerance=0.01, profile="polynomial")
+        return rehearse(goal, lambda x: failure if x[0] > 0 else x[0] + x[1], SQUARE, 20, 10).x
+
+    np.testing.assert_array_equal(rows(-9999), rows(np.nan))

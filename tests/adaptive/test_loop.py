@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 import xarray as xr
 from campaign.support import INPUTS, note, notes, plain, slope, truth, wait_until
-from goals import Walk, rehearse
+from goals import Walk, pursue, rehearse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distridge as dr
-from distridge.adaptive.loop import pursue, read_history
 from distridge.adaptive.pace import Pace
 from distridge.adaptive.proposer import Proposal
+from distridge.adaptive.reading import read_history
 from distridge.campaign import session
 from distridge.data.objects import Objects
 

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from campaign.support import INPUTS, driver, is_alive, note, notes, plain, truth, wait_until
-from goals import Walk
+from goals import Walk, pursue
 
 import distridge as dr
-from distridge.adaptive.loop import pursue, read_history
+from distridge.adaptive.reading import read_history
 
 pytestmark = pytest.mark.slow
 
@@ -19,9 +19,8 @@ SCRIPT = f"""
 import contextlib, os, sys, time
 sys.path.append({os.path.dirname(os.path.dirname(__file__))!r})
 import distridge as dr
-from distridge.adaptive.loop import pursue
 from distridge.campaign import dispatch
-from goals import Walk
+from goals import Walk, pursue
 
 def simulator(x):
     with open("log", "a") as log:

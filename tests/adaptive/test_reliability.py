@@ -7,8 +7,11 @@ from goals import blank_history, rehearse
 from scipy import special, stats
 
 import distridge as dr
-from distridge.adaptive.loop import read_history
+from distridge.adaptive.reading import read_history
 from distridge.adaptive.reliability import Reliability
+
+# The rows of a campaign depend on the order in which its runs end.
+IN_ORDER = {"scheduler": "synchronous", "isolate": False}
 
 
 def normal(count):
@@ -44,7 +47,7 @@ def test_a_campaign_finds_both_sides_and_gives_the_same_answer_again(tmp_path):
         calls.append(x)
         return {"size": (x[0] - 0.2) ** 2, "other": x[0]}
 
-    options = {"event": "size > 9", "budget": 26, "batch": 4, "isolate": False, "version": 1}
+    options = {"event": "size > 9", "budget": 26, "batch": 4, "version": 1, **IN_ORDER}
     found = dr.reliability(tmp_path / "runs.zarr", simulator, inputs=normal(1), **options)
     sides = special.ndtr([-2.8, -3.2])
     assert_confirmed(found, sides.sum(), 0.03)
@@ -57,6 +60,7 @@ def test_a_campaign_finds_both_sides_and_gives_the_same_answer_again(tmp_path):
     assert json.dumps(again.to_dict(), allow_nan=False) == json.dumps(found.to_dict())
     assert len(calls) == found.runs == 26
     assert "Region 2" in str(found)
+    assert "no trace in any run is not counted" in str(found)
 
 
 @pytest.mark.parametrize(("event", "status", "truth"), [("f > 2", "never met", 0), ("f >= 1", "always met", 1)])
@@ -185,8 +189,10 @@ def test_a_store_with_runs_takes_a_larger_budget_and_another_event(tmp_path):
     path = tmp_path / "runs.zarr"
     dr.sample(path, normal(2), 20)
     dr.evaluate(path, total)
-    assert dr.reliability(path, total, event="f > 4", budget=24).status == "budget too small"
-    assert_confirmed(dr.reliability(path, total, event="f > 4", budget=44), special.ndtr(-(8**0.5)), 0.05)
-    found = dr.reliability(path, total, event="f < -5", budget=66, batch=3)
+    assert dr.reliability(path, total, event="f > 4", budget=24, batch=2, **IN_ORDER).status == "budget too small"
+    assert_confirmed(
+        dr.reliability(path, total, event="f > 4", budget=44, batch=2, **IN_ORDER), special.ndtr(-(8**0.5)), 0.05
+    )
+    found = dr.reliability(path, total, event="f < -5", budget=66, batch=3, **IN_ORDER)
     assert_confirmed(found, special.ndtr(-5 / 2**0.5), 0.05)
     assert found.runs == dr.status(path).done == 66

@@ -106,3 +106,20 @@ def test_the_settings_are_plain_and_checked_before_any_run():
     ]:
         with pytest.raises(dr.DistridgeError):
             Calibration(observed=observed, noise=noise)
+
+
+@pytest.mark.parametrize("shape", [1.0, 1 + T])
+def test_a_failure_marker_is_a_failed_run(shape):
+    def proposed(failure):
+        x = np.random.default_rng(0).uniform(-1, 1, (14, 2))
+        f = [np.where(a < -0.5, failure, (a + b) * shape) for a, b in x]
+        return dr.propose(dr.Samples(x, {"y": f}, inputs=INPUTS), 2, observed=0.5 * shape, noise=0.01).x
+
+    np.testing.assert_array_equal(proposed(-9999), proposed(np.nan))
+
+
+def test_too_many_draws_are_refused_at_the_first_result(tmp_path):
+    call = {"inputs": INPUTS, "observed": 1, "noise": 1, "budget": 9, "scheduler": "synchronous", "isolate": False}
+    with pytest.raises(dr.DistridgeError, match="draws must be at most"):
+        dr.calibrate(tmp_path / "runs.zarr", wavy, draws=10**13, **call)
+    assert dr.status(tmp_path / "runs.zarr").done == 1

@@ -18,12 +18,10 @@ from distridge.adaptive.planning import (
     progress_of,
     proposal_of,
     result_of,
-    seed_of,
 )
 from distridge.adaptive.proposer import Proposer
-from distridge.adaptive.reading import blank_history, history_of_samples, stored_history
-from distridge.data.goal_store import GoalBook, read_notes
-from distridge.data.ledger import Ledger
+from distridge.adaptive.reading import blank_history, history_of_samples, read_history
+from distridge.data.goal_store import GoalBook
 from distridge.data.location import ATTRIBUTE, Location
 from distridge.data.objects import Objects
 from distridge.data.reasons import Reasons
@@ -83,7 +81,7 @@ def propose(
         return Points(proposal.x, None, progress.text if progress else "", reasons, *facts)
     if not isinstance(source, Location):
         raise DistridgeError("plan=True adds rows to a store. Write these runs to one with to_zarr, and give its path.")
-    with goal_store(source, inputs, seed_of(proposer)) as store:
+    with goal_store(source, inputs, proposer.seed) as store:
         planner = Planner(store, proposer)
         planner.take_stock()
         first = len(planner.history)
@@ -146,6 +144,5 @@ def _history(source: Location | Samples, inputs: Any, proposer: Proposer) -> His
         return history_of_samples(source, agreed_inputs(inputs, source.inputs, "the runs"))
     if source.is_vacant():
         return blank_history(new_inputs(inputs, source))
-    objects = Objects.of(source.open_group(), source)
-    history = stored_history(Ledger.read(objects, check_gradients=True), read_notes(objects, goal_of(proposer)))
+    history = read_history(source, goal_of(proposer))
     return replace(history, inputs=agreed_inputs(inputs, history.inputs, source))

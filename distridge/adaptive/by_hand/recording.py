@@ -85,7 +85,7 @@ def record(
                     "add it with reason= (--reason): 'design' for a random draw, or another word for a choice."
                 )
             rows[new] = len(ledger) + np.arange(new.sum())
-            reasons = Reasons.of([reason or ""] * len(rows)) if proposed is None else _adopted(store, proposed)
+            reasons = Reasons.of([reason or ""] * len(rows)) if proposed is None else _adopted(store, proposed, rows)
             store.append_chosen(given.x[new], reasons[new])
         store.save(_records(given, rows, ledger))
         _update_trace(store)
@@ -159,11 +159,12 @@ def _rows_for(given: History, known: History, first: int) -> Array:
     return rows
 
 
-def _adopted(store: CampaignStore, points: Points) -> Reasons:
+def _adopted(store: CampaignStore, points: Points, rows: Array) -> Reasons:
     """The reasons of points that were not planned, once the store has their goal and its notes."""
     book = GoalBook.read(store.objects)
     goal = book.take_up(points._goal)
-    if points._notes is not None:
+    # Notes speak of rows by number. If others have come between, they would be taken for the wrong runs.
+    if points._notes is not None and np.array_equal(rows, points._after + np.arange(len(rows))):
         write_notes(store.objects, goal, points._notes)
     book.write(store.objects)
     return points._reasons

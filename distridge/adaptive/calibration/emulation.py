@@ -1,6 +1,6 @@
 """Gaussian processes of a measured output, which follow a campaign: one for a number, and a few for a curve."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from distridge.adaptive.history import History
 from distridge.analysis.calibration.measurement import Measurement
 from distridge.analysis.calibration.response import MAX_MODES, Response
 from distridge.numerics.arrays import Array
-from distridge.numerics.outputs import OutputSpace
 
 MAX_TERMS, RUNS_A_TERM = 12, 3
 # A component that varies by less than this share of the noise is left to the error of truncation.
@@ -44,13 +43,7 @@ def slope(process: Posterior, latent: Array) -> Array:
 def scaled_misfits(history: History, measurement: Measurement) -> Array:
     """(N, measured points): each run less the measurement, in units of the noise."""
     seen = np.isfinite(measurement.value)
-    return (history.f[:, measurement.layout.columns][:, seen] - measurement.value[seen]) / measurement.noise[seen]
-
-
-def with_output(history: History, values: Array, gradients: Array | None = None) -> History:
-    """With these values (N,) and gradients (N, m) as its only output."""
-    grad = None if gradients is None else gradients[:, None]
-    return replace(history, layout=OutputSpace(("f",)), f=values[:, None], grad=grad)
+    return (history.results(measurement.layout.name)[:, seen] - measurement.value[seen]) / measurement.noise[seen]
 
 
 class Emulation:
@@ -64,7 +57,7 @@ class Emulation:
         """`distances` (N,) are the runs' from the measurements. They are NaN for those that lack any."""
         measurement, usable = self.measurement, np.isfinite(distances)
         columns, seen = measurement.layout.columns, np.isfinite(measurement.value)
-        runs = history.f[usable][:, columns]
+        runs = history.results(measurement.layout.name)[usable]
         centre = runs.mean(axis=0)
         scaled = (runs - centre)[:, seen] / measurement.noise[seen]
         left, sizes, right = np.linalg.svd(scaled, full_matrices=False)
@@ -83,7 +76,6 @@ class Emulation:
         self._emulators += [Emulator(history.inputs) for _ in range(terms - len(self._emulators))]
         processes = []
         for emulator, values, weight in zip(self._emulators, coefficients.T, weights, strict=False):
-            gradients = None if history.grad is None else weight @ history.grad[:, columns][:, seen]
-            rows = with_output(history, values, gradients).rows(None)
+            rows = history.rows_of(values, None if history.grad is None else weight @ history.grad[:, columns][:, seen])
             processes.append(emulator.update(rows, -distances[rows.numbers], learn=learn))
         return EmulatedResponse(centre, basis, np.sum(modes**2, axis=0), modes, tuple(processes))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distridge.adaptive.calibration.emulation import EmulatedResponse, Emulation, scaled_misfits, slope, with_output
+from distridge.adaptive.calibration.emulation import EmulatedResponse, Emulation, scaled_misfits, slope
 from distridge.adaptive.design import first_design
 from distridge.adaptive.emulators.failures import success_chance
 from distridge.adaptive.history import History
@@ -17,7 +17,7 @@ from distridge.analysis.calibration.prior import Prior
 from distridge.analysis.calibration.target import Target
 from distridge.analysis.calibration.tempering import rough_sample
 from distridge.analysis.field_sensitivities import without_nan
-from distridge.engine.tuning import tuned_numerics
+from distridge.analysis.inverse import check_size
 from distridge.errors import DistridgeError, check_count
 from distridge.numerics.arrays import Array, real_array
 from distridge.results.posterior import InputPosterior, posterior_of
@@ -57,6 +57,7 @@ class Calibration:
         self._latest: tuple[int, Target, Array, float] | None = None
 
     def check(self, history: History) -> None:
+        check_size("chains · draws", self.shape[0] * self.shape[1], len(history.inputs))
         stored = Calibration(**self.settings)._measurements(history)
         for own, plain in zip(self._measurements(history), stored, strict=True):
             if not np.array_equal([own.value, own.noise], [plain.value, plain.noise], equal_nan=True):
@@ -73,12 +74,11 @@ class Calibration:
             return first_design(history, min(count, size - len(history)), self.seed, size)
         if usable < max(min(size - pending, size // 2), MIN_RUNS):
             return first_design(history, count, self.seed, size)
-        with tuned_numerics():
-            if self._latest is None or self._latest[0] != usable:
-                self._latest = usable, *self._sampled(history, distances)
-            _, target, x, error = self._latest
-            is_confirmed = np.count_nonzero(np.isfinite(distances) & (history.reasons == POSTERIOR)) >= CONFIRMING_RUNS
-            x = x[:0] if is_confirmed and error < NEGLIGIBLE_ERROR else _chosen(target, history, distances, x, count)
+        if self._latest is None or self._latest[0] != usable:
+            self._latest = usable, *self._sampled(history, distances)
+        _, target, x, error = self._latest
+        is_confirmed = np.count_nonzero(np.isfinite(distances) & (history.reasons == POSTERIOR)) >= CONFIRMING_RUNS
+        x = x[:0] if is_confirmed and error < NEGLIGIBLE_ERROR else _chosen(target, history, distances, x, count)
         is_reached = error < NEGLIGIBLE_ERROR and np.nanmin(distances) < MATCHED
         if not (len(x) or pending or is_reached) and history.inputs.continuous.any():
             return first_design(history, count, self.seed, size)
@@ -99,8 +99,7 @@ class Calibration:
             raise DistridgeError(
                 f"A posterior needs {MIN_RUNS} runs that give every measured value, got {usable}. Raise budget."
             )
-        with tuned_numerics():
-            posterior = posterior_of(self._target(history, distances, True), *self.shape, self.seed)
+        posterior = posterior_of(self._target(history, distances, True), *self.shape, self.seed)
         if posterior.error_over_noise > 1:
             return posterior._with_notes("The surrogate's error widens the posterior. A larger budget would narrow it.")
         return posterior
@@ -116,7 +115,7 @@ class Calibration:
             return np.full(len(history), np.nan)
         misfits = np.hstack([scaled_misfits(history, each) for each in self._measurements(history)])
         distances = np.sqrt(np.mean(misfits**2, axis=1))
-        return np.where(history.done & np.isfinite(distances), distances, np.nan)
+        return np.where(np.isfinite(distances), distances, np.nan)
 
     def _target(self, history: History, distances: Array, learn: bool, caution: float = 1.0) -> Target:
         self._emulations = self._emulations or [Emulation(each) for each in self._measurements(history)]
@@ -148,8 +147,9 @@ def _chosen(target: Target, history: History, distances: Array, x: Array, count:
     covariance, noise = np.array(covariances), np.array(noises)[:, None]
     # An error counts by its share of the whole variance at its point, so that a few remote draws do not take every run.
     weight = np.array(weights) / (1 + np.array(weights) * covariance.diagonal(0, 1, 2).clip(0))
+    success = success_chance(history, ~history.pending & np.isnan(distances))
     made = {row.tobytes() for row in history.x}
-    worth = success_chance(with_output(history, distances), None)(z) * [row.tobytes() not in made for row in x]
+    worth = success(z) * [row.tobytes() not in made for row in x]
     chosen: list[int] = []
     while len(chosen) < count and worth.any():
         variance = covariance.diagonal(0, 1, 2).clip(0) + noise

@@ -16,7 +16,6 @@ from distridge.models.gp.posterior import GaussianProcess
 from distridge.numerics.arrays import Array
 from distridge.numerics.predictor import Predictor, predicted
 from distridge.numerics.symmetric import semidefinite_cholesky, solve_factored
-from distridge.reductions.rows import Rows
 
 MAX_ROWS = 400
 # The prior variances of the log odds, from failures at random to a sharp edge, and the sums of inverse squared lengths.
@@ -25,12 +24,6 @@ CONSTANT = 4.0
 # The log evidence that lengths of each input's own must gain.
 LENGTHS_COST = 2.0
 NEWTON_STEPS = 12
-
-
-def outcomes(history: History, lacking: Array) -> Rows:
-    """1 for each run that gave what is needed, and −1 for those that are `lacking` it."""
-    ended = ~history.pending
-    return Rows(history.z[ended], np.where(lacking[ended], -1.0, 1.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +35,12 @@ class Success:
 
     @classmethod
     def of(cls, history: History, lacking: Array) -> Self:
-        rows, encoding = outcomes(history, lacking)[-MAX_ROWS:], encoding_of(history.inputs)
-        x = rows.x if encoding is None else encoding(rows.x)
-        cost, odds = _likeliest(x, rows.f, np.ones(x.shape[1]))
-        other_cost, other = _likeliest(x, rows.f, np.mean(odds.gradient(x) ** 2, axis=0) + 1e-300)
+        """From the runs that have ended, of which those that are `lacking` (N,) did not give what is needed."""
+        rows, encoding = np.flatnonzero(~history.pending)[-MAX_ROWS:], encoding_of(history.inputs)
+        x, signs = history.z[rows], np.where(lacking[rows], -1.0, 1.0)
+        x = x if encoding is None else encoding(x)
+        cost, odds = _likeliest(x, signs, np.ones(x.shape[1]))
+        other_cost, other = _likeliest(x, signs, np.mean(odds.gradient(x) ** 2, axis=0) + 1e-300)
         odds = other if other_cost + LENGTHS_COST < cost else odds
         return cls(odds if encoding is None else Encoded(odds, encoding))
 
@@ -58,9 +53,8 @@ class Success:
         return self.power * special.log_expit(odds), slope[:, None] * self.odds.gradient(z)
 
 
-def success_chance(history: History, output: str | None) -> Callable[[Array], Array]:
-    """The probability that a run at each z (T, m) gives this output."""
-    lacking = ~history.pending & np.isnan(history.values(output))
+def success_chance(history: History, lacking: Array) -> Callable[[Array], Array]:
+    """The probability that a run at each z (T, m) gives what the `lacking` ones (N,) did not."""
     success = Success.of(history, lacking) if lacking.any() else None
     return lambda z: np.ones(len(z)) if success is None else np.exp(success.at(z))
 

@@ -16,8 +16,7 @@ from distridge.numerics.symmetric import eigenpairs, semidefinite_cholesky, solv
 
 # Variances are differences of numbers near 1, and mean nothing below this.
 MIN_VARIANCE = 1e-14
-# The directions that matter hold this share of the metric's trace.
-HELD = 0.99
+# Of Student's t, by which a forecast is judged.
 FREEDOM = 4
 
 
@@ -72,12 +71,6 @@ class Posterior:
         assert isinstance(kernel, Radial)
         return self._pulled_back(self._pulled_back(kernel.metric).T)
 
-    @cached_property
-    def directions(self) -> Array:
-        """(m, k): those along which the output changes, the most active first."""
-        values, vectors = eigenpairs(self.metric)
-        return vectors[:, : np.searchsorted(np.cumsum(values), HELD * values.sum()) + 1]
-
     def mean(self, z: Array) -> Array:
         return predicted(self.process, self._encoded(z))
 
@@ -119,11 +112,6 @@ class Posterior:
         first, second = self._encoded(first), self._encoded(second)
         explained = self._moments(first)[2].T @ self._moments(second)[2]
         return self.process.scale**2 * (self._prior(first, Sites.of_values(second)) - explained)
-
-    def sample(self, z: Array, count: int, generator: np.random.Generator) -> Array:
-        """(count, T): joint draws. The cost is the cube of T."""
-        values, vectors = eigenpairs(self.covariance(z, z))
-        return self.mean(z) + generator.standard_normal((count, len(z))) @ (vectors * np.sqrt(values)).T
 
     def condition(self, z: Array) -> Self:
         """As if runs at z had given the mean. That stays as it is, and the deviation near them falls."""

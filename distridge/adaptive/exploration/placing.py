@@ -1,7 +1,6 @@
 """Where an exploration runs next: on the design, where a process gains most, or beside earlier runs to see noise."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from distridge.campaign.designs import design_rows
 from distridge.data.reasons import UNCHOSEN, Reasons
 from distridge.numerics.arrays import Array
 from distridge.numerics.hashing import row_uniforms
-from distridge.numerics.outputs import OutputSpace, PlacedOutput
 
 UNCERTAINTY, REPEAT = "uncertainty", "repeat"
 # With this share of the best chance of success a point is safe. A few are run anywhere, in case the chance is wrong.
@@ -35,11 +33,14 @@ class Design:
         # At least 1 where a run is safe.
         self.safety: Callable[[Array], Array] = lambda z: np.ones(len(z))
 
-    def learn_failures(self, history: History) -> None:
-        failures = int(history.failed.sum())
+    def learn_failures(self, history: History, outputs: Sequence[str]) -> None:
+        """A run has failed too if it gave a marker for one of these outputs."""
+        failed = history.failed.copy()
+        for name in outputs:
+            failed |= (np.isfinite(history.f[:, history.layout[name].columns]) & np.isnan(history.results(name))).any(1)
+        failures = int(failed.sum())
         if failures >= max(MIN_FAILURES, FAILURES_GROWTH * self._failures) and len(history.inputs) <= MAX_INPUTS:
-            outcomes = replace(history, layout=OutputSpace(("f",)), f=np.zeros((len(history), 1)), grad=None)
-            chance = success_chance(outcomes, None)
+            chance = success_chance(history, failed)
             # Runs that fail at random lower the chance everywhere, and no place is to be shunned for that.
             safe = SAFE * np.quantile(chance(history.z), 0.9) + 1e-300
             self.safety, self._failures = lambda z: chance(z) / safe, failures
@@ -108,9 +109,10 @@ def repeats(history: History, count: int) -> tuple[Array, Array]:
     return np.where(history.inputs.continuous, moved, x), rows
 
 
-def noise_of(history: History, output: PlacedOutput) -> float:
+def noise_of(history: History, output: str) -> float:
     """The deviation of one run about its repeats, in the output's units. 0 if it has none."""
     again = np.flatnonzero(history.done & (history.reasons == REPEAT) & np.isfinite(history.scores))
-    differences = (history.f[again] - history.f[history.scores[again].astype(int)])[:, output.columns]
+    results = history.results(output)
+    differences = results[again] - results[history.scores[again].astype(int)]
     differences = differences[np.isfinite(differences)]
     return float(np.sqrt(np.mean(differences**2) / 2)) if len(differences) else 0.0

@@ -32,6 +32,8 @@ from distridge.results.model import RidgeModels
 logger = logging.getLogger("distridge")
 
 REPEATS, MAX_ROUNDS = 8, 4
+# Outputs that never vary get half the budget, and at most this many runs, enough to meet what one draw in 20 does.
+MAX_CONSTANT_RUNS = 60
 # Beyond these a process costs more, and choosing points by one is not known to gain.
 MAX_GUIDED_RUNS, MAX_GUIDED_INPUTS = 600, 30
 
@@ -70,9 +72,7 @@ class Exploration:
         self._waiting: list[Array] | None = None
 
     def check(self, history: History) -> None:
-        output = self._options["output"]
-        for name in output if isinstance(output, list | tuple) else [output] * (output is not None):
-            history.layout.find(name)
+        self._outputs(history)
 
     def propose(self, history: History, count: int, left: int) -> Proposal:
         if history.inputs.fixed.all():
@@ -80,7 +80,7 @@ class Exploration:
         checks, runs = self._recalled(history), int(_telling(history).sum())
         if runs >= checks.next_size or (checks.is_reached and not history.pending.any() and runs > checks.runs):
             self._validate(history)
-        if checks.is_reached:
+        if checks.is_reached or self._is_constant(history, left):
             count = 0
         elif checks.is_settled:
             # The next fit may be the last, so it is to see every run.
@@ -104,10 +104,25 @@ class Exploration:
                 f"no model can be validated on {runs_in_words(history.done.sum())}. Raise budget and call again, "
                 f"which keeps the runs so far. {FIRST_RUNS} that succeed are a good start."
             ) from found
-        if isinstance(found, DistridgeError):
-            raise found
+        if isinstance(found, ConstantOutputError):
+            raise ConstantOutputError(
+                f"{found} If it varies only for rare inputs, plan more runs with extend and call again."
+            ) from found
         models = [self._annotated(model) for model in _each(found)]
         return cast(Fitted, RidgeModels(models) if isinstance(found, Mapping) else models[0])
+
+    def _outputs(self, history: History) -> list[str]:
+        """The names of those that must meet the tolerance. None is known before a run is done."""
+        output = self._options["output"]
+        names = history.layout.names if output is None else output if isinstance(output, list | tuple) else [output]
+        return [history.layout.find(name).name for name in names] if history.done.any() else []
+
+    def _is_constant(self, history: History, left: int) -> bool:
+        """Whether no output has varied, in enough runs to give up."""
+        if history.done.sum() < np.clip((len(history) + left) // 2, FIRST_RUNS, MAX_CONSTANT_RUNS):
+            return False
+        outputs = (history.f[history.done, history.layout[name].columns] for name in self._outputs(history))
+        return not any((np.fmin.reduce(f) < np.fmax.reduce(f)).any() for f in outputs)
 
     def _recalled(self, history: History) -> Checks:
         self._checks.fits = self._checks.fits or list(history.notes.get("checks", ()))
@@ -138,7 +153,7 @@ class Exploration:
             report, name, deviation = model.report, model.output, model.report.output_std or 1.0
             rmse = report.validation_rmse
             check["errors"][name] = None if rmse is None else rmse / deviation
-            noise = min(noise_of(history, history.layout.find(name)), rmse or 0)
+            noise = min(noise_of(history, name), rmse or 0)
             # What a smooth output changes over a repeat's nudge is no noise.
             check["noise"][name] = noise / deviation if noise > (rmse or 0) / 10 else 0.0
             check["is_rough"][name] = bool(rmse and report.rmse > rmse / 4)
@@ -152,7 +167,7 @@ class Exploration:
         if count and 0 < lacking <= left / 2 and self._checks.has_stalled:
             x, rows = repeats(history, min(count, lacking))
             return x, [REPEAT] * len(x), rows
-        self._design.learn_failures(history)
+        self._design.learn_failures(history, self._outputs(history))
         if count and self._waiting is None:
             self._waiting = list(self._chosen(history, left))
         # A chosen point follows each draw, so that half the runs can still validate.

@@ -1,7 +1,6 @@
 """The runs of an optimisation: a design, and then the points that promise most in one basin after another."""
 
-import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from distridge.adaptive.optimization.beliefs import Beliefs, Believer
 from distridge.adaptive.optimization.best_run import BestRun
 from distridge.adaptive.optimization.region import Region
 from distridge.adaptive.optimization.standings import START, Standings
+from distridge.adaptive.planning import plain
 from distridge.adaptive.proposer import Progress, Proposal
 from distridge.analysis.surrogate import quantity
 from distridge.errors import DistridgeError, check_count
@@ -50,22 +50,18 @@ class Optimization:
         self.output, self.side = output, 1 if maximize is None else -1
         self.constraints, self.bounds = _conditions(constraints), bounds
         self.noisy, self.seed = noisy, check_count("seed", seed, 0)
+        given = {"constraints": list(map(str, self.constraints)) or None, "bounds": _listed(bounds), "noisy": noisy}
+        self.settings: dict[str, Any] = {"minimize" if maximize is None else "maximize": output}
+        self.settings |= {name: value for name, value in given.items() if value is not None}
         self._believer: Believer | None = None
         self._spent: set[int] = set()
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        bounds = json.loads(json.dumps(self.bounds, default=lambda value: np.asarray(value).tolist()))
-        given = {"constraints": list(map(str, self.constraints)) or None, "bounds": bounds, "noisy": self.noisy}
-        named = {"minimize" if self.side > 0 else "maximize": self.output}
-        return named | {name: value for name, value in given.items() if value is not None}
 
     def check(self, history: History) -> None:
         for name in (self.output, *(each.output for each in self.constraints)):
             history.column(name)
 
     def standings(self, history: History) -> Standings:
-        return Standings(history, Region.of(history, self.bounds), self.output, self.side, self.constraints)
+        return Standings(history, Region.of(history.inputs, self.bounds), self.output, self.side, self.constraints)
 
     def propose(self, history: History, count: int, left: int) -> Proposal:
         standings, generator = self.standings(history), np.random.default_rng([self.seed, len(history)])
@@ -122,6 +118,19 @@ class Optimization:
         first = np.sort(np.unique(np.vstack([history.x, points]), axis=0, return_index=True)[1]) - len(history)
         x = points[first[first >= 0][:count]]
         return Proposal(x, [START] * len(x))
+
+
+def _listed(bounds: Any) -> Any:
+    """As the store keeps them."""
+    if isinstance(bounds, Mapping):
+        return {name: _listed(each) for name, each in bounds.items()}
+    listed = sorted(bounds, key=str) if isinstance(bounds, Set) else np.asarray(bounds, object).tolist()
+    try:
+        return plain(listed)
+    except (AttributeError, TypeError):
+        raise DistridgeError(
+            f"bounds must hold numbers or labels, got {bounds!r:.80}. Write them like {{'depth': (0.8, 1.5)}}."
+        ) from None
 
 
 def _conditions(constraints: Any) -> list[Condition]:

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from distridge.adaptive.history import History
 from distridge.analysis.bounds import ROUNDING, Box, declared_levels
 from distridge.analysis.dependence import correlation_term, with_whole_shares
 from distridge.analysis.mixed_search import Choice
@@ -14,6 +13,7 @@ from distridge.analysis.optimum import REGION
 from distridge.analysis.search import Term
 from distridge.numerics.arrays import Array
 from distridge.numerics.law import Copula, Law
+from distridge.numerics.space import InputSpace
 
 # An end that an input lacks is put where this much of its probability lies beyond.
 OPEN_END = 1e-3
@@ -27,15 +27,12 @@ class Region:
     limits: tuple[Term, ...]
 
     @classmethod
-    def of(cls, history: History, bounds: Any) -> Self:
-        inputs = history.inputs
+    def of(cls, inputs: InputSpace, bounds: Any) -> Self:
         own = np.array([inputs.low, inputs.high])
         for column in np.flatnonzero(~np.isfinite(inputs.warp(own)).all(axis=0)):
             if distribution := inputs.distributions[column]:
                 ends = distribution.quantile(np.array([OPEN_END, 1 - OPEN_END]))
                 own[:, column] = np.where(np.isfinite(inputs.warp(own))[:, column], own[:, column], ends)
-            elif len(history):
-                own[:, column] = history.x[:, column].min(), history.x[:, column].max()
         box = Box.within(inputs, own, bounds, lambda _: declared_levels(inputs))
         copulas = [block for block in Law.of(inputs).blocks if isinstance(block, Copula)] if inputs.pairs else []
         return cls(box, tuple(correlation_term(box, copula, REGION) for copula in copulas))

@@ -11,7 +11,6 @@ from distridge.adaptive.history import History
 from distridge.adaptive.optimization.region import Region
 from distridge.data.reasons import UNCHOSEN
 from distridge.numerics.arrays import Array
-from distridge.numerics.markers import sentinels
 from distridge.reductions.rows import Rows
 
 # Results at the same inputs that differ by less than this share of the output's deviation differ by rounding.
@@ -31,19 +30,14 @@ class Standings:
     side: int
     constraints: Sequence[Condition]
 
-    def values(self, output: str) -> Array:
-        """With NaN for a failure marker, which could otherwise be the best run."""
-        values = self.history.values(output)
-        return np.where(sentinels(values), np.nan, values)
-
     @cached_property
     def costs(self) -> Array:
-        return self.side * self.values(self.output)
+        return self.side * self.history.values(self.output)
 
     @cached_property
     def excess(self) -> Array:
         """(constraints, N): how far each is broken, or below 0 how far it holds."""
-        values = [each.sign * (each.threshold - self.values(each.output)) for each in self.constraints]
+        values = [each.sign * (each.threshold - self.history.values(each.output)) for each in self.constraints]
         return np.reshape(values, (len(values), len(self.history)))
 
     @cached_property
@@ -66,7 +60,7 @@ class Standings:
 
     @cached_property
     def is_feasible(self) -> Array:
-        holds = [each.holds(self.values(each.output)) for each in self.constraints]
+        holds = [each.holds(self.history.values(each.output)) for each in self.constraints]
         return np.all([self.is_allowed, *holds], axis=0)
 
     @cached_property
@@ -95,7 +89,7 @@ class Standings:
     def rows(self, output: str, side: int) -> Rows:
         """Of the output times `side`."""
         rows = self.history.rows(output)
-        rows = rows[~(np.isnan(self.values(output)) | self.is_penalised)[rows.numbers]]
+        rows = rows[~self.is_penalised[rows.numbers]]
         return replace(rows, f=side * rows.f, grad=None if rows.grad is None else side * rows.grad)
 
 

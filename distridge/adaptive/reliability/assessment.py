@@ -69,7 +69,7 @@ class Surveyor:
         state = replace(state, inflation=record.inflation)
         pool = Pool.of(state, self.law, generator, is_precise)
         surrogate = estimate.of_surrogate(state, pool, record.recent, generator)
-        success = success_chance(history, self.event.output)(pool.z).clip(1e-3)
+        success = success_chance(history, history.lacks(self.event.output))(pool.z).clip(1e-3)
         return Survey(state, pool, success, record, surrogate)
 
     def verdict(self, history: History, generator: np.random.Generator) -> ReliabilityResult:
@@ -104,12 +104,8 @@ class Surveyor:
             sampled=sampled and estimate.of_sampled(sampled),
             runs=int(np.sum(~history.pending)),
             met=int(met.sum()),
-            failed=int(lacks_output(history, self.event).sum()),
+            failed=int(history.lacks(self.event.output).sum()),
         )
-
-
-def lacks_output(history: History, event: Condition) -> Array:
-    return ~history.pending & np.isnan(history.values(event.output))
 
 
 def _counted(met: Array) -> Estimate:

@@ -1,6 +1,5 @@
 """The runs for an event's probability: a design, far points, points on the edge, and then importance sampling."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from distridge.adaptive.design import first_design
 from distridge.adaptive.history import History
 from distridge.adaptive.proposer import Progress, Proposal
 from distridge.adaptive.reliability import placing
-from distridge.adaptive.reliability.assessment import Survey, Surveyor, lacks_output
+from distridge.adaptive.reliability.assessment import Survey, Surveyor
 from distridge.adaptive.reliability.estimate import Estimate
 from distridge.adaptive.reliability.forecasts import BOUNDARY, FAR, IMPORTANCE, SURPRISE, Forecast
 from distridge.adaptive.reliability.limit_state import needs_directions
@@ -19,7 +18,6 @@ from distridge.adaptive.reliability.result import ReliabilityResult, described
 from distridge.data.reasons import UNCHOSEN
 from distridge.errors import check_count
 from distridge.numerics.arrays import Array
-from distridge.numerics.markers import sentinels
 
 # Draws from the inputs' distribution: enough for a later `fit` to validate itself.
 MIN_DESIGN, MAX_DESIGN = 8, 40
@@ -76,7 +74,6 @@ class Reliability:
         history.column(self.event.output)
 
     def propose(self, history: History, count: int, left: int) -> Proposal:
-        history = self._unmarked(history)
         surveyor = self._surveyor = self._surveyor or Surveyor(history, self.event)
         schedule, generator = Schedule.of(history, left), np.random.default_rng([self.seed, len(history)])
         notes = dict(history.notes)
@@ -116,12 +113,7 @@ class Reliability:
 
     def result(self, history: History) -> ReliabilityResult:
         """It fits anew, so that a store gives the same answer whoever asks."""
-        return Surveyor(history, self.event).verdict(self._unmarked(history), np.random.default_rng(self.seed))
-
-    def _unmarked(self, history: History) -> History:
-        """A failure marker such as −9999 is no value, on whichever side of the threshold it lies."""
-        marked = sentinels(history.values(self.event.output))
-        return replace(history, f=np.where(marked[:, None], np.nan, history.f)) if marked.any() else history
+        return Surveyor(history, self.event).verdict(history, np.random.default_rng(self.seed))
 
 
 def _counted(history: History, *reasons: str) -> int:
@@ -152,7 +144,7 @@ def _searching(
             Planned(z, SURPRISE) for z in placing.points_near(surveyor.law, history.z[surprises], near, generator)
         ]
     if count > len(planned):
-        taken = history.z[history.pending | lacks_output(history, surveyor.event)]
+        taken = history.z[history.pending | history.lacks(surveyor.event.output)]
         z = placing.edge_points(survey.state, survey.pool, survey.success, taken, count - len(planned), generator)
         forecasts = survey.state.forecast(z).tolist()
         planned += [Planned(one, BOUNDARY, Forecast(*own)) for one, own in zip(z, forecasts, strict=True)]

@@ -13,6 +13,8 @@ SHOWN_REGIONS = 8
 class ReliabilityStatus(StrEnum):
     """How far a probability can be trusted. Each status compares equal to its text.
 
+    "confirmed" speaks of the regions that the runs have shown. One that has left no trace in any run is not counted.
+
     Example:
         >>> status = dr.ReliabilityStatus.BUDGET_TOO_SMALL
         >>> status == "budget too small", "larger budget" in status.advice
@@ -49,7 +51,7 @@ class ReliabilityResult:
     Attributes:
         event: Such as "f > 3.7".
         probability: That a run at random inputs meets the event.
-        interval: Holds the probability 95% of the time, with the surrogate's error.
+        interval: A 95% interval, with the surrogate's error, for the regions that the runs have shown.
         status: A `ReliabilityStatus`.
         regions: The event's separate regions, the most probable first.
         surrogate: The surrogate's own (probability, low, high), or None if there was none.
@@ -60,7 +62,8 @@ class ReliabilityResult:
 
     Example:
         >>> inputs = {"a": dr.Normal(0, 1)}
-        >>> found = dr.reliability("few.zarr", lambda x: x[0], inputs=inputs, event="f > 3", budget=9)
+        >>> goal = {"event": "f > 3", "budget": 9, "scheduler": "synchronous"}
+        >>> found = dr.reliability("few.zarr", lambda x: x[0], inputs=inputs, **goal)
         >>> found.converged, found.to_dict()["status"]
         (False, 'budget too small')
     """
@@ -105,7 +108,7 @@ class ReliabilityResult:
         parts = {"Surrogate": self.surrogate, "Importance-sampled runs": self.sampled}
         lines += [f"{name}: {described(part)}" for name, part in parts.items() if part]
         lines += [f"Region {number}: {region}" for number, region in enumerate(self.regions[:SHOWN_REGIONS], 1)]
-        return "\n".join([*lines, self.advice]).rstrip()
+        return "\n".join([*lines, self.advice or "A region that has left no trace in any run is not counted."])
 
     __repr__ = __str__
 
