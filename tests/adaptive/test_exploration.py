@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distridge as dr
-from distridge.adaptive import exploration
-from distridge.adaptive.exploration import Exploration, explore
+from distridge.adaptive.exploration import Exploration, explore, proposer
+from distridge.adaptive.exploration.outcome import outcome
+from distridge.adaptive.exploration.placing import Design
 from distridge.validation.learning_curve import LearningCurve
 from tests.goals import rehearse
 
@@ -61,7 +62,8 @@ def test_bad_settings_are_refused_before_any_run(tmp_path, name, value):
 
 
 def test_it_stops_once_confirmed_and_a_second_call_runs_nothing(tmp_path):
-    path, options = tmp_path / "runs.zarr", {"tolerance": 0.01, "budget": 200, "batch": 10, "isolate": False}
+    path = tmp_path / "runs.zarr"
+    options = {"tolerance": 0.01, "budget": 200, "batch": 10, "scheduler": "synchronous", "isolate": False}
     model = explore(path, cubic, inputs=SQUARE, **options)
     assert model.report.learning_curve.runs == (20, 28)
     assert model.report.notes[0].startswith("Exploration met the tolerance of 1%")
@@ -82,8 +84,8 @@ def test_one_lucky_validation_does_not_end_it_and_fits_are_few(monkeypatch):
         report = type("Report", (), {"validation_rmse": error, "output_std": 1.0, "rmse": 0.0, "members": ()})
         return type("Model", (), {"report": report, "output": "f"})
 
-    monkeypatch.setattr(exploration, "fit", lucky)
-    monkeypatch.setattr(exploration, "MAX_GUIDED_RUNS", 0)
+    monkeypatch.setattr(proposer, "fit", lucky)
+    monkeypatch.setattr(proposer, "MAX_GUIDED_RUNS", 0)
     assert 400 <= len(rehearse(Exploration(tolerance=0.05), cubic, SQUARE, 2000, 5)) < 560
     assert min(np.divide(sizes[1:], sizes[:-1])) > 1.1
 
@@ -94,7 +96,7 @@ def test_it_meets_the_tolerance_and_beats_a_design_of_its_size():
     assert model.report.validation_rmse <= 0.05 * model.report.output_std
     assert len(history) < 120
     assert len(model.held_out.actual) == np.count_nonzero(history.reasons == "design") >= len(history) / 2
-    x = exploration.Design(0).next(rehearse(Exploration(tolerance=0.1), peak, SQUARE, 0, 1), len(history))[0]
+    x = Design(0).next(rehearse(Exploration(tolerance=0.1), peak, SQUARE, 0, 1), len(history))[0]
     plain = dr.fit(dr.Samples(x, peak(x.T), inputs=SQUARE), search="quick")
     assert relative_error(model, peak) < min(0.05, 0.9 * relative_error(plain, peak))
 
@@ -154,6 +156,22 @@ def test_a_budget_too_small_for_a_model_names_the_remedy():
 
 
 def test_no_runs_are_forecast_to_halve_a_rounding_error():
-    goal = Exploration(tolerance=0.05)
-    assert "Half that error" in goal._outcome("f", LearningCurve((20, 28), (4e-6, 2e-6)))
-    assert "Half that error" not in goal._outcome("f", LearningCurve((20, 28), (4e-16, 2e-16)))
+    assert "Half that error" in outcome("f", LearningCurve((20, 28), (4e-6, 2e-6)), 0.05)
+    assert "Half that error" not in outcome("f", LearningCurve((20, 28), (4e-16, 2e-16)), 0.05)
+
+
+@pytest.mark.parametrize(("budget", "runs"), [(30, 20), (80, 40), (1000, 60)])
+def test_a_constant_output_spares_the_budget(budget, runs):
+    goal = Exploration(tolerance=0.05, output="flat")
+    history = rehearse(goal, lambda x: {"flat": 2.0, "other": x[0]}, SQUARE, budget, 10)
+    assert len(history) == runs
+    with pytest.raises(dr.DistridgeError, match=rf"constant \(2 in all {runs} rows.*with extend"):
+        goal.result(history)
+
+
+def test_the_design_keeps_away_from_markers_as_from_failures():
+    def rows(failure):
+        goal = Exploration(tolerance=0.01, profile="polynomial")
+        return rehearse(goal, lambda x: failure if x[0] > 0 else x[0] + x[1], SQUARE, 20, 10).x
+
+    np.testing.assert_array_equal(rows(-9999), rows(np.nan))
