@@ -12,7 +12,7 @@ from distridge.analysis.sampler import MIN_BLOCKS, MixedSampler
 from distridge.analysis.tails import Weighted
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
-from distridge.numerics.predictor import in_tiles, predicted
+from distridge.numerics.predictor import in_tiles
 
 # The model's uncertainty is dear, and is averaged over this many points.
 PROBES = 256
@@ -35,7 +35,7 @@ class DistributionIntervals:
             # By what drawing the undeclared inputs anew does to the output.
             scores = np.random.default_rng(spread.seed).standard_normal((4 * PROBES, spread.sampler.width))
             redrawn = np.column_stack([scores[::-1, 0], scores[:, 1:]])
-            one, other = (predicted(spread.model.profile, spread.sampler.active(s)) for s in (scores, redrawn))
+            one, other = map(spread.at_scores, (scores, redrawn))
             from_runs = min(float(np.mean((one - other) ** 2)) / (2 * spread.std() ** 2 or 1), 1)
         return cls(spread, ErrorBars.of(spread.model, level, from_runs))
 

@@ -54,6 +54,11 @@ class OutputDistribution:
     def bulk(self) -> Weighted:
         return Weighted(predicted(self.model.profile, self.active[0]), self.active[1])
 
+    def at_scores(self, scores: Array) -> Array:
+        """The profile where the sampler takes these independent normal scores."""
+        assert self.sampler
+        return predicted(self.model.profile, self.sampler.active(scores))
+
     def mean(self) -> float:
         return float(self.bulk.weight @ self.bulk.values)
 
@@ -104,9 +109,7 @@ class OutputDistribution:
                 f"have no declared distribution, and the {len(self.bulk.values):,} runs that stand in for it do not "
                 "reach there. Declare the inputs, add runs, or take the runs' own extreme with over='runs'."
             )
-        return upper_tail(
-            lambda scores: side * predicted(model.profile, sampler.active(scores)), sampler.width, self.seed, **target
-        )
+        return upper_tail(lambda scores: side * self.at_scores(scores), sampler.width, self.seed, **target)
 
 
 def has_steps(inputs: InputSpace) -> bool:

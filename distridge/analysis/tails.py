@@ -111,15 +111,29 @@ def subsets(
         is_there |= mass <= 3.1 * probability
         copies = np.resize(generator.permutation(alive), count)
         scores, values = scores[copies], values[copies]
-        for _ in range(moves * (1 + is_there)):
-            # Crank–Nicolson steps keep the normal density, so any that stays in the tail is accepted.
-            moved = np.sqrt(1 - step**2) * scores + step * generator.standard_normal(scores.shape, np.float32)
-            accepted = (found := function(moved)) > level
-            scores[accepted], values[accepted] = moved[accepted], found[accepted]
-            step = min(0.95, step * np.exp(accepted.mean() - 0.35))
+        step = walk(function, scores, values, level, step, moves * (1 + is_there), generator)
     # Each level's survivors are a binomial count, of points that are worth about half as many independent ones.
     error = np.sqrt(2 * np.log(mass) / np.log(SURVIVORS) * (1 / SURVIVORS - 1) / count)
     return Weighted(values, np.full(count, mass / count), scores, error)
+
+
+def walk(
+    function: Function,
+    scores: Array,
+    values: Array,
+    level: float,
+    step: float,
+    moves: int,
+    generator: np.random.Generator,
+) -> float:
+    """Move the `scores` and their `values` in place, among those above the `level`. Gives the adapted `step`."""
+    for _ in range(moves):
+        # Crank–Nicolson steps keep the normal density, so any that stays in the tail is accepted.
+        moved = np.sqrt(1 - step**2) * scores + step * generator.standard_normal(scores.shape, np.float32)
+        accepted = (found := function(moved)) > level
+        scores[accepted], values[accepted] = moved[accepted], found[accepted]
+        step = min(0.95, step * np.exp(accepted.mean() - 0.35))
+    return step
 
 
 @dataclass(frozen=True, eq=False)

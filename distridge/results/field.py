@@ -10,6 +10,7 @@ import numpy as np
 from distridge.analysis import field_sensitivities
 from distridge.analysis.error_bars import ErrorBars
 from distridge.analysis.field_moments import RESOLVING_DRAWS, RESOLVING_RUNS, SAMPLES, FieldDistribution
+from distridge.analysis.field_tails import FieldTails
 from distridge.analysis.moments import has_steps, output_distribution, undeclared_inputs
 from distridge.analysis.optimum import no_optimum
 from distridge.analysis.surrogate import Surrogate, check_level
@@ -175,7 +176,8 @@ class FieldModel(Surrogate, Saved):
         from_runs = drawn.sampler is None or bool(undeclared_inputs(self).any())
         bars = ErrorBars(self.pointwise_rmse, self.extent.independent_runs, check_level(level), from_runs)
         draws = predicted(self.profile, active), weight
-        return FieldDistribution(self.centre, self._vectors, *draws, bars, resolution, has_steps(self.inputs))
+        tails = drawn.sampler and FieldTails(drawn.at_scores, drawn.sampler.width, seed)
+        return FieldDistribution(self.centre, self._vectors, *draws, bars, resolution, has_steps(self.inputs), tails)
 
     def mean(self, **options: Any) -> Any:
         """The mean at each point, under the inputs' distributions. The options are those of `distribution`."""
@@ -190,7 +192,7 @@ class FieldModel(Surrogate, Saved):
         return self.distribution(**options).quantile(probability)
 
     def exceedance(self, threshold: Any, **options: Any) -> Any:
-        """At each point, the share of the samples above `threshold`: one number, or one for each point."""
+        """At each point, the probability of a value above `threshold`, down to 1e-9: one number, or one for each."""
         return self.distribution(**options).exceedance(threshold)
 
     def mean_interval(self, level: float = 0.95, **options: Any) -> tuple[Any, Any]:
@@ -293,7 +295,11 @@ class ConstantModel(FieldModel):
     def analysis(
         self, levels: Sequence[float], thresholds: Sequence[float], **options: Any
     ) -> tuple[str, dict[str, Any]]:
-        return repr(self), self.to_dict()
+        spread = self.distribution()
+        quantiles, chances = {p: spread.quantile(p) for p in levels}, {t: spread.exceedance(t) for t in thresholds}
+        facts = field_views.distribution_facts(self, spread, quantiles, chances)
+        lines = [f"  P(> {t:.12g}): {chance:g}" for t, chance in chances.items() if not self.shape]
+        return "\n".join([repr(self), *lines]), self.to_dict() | facts | {"sensitivities": None}
 
     def __repr__(self) -> str:
         value = f": {self.centre.flat[0]:.6g}" if np.ptp(self.centre) == 0 else ""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distridge.analysis.field_moments import FieldDistribution
 from distridge.analysis.field_sensitivities import axis_names, without_nan
 from distridge.analysis.surrogate import quantity
 from distridge.errors import import_extra
@@ -146,18 +147,24 @@ def analysis(
     lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     if len(reached) < len(levels):
         lines.append("  Note: The other quantiles lie beyond the samples or the runs.")
-    found = {
+    found = distribution_facts(model, spread, dict.fromkeys(levels) | quantiles, chances)
+    return "\n".join([*lines, str(sensitivities)]), found | {"sensitivities": sensitivities.to_dict()}
+
+
+def distribution_facts(
+    model: "FieldModel", spread: FieldDistribution, quantiles: Mapping[float, Any], chances: Mapping[float, Any]
+) -> dict[str, Any]:
+    """For JSON. A quantile that is out of reach is None."""
+    return {
         **_axes(model),
-        "mean": without_nan(columns["mean"]),
-        "std": without_nan(columns["deviation"]),
+        "mean": without_nan(spread.mean()),
+        "std": without_nan(spread.std()),
         "mean_interval": without_nan(spread.mean_interval()),
         "std_interval": without_nan(spread.std_interval()),
-        "quantiles": {level: without_nan(quantiles[level]) if level in quantiles else None for level in levels},
+        "quantiles": {level: None if values is None else without_nan(values) for level, values in quantiles.items()},
         "exceedance": {threshold: without_nan(chance) for threshold, chance in chances.items()},
         "samples": len(spread.weight),
         "validation_rmse": model.report.validation_rmse,
         "pointwise_rmse": without_nan(model.pointwise_rmse),
         "notes": model.cautions,
-        "sensitivities": sensitivities.to_dict(),
     }
-    return "\n".join([*lines, str(sensitivities)]), found

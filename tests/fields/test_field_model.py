@@ -6,6 +6,7 @@ import pytest
 from curves import INPUTS, QUICK, T, height, points, runs, slopes
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import distridge as dr
 from distridge.models.search import SearchLearner
@@ -54,6 +55,24 @@ def test_moments_and_quantiles_match_their_closed_forms(model):
     assert ((low <= found.exceedance(5.5)) & (found.exceedance(5.5) <= high) & (high - low < 0.03)).all()
     with pytest.raises(dr.DistridgeError, match="Raise samples"):
         found.quantile(1e-7)
+
+
+def test_far_tails_that_lie_apart_are_each_measured():
+    x, angle = np.random.default_rng(0).normal(size=(40, 2)), np.linspace(0, 6, 12)
+    ring = dr.Samples(x, {"ring": x @ [np.cos(angle), np.sin(angle)]}, inputs=dr.Normal())
+    found, threshold = dr.fit(ring, dim=1, degree=1, smoothing=0).distribution(), np.linspace(3.5, 5.9, 12)
+    truth = stats.norm.sf(threshold)
+    assert np.abs(np.log(found.exceedance(threshold) / truth)).max() < np.log(2.5)
+    assert np.abs(np.log((1 - found.exceedance(-threshold)) / truth)).max() < np.log(2.5)
+    low, high = found.exceedance_interval(threshold)
+    assert ((truth / 20 < low) & (low < truth) & (truth < high) & (high < 20 * truth)).all()
+
+
+def test_a_corner_is_found_beside_points_that_cannot_reach_the_threshold(model):
+    # At the end, 9 − height is about 2(1 − a) + 3(1 − b).
+    chance = model.exceedance(8.999)
+    assert not chance[:-1].any()
+    assert chance[-1] == pytest.approx(0.001**2 / 48, rel=0.5)
 
 
 def test_indices_along_the_curve_and_overall_match_their_closed_forms(model):

@@ -81,6 +81,10 @@ def test_the_command_line_fits_saves_and_analyses_a_curve_beside_a_constant(tmp_
     found = json.loads(run("analyze", saved, "--samples=2048", "--group=both=a,b", "--json"))["height"]
     np.testing.assert_allclose(found["mean"], 5, atol=0.01)
     assert found["sensitivities"]["along"]["total"][-1] == pytest.approx([1, 0], abs=0.01)
+    level = json.loads(run("analyze", saved, "--output=g", "--exceed=9", "--exceed=10", "--json"))["g"]
+    assert (level["mean"], level["quantiles"]["0.95"], level["std"]) == pytest.approx((9.8, 9.8, 0))
+    assert level["exceedance"] == {"9.0": 1, "10.0": 0}
+    assert "P(> 9): 1" in run("analyze", saved, "--output=g", "--exceed=9")
     assert "index = 20" in run("analyze", saved, "--samples=2048")
 
 
