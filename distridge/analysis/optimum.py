@@ -15,13 +15,14 @@ from distridge.analysis.search import MARGIN, Search, Term
 from distridge.analysis.surrogate import Surrogate, quantity
 from distridge.analysis.within_data import data_terms, is_beyond_data, term
 from distridge.errors import DistridgeError, check_choice, check_count, check_number
+from distridge.models.positive import Positive
 from distridge.numerics.arrays import Array
 from distridge.numerics.law import Copula, Law, ShareGroup
-from distridge.numerics.predictor import predicted
+from distridge.numerics.predictor import Projected, predicted
 from distridge.training.survey import listed
 
-# For each relation, the sides of the limit that are forbidden.
 RULE = r"(.+?)([<>=]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*"
+# For each relation, the sides of the limit that are forbidden.
 RELATIONS = {">=": (-1,), "<=": (1,), "==": (-1, 1)}
 SHOWN_INPUTS = 40
 LEVEL = 0.95
@@ -34,7 +35,8 @@ class Prediction:
     """One output at an optimum.
 
     Attributes:
-        interval: the 95% prediction interval, or None if the model was not validated. It does not hold beyond the data.
+        interval: the 95% prediction interval, or None if the model was not validated. Beyond the data it rests on the
+            model's own uncertainty, which no run has tested there.
         beyond_data: whether the point is unlike the runs, in its active variables or in its inputs.
     """
 
@@ -144,6 +146,7 @@ def optimum(
     if feasible:
         beyond = any(prediction.beyond_data for prediction in (own, *found.values()))
         cautions = (*(f"{each.output}: {caution}" for each in involved for caution in each.cautions), *edges)
+        cautions += tuple(note for each in involved for note in _floor_notes(each, x))
         point = inputs.names, x, inputs.decode(x), inputs.units, model.transform(x)
         return Optimum(own.output, own.fun, own.interval, beyond, own.unit, goal, *point, found, cautions)
     where = "the bounds and the data" if within_data else "the bounds"
@@ -262,8 +265,26 @@ def _rule(constraint: Any, model: Surrogate, models: Mapping[str, Surrogate]) ->
 
 
 def _prediction(model: Surrogate, x: Array) -> Prediction:
-    interval = None
+    interval, is_beyond = None, is_beyond_data(model, x)
     if model.held_out is not None:
         low, high = model.interval_at(model.held_out, LEVEL, x)
+        # That all the runs are positive says nothing of the sign beyond them.
+        if is_beyond:
+            low = _without_floor(model).interval_at(model.held_out, LEVEL, x)[0]
         interval = float(low), float(high)
-    return Prediction(model.output, float(model.value_at(x)), interval, is_beyond_data(model, x), model.unit)
+    return Prediction(model.output, float(model.value_at(x)), interval, is_beyond, model.unit)
+
+
+def _without_floor(model: Surrogate) -> Surrogate:
+    if not isinstance(model.profile, Positive):
+        return model
+    return replace(model, predictor=Projected(model.profile.inner, model.span))
+
+
+def _floor_notes(model: Surrogate, x: Array) -> list[str]:
+    if not (trend := float(_without_floor(model).value_at(x))) < 0 < model.value_at(x):
+        return []
+    return [
+        f"All runs of {model.output} are positive, so the model is kept above 0. If it can be negative, expect about "
+        f"{quantity(f'{trend:.3g}', model.unit)} here."
+    ]

@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import optimize
 
 import distridge as dr
+from distridge.models.positive import Positive
+from distridge.numerics.predictor import Projected
 
 BOX = dr.Uniform(-1, 1)
 
@@ -16,6 +20,19 @@ def test_a_monotone_ridge_is_best_at_a_corner_beyond_the_data(fitted):
     assert least.beyond_data
     assert least.interval is None
     assert "beyond the data" in repr(least)
+
+
+def test_beyond_the_data_the_interval_of_a_positive_output_reaches_below_zero():
+    generator = np.random.default_rng(0)
+    x = generator.uniform(-1, 1, (80, 8))
+    runs = dr.Samples(x, 6 + x.sum(axis=1) + 0.05 * generator.normal(size=80), inputs=BOX)
+    assert runs.f.min() > 0
+    plane = dr.fit(runs, dim=1, degree=1, smoothing=0, validate=True)
+    model = replace(plane, predictor=Projected(Positive(plane.profile, 0.02), plane.span))
+    least = model.minimize(starts=2)
+    assert least.interval[0] < 6 + least.x.sum() < 0 < least.fun < least.interval[1]
+    assert "kept above 0" in repr(least)
+    assert "kept above 0" not in repr(plane.minimize(starts=2))
 
 
 @pytest.mark.parametrize("seed", range(3))
