@@ -280,5 +280,7 @@ def _run(
         column = runs.output_index(output)
         f = np.asarray(runs.f).reshape(len(x), -1)[:, column]
         grad = None if runs.grad is None else np.asarray(runs.grad).reshape(len(x), -1, len(space))[:, column]
-    note = f"{status.failed:,} of {len(x):,} runs failed and were left out, which can bias the result.{failure}"
-    return f, grad, (note,) if status.failed else ()
+    # A run of several outputs is done if it has any of them.
+    lacking = np.count_nonzero(~np.isfinite(f))
+    note = f"{lacking:,} of {len(x):,} runs failed and were left out, which can bias the result.{failure}"
+    return f, grad, (note,) if lacking else ()

@@ -84,6 +84,18 @@ def test_a_store_resumes_and_failures_are_reported(tmp_path):
         dr.conditional_average(simulator, dr.Uniform(-1, 1), [1, 0], 0.5, **options)
 
 
+def test_runs_that_lack_only_the_chosen_output_count_as_failed():
+    def simulator(x):
+        return {"f": np.where(x[:, 1] > 0, np.nan, x[:, 1]), "g": x[:, 0], "h": np.nan * x[:, 0]}
+
+    options = {"samples": 20, "vectorized": True, "isolate": False}
+    assert (
+        "of 20 runs failed" in dr.conditional_average(simulator, dr.Normal(), [1, 0], 0, output="f", **options).notes[0]
+    )
+    with pytest.raises(dr.DistridgeError, match="40 of 40 runs failed"):
+        dr.ridge_error(simulator, dr.Normal(), [1, 0], output="h", **options)
+
+
 @pytest.mark.parametrize(("function", "error", "count"), [(quadratic, quadratic_error, 4), (waves, waves_error, 3)])
 @pytest.mark.parametrize("dim", [1, 2])
 def test_the_error_and_its_gradient_match_closed_forms_in_any_units(function, error, count, dim):
