@@ -53,6 +53,12 @@ def _label(text: str) -> Any:
     return text
 
 
+def _value(text: str) -> Any:
+    """As a label, but also a number in any other spelling, such as .5 or 1E5. 007 stays a name."""
+    is_number = re.fullmatch(r"[-+]?(?!0\d)(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
+    return float(text) if is_number and _label(text) == text else _label(text)
+
+
 def _distribution(text: str) -> tuple[str, Any]:
     """The inputs that `[INPUTS=]KIND(A,B)` is for, and the distribution."""
     from distridge.numerics.discrete import Categorical, Fixed, Integer
@@ -65,7 +71,7 @@ def _distribution(text: str) -> tuple[str, Any]:
         if kind == "categorical":
             return names, Categorical(list(map(_label, values)))
         if kind == "fixed" and len(values) == 1:
-            return names, Fixed(_label(values[0]))
+            return names, Fixed(_value(values[0]))
         if kind in kinds and len(values) == 2:
             with suppress(ValueError):
                 return names, kinds[kind](*map(float, values))
@@ -88,7 +94,7 @@ def _joint(distribution: Iterable[str], correlation: Iterable[str], shares: Iter
                 raise DistridgeError(
                     f"--distribution gives two for {name!r}. Name the inputs of each: INPUTS=KIND(A,B)."
                 )
-    pairs = {tuple(columns_of([n])): _label(r) for n, r in _assignments("--correlation", "A,B=NUMBER", correlation)}
+    pairs = {tuple(columns_of([n])): _value(r) for n, r in _assignments("--correlation", "A,B=NUMBER", correlation)}
     return {"distributions": declared, "correlation": pairs, "shares": [columns_of([group]) for group in shares]}
 
 

@@ -44,8 +44,8 @@ def command(
     import distridge as dr
 
     own = load_models(model)
-    models = dr.RidgeModels(one for group in (own, *map(load_models, others)) for one in group.values())
-    if len(models) < len(own) + len(others) or any(models[output] is not own[output] for output in own):
+    loaded = [one for group in (own, *map(load_models, others)) for one in group.values()]
+    if len(models := dr.RidgeModels(loaded)) < len(loaded):
         raise DistridgeError("Two of the models have an output of the same name. Give --with only the other outputs.")
     if (minimize and maximize) or not (minimize or maximize or len(own) == 1):
         raise DistridgeError(f"Give one of --minimize and --maximize, with one of the outputs {', '.join(models)}.")

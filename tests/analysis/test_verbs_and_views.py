@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -57,9 +58,11 @@ def test_optimize_takes_models_saved_apart_and_refuses_what_is_unclear(shell, mo
     assert "Minimum of Drag: 1.6" in shell("optimize Drag.zarr --with Lift.zarr --constraint Lift>1.2").stdout
     assert "Maximum of Lift: 2" in shell("optimize both.zarr --maximize Lift").stdout
     dr.sample("other.zarr", {"a": dr.Uniform(0, 1)}, 4)
+    replace(models["Drag"], output="Mass").save("third.zarr")
     for line, message in [
         ("both.zarr", "one of --minimize"),
         ("both.zarr --with Lift.zarr --minimize Drag", "same name"),
+        ("third.zarr --with both.zarr --with Lift.zarr", "same name"),
         ("Drag.zarr --add-to other.zarr", "other inputs"),
     ]:
         result = shell(f"optimize {line}")

@@ -167,3 +167,13 @@ def test_the_command_declares_every_kind(tmp_path):
     declared = dict(zip(runs.inputs.names, [*discrete, dr.Uniform(0, 1), dr.Uniform(0, 1)], strict=True))
     assert runs.inputs.joint == dr.Inputs(declared, {("n", "metal"): -0.5}, [("p", "q")], dict.fromkeys("pq", "kg/kg"))
     assert (runs.layout["f"].unit, np.asarray(runs.x)[:, 1].tolist()) == ("N", [0, 1])
+
+
+def test_the_command_takes_any_spelling_of_a_fixed_number_or_a_correlation(tmp_path):
+    (tmp_path / "runs.csv").write_text("a,b,gap,load,code,f\n0.1,0.2,0.5,100000,007,3\n0.3,0.1,0.5,100000,007,4\n")
+    kinds = ["uniform(0,1)", "gap=fixed(.5)", "load=fixed(1E5)", "code=fixed(007)"]
+    options = ["--inputs=*", "--outputs=f", "--correlation=a,b=-.8", *(f"-d{kind}" for kind in kinds)]
+    result = CliRunner().invoke(main, ["import", str(tmp_path / "runs.csv"), "-o", str(tmp_path / "s.zarr"), *options])
+    assert not result.exit_code, result.output
+    runs = dr.open_zarr(tmp_path / "s.zarr")
+    assert (runs.x[0].tolist(), runs.inputs.joint.correlation) == ([0.1, 0.2, 0.5, 1e5, 0], {("a", "b"): -0.8})
