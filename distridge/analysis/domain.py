@@ -92,10 +92,6 @@ def _hull(points: Array) -> Array:
     return points[[along.argmin(), along.argmax()]]
 
 
-def outline(model: Surrogate) -> Array | None:
-    return domain(model).outline
-
-
 def _zonogon(edges: Array) -> Array:
     """The vertices of the sum of the segments from −edge/2 to edge/2: the edges, laid end to end by angle."""
     if not len(edges := edges[edges.any(axis=1)]):

@@ -1,7 +1,6 @@
 """`distridge analyze`."""
 
 import csv
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,12 +62,7 @@ def command(
     thresholds = tuple(check_number("--exceed", threshold) for threshold in thresholds)
     chosen = [models[check_choice("--output", output, models)] for output in outputs or models]
     question |= {"groups": _groups(groups), "samples": SAMPLES if samples is None else samples}
-    parts = {
-        one.output: Printout(*one.analysis(levels, thresholds, **question))
-        if hasattr(one, "shape")
-        else _analysis(one, levels, thresholds, **question)
-        for one in chosen
-    }
+    parts = {one.output: Printout(*one.analysis(levels, thresholds, **question)) for one in chosen}
     show(Printout("\n\n".join(map(str, parts.values())), {name: part.facts for name, part in parts.items()}), as_json)
 
 
@@ -89,67 +83,3 @@ def _groups(given: tuple[str, ...]) -> dict[str, list[str]]:
         # As in a CSV file, double quotes protect a comma in a name.
         groups.setdefault(name.strip(), []).extend(map(str.strip, next(csv.reader([members], skipinitialspace=True))))
     return groups
-
-
-def _analysis(
-    model: Any,
-    levels: tuple[float, ...],
-    thresholds: tuple[float, ...],
-    *,
-    samples: int,
-    groups: dict[str, list[str]],
-    second_order: bool,
-    method: str,
-    level: float,
-    **question: Any,
-) -> Printout:
-    from distridge.analysis.moment_intervals import DistributionIntervals
-    from distridge.analysis.moments import BeyondTheRunsError, output_distribution
-
-    spread = output_distribution(model, samples, **question)
-    count, error, from_runs = len(spread.bulk.values), model.report.validation_rmse, spread.sampler is None
-    question |= {"over": "runs"} if from_runs else {}
-    sensitivities = model.sensitivities(
-        groups=groups, second_order=second_order, method=method, level=level, **question
-    )
-    intervals, rows = model.held_out and DistributionIntervals.of(spread, level), {}
-
-    def answer(label: str, figure: str, *argument: float) -> tuple[float | None, Any]:
-        try:
-            value, ends = float(getattr(spread, figure)(*argument)), intervals and getattr(intervals, figure)(*argument)
-        except BeyondTheRunsError:
-            rows[label] = "beyond the runs"
-            return None, None
-        rows[label] = f"{value:.5g}" + (" ({:.5g} to {:.5g})".format(*ends) if ends else "")
-        return value, ends and [end if math.isfinite(end) else None for end in ends]
-
-    mean, std = answer("Mean", "mean"), answer("Deviation", "std")
-    quantiles = {p: answer(f"{100 * p:g}% quantile", "quantile", p) for p in levels}
-    chances = {threshold: answer(f"P(> {threshold:.12g})", "exceedance", threshold) for threshold in thresholds}
-    values, ends = (
-        {
-            "mean": mean[part],
-            "std": std[part],
-            "quantiles": {p: found[part] for p, found in quantiles.items()},
-            "exceedance": {threshold: found[part] for threshold, found in chances.items()},
-        }
-        for part in (0, 1)
-    )
-    rows["Model's error"] = (
-        "not validated, so there are no intervals"
-        if error is None
-        else f"{error:.3g} RMS held out, which the {100 * level:g}% intervals include"
-    )
-    source = f"at {count:,} runs" if from_runs else "under the inputs' distributions"
-    lines = [f"Distribution of {model.title}, {source}", *(f"  {label:<15} {text}" for label, text in rows.items())]
-    facts = values | {
-        "unit": model.unit,
-        "intervals": intervals and ends,
-        "level": level,
-        "samples": count,
-        "from_runs": from_runs,
-        "validation_rmse": error,
-        "notes": model.cautions,
-        "sensitivities": sensitivities.to_dict(),
-    }
-    return Printout("\n".join([*lines, str(sensitivities)]), facts)

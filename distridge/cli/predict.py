@@ -46,9 +46,9 @@ def command(
     """
     import distridge
     from distridge.tables.layout import TextOptions
-    from distridge.tables.predict import Predictor, predict_rows
+    from distridge.tables.predict import PredictRequest, predict_rows
 
-    predictor = Predictor(distridge.load(model), interval=interval, gradient=gradient, active=active)
+    request = PredictRequest(distridge.load(model), interval=interval, gradient=gradient, active=active)
     options = TextOptions(**text)
-    report = predict_rows(predictor, source, out, columns_of(inputs), columns_of(keep), options, overwrite, sheet)
+    report = predict_rows(request, source, out, columns_of(inputs), columns_of(keep), options, overwrite, sheet)
     show(report, as_json)

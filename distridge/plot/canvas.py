@@ -1,7 +1,7 @@
 """What the plots share: their Axes, colours and labels."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from distridge.analysis.surrogate import with_unit
 from distridge.errors import DistridgeError, import_extra
 from distridge.numerics.arrays import Array
+from distridge.numerics.space import InputSpace
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,6 +64,16 @@ def output_label(result: Any) -> str:
 def label(ax: "Axes", x: str, y: str) -> None:
     ax.set_xlabel(x, **LITERAL)
     ax.set_ylabel(y, **LITERAL)
+
+
+def input_axes(ax: "Axes", inputs: InputSpace, columns: Sequence[int], otherwise: str) -> None:
+    """Give x, and y if there are two `columns`, an input's scale, labels and name. `otherwise` names a lone y."""
+    for column, axis, set_scale in zip(columns, (ax.xaxis, ax.yaxis), (ax.set_xscale, ax.set_yscale), strict=False):
+        if inputs.logarithmic[column]:
+            set_scale("log")
+        if labels := inputs.labels[column]:
+            axis.set_ticks(range(len(labels)), [short(str(each)) for each in labels], **LITERAL)
+    label(ax, *[*(titled(inputs.names[column], inputs.units[column]) for column in columns), otherwise][:2])
 
 
 def name_rows(ax: "Axes", names: Iterable[str]) -> None:

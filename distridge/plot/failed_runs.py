@@ -82,12 +82,7 @@ def failures(
     ax.scatter(x[~failed], y[~failed], color=canvas.BLUE, label=f"{found.tried - found.failed:,} done", **dots)
     crosses: dict[str, Any] = dots | {"marker": "x", "linewidths": 1.2, "alpha": 1, "s": dots["s"] + 6}
     ax.scatter(x[failed], y[failed], color=canvas.ORANGE, label=f"{found.failed:,} failed", **crosses)
-    for column, set_scale in zip(columns, (ax.set_xscale, ax.set_yscale), strict=False):
-        if found.inputs.logarithmic[column]:
-            set_scale("log")
-    for column, axis in zip(columns, (ax.xaxis, ax.yaxis), strict=False):
-        if labels := found.inputs.labels[column]:
-            axis.set_ticks(range(len(labels)), [canvas.short(str(label)) for label in labels], **canvas.LITERAL)
+    canvas.input_axes(ax, found.inputs, columns, "Row")
     for region in found.regions:
         ranges = {each.input: each for each in (region, *region.narrowed_by)}
         if ranges.keys() & set(chosen):
@@ -95,7 +90,6 @@ def failures(
                 _limits(ranges.get(name), values) for name, values in zip([*chosen, ""], (x, y), strict=False)
             )
             ax.fill_between(across, up[0], up[1], color=canvas.ORANGE, alpha=0.12, linewidth=0, zorder=0)
-    canvas.label(ax, *[*(canvas.titled(names[column], found.inputs.units[column]) for column in columns), "Row"][:2])
     canvas.legend_in_headroom(ax)
     canvas.plain_log_ticks(ax)
     return ax

@@ -78,6 +78,10 @@ class Cut:
         ax.figure.colorbar(mesh, ax=ax).set_label(quantity, **canvas.LITERAL)
         return self.label(ax, quantity)
 
+    def signed_image(self, ax: "Axes", values: Array, quantity: str) -> "Axes":
+        size = np.nanmax(np.abs(values))
+        return self.image(ax, values, quantity, cmap="RdBu_r", vmin=-size, vmax=size)
+
     def label(self, ax: "Axes", quantity: str) -> "Axes":
         coords, units = self.layout.coords, self.layout.coord_units
         names = [canvas.titled(a, "s" if coords[a].dtype.kind == "m" else units.get(a)) for a in self.axes]

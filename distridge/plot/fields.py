@@ -49,7 +49,7 @@ def prediction(
     if not cut.is_line:
         if actual is None:
             return cut.image(ax, predicted, f"Predicted {name}")
-        return cut.image(ax, predicted - actual, f"Error in {name}", **_signed(predicted - actual))
+        return cut.signed_image(ax, predicted - actual, f"Error in {name}")
     low, high = (end.reshape(model.shape) for end in model.predict_interval(x, level))
     cut.band(ax, low, high, alpha=0.3, label=f"{100 * level:g}% band")
     cut.line(ax, predicted, color=canvas.BLUE, label="predicted")
@@ -166,7 +166,7 @@ def basis(model: Any, *, ax: "Axes | None" = None, at: At = None, term: int | No
     ax, numbers = canvas.axes(ax), [term] if term else range(1, min(model.terms, 4) + 1)
     if not cut.is_line:
         pattern = model.basis[numbers[0] - 1] + 0 * model.centre
-        return cut.image(ax, pattern, f"Term {numbers[0]}", **_signed(pattern))
+        return cut.signed_image(ax, pattern, f"Term {numbers[0]}")
     for number, colour in zip(numbers, canvas.COLOURS, strict=False):
         cut.line(ax, model.basis[number - 1] + 0 * model.centre, color=colour, label=f"term {number}")
     canvas.legend(ax)
@@ -204,8 +204,3 @@ def _field(model: Any) -> Any:
 
 def _cut(model: Any, at: At) -> Cut:
     return Cut.of(_field(model).layout, at)
-
-
-def _signed(values: Any) -> dict[str, Any]:
-    size = np.nanmax(np.abs(values))
-    return {"cmap": "RdBu_r", "vmin": -size, "vmax": size}

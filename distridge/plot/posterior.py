@@ -47,13 +47,7 @@ def posterior(result: Any, *names: str, ax: "Axes | None" = None, most: int = 10
             widths = np.diff(np.log(edges) if inputs.logarithmic[columns[0]] else edges)
             heights = np.histogram(x[:, columns[0]], edges)[0] / len(x) / widths
             ax.stairs(heights, edges, fill=True, color=colour, alpha=0.55, label=label)
-    for column, side, scale in zip(columns, (ax.xaxis, ax.yaxis), (ax.set_xscale, ax.set_yscale), strict=False):
-        if inputs.logarithmic[column]:
-            scale("log")
-        if labels := inputs.labels[column]:
-            side.set_ticks(range(len(labels)), [canvas.short(str(each)) for each in labels], **canvas.LITERAL)
-    titles = [canvas.titled(inputs.names[column], inputs.units[column]) for column in columns]
-    canvas.label(ax, *[*titles, "Density"][:2])
+    canvas.input_axes(ax, inputs, columns, "Density")
     canvas.legend(ax)
     return ax
 
@@ -87,9 +81,7 @@ def posterior_fit(
         return ax
     cut, name = Cut.of(fit.layout, at), canvas.titled(fit.layout.name, fit.layout.unit)
     if not cut.is_line:
-        misfit = fit.median - fit.observed
-        reach = np.nanmax(np.abs(misfit))
-        return cut.image(ax, misfit, f"Misfit of {name}", cmap="RdBu_r", vmin=-reach, vmax=reach)
+        return cut.signed_image(ax, fit.median - fit.observed, f"Misfit of {name}")
     cut.band(ax, fit.low, fit.high, alpha=0.3, label="95% of the posterior")
     cut.line(ax, fit.median, color=canvas.BLUE, label="median")
     cut.line(ax, fit.observed, color=canvas.ORANGE, linestyle="", marker=".", markersize=4, label="measured")

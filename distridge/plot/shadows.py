@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.spatial import Delaunay
 
-from distridge.analysis.domain import outline
+from distridge.analysis.domain import domain
 from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
 from distridge.engine.lockstep import OutputPasses
@@ -192,7 +192,7 @@ def _seen(result: Any, source: Any, scheduler: Any) -> Shadow:
 
 def _domain(result: Any) -> Array | None:
     """Points (K, 1 or 2) on the edge of the leading active variables' domain, if a model has a bounded one."""
-    edge = outline(result) if _is_model(result) else None
+    edge = domain(result).outline if _is_model(result) else None
     return None if edge is None else np.reshape(edge, (len(edge), -1))
 
 

@@ -1,7 +1,7 @@
 """The result of `fit`: one model, or a mapping of them by output."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -22,7 +22,7 @@ from distridge.errors import check_choice
 from distridge.numerics.arrays import Array
 from distridge.numerics.space import InputSpace
 from distridge.numerics.state import State, migration, stored, to_state
-from distridge.results import summaries
+from distridge.results import analysis_views, summaries
 from distridge.results.report import DO_NOT_RELY, FitReport
 from distridge.results.saving import write_state
 from distridge.results.subspace import ActiveSubspace, Displayed
@@ -279,6 +279,12 @@ class RidgeModel(Surrogate, Saved, Displayed):
         return _optimum(
             self, "maximum", {self.output: self}, constraints, bounds, within_data, starts, seed, extrapolate, region
         )
+
+    def analysis(
+        self, levels: Sequence[float], thresholds: Sequence[float], **options: Any
+    ) -> tuple[str, dict[str, Any]]:
+        """What `distridge analyze` prints, as text and for JSON."""
+        return analysis_views.analysis(self, levels, thresholds, **options)
 
     def __repr__(self) -> str:
         return summaries.model_text(self)

@@ -27,7 +27,7 @@ from distridge.tables.read import with_progress
 from distridge.tables.table import Table, listing, text_matrix, without_blanks
 
 
-class Predictor:
+class PredictRequest:
     """What is asked of one model, or of a mapping of them, as the arrays of a store."""
 
     def __init__(self, model: Any, *, interval: bool = False, gradient: bool = False, active: bool = False) -> None:
@@ -119,7 +119,7 @@ def _spelt(values: Array, labels: Sequence[Any] | None) -> Array:
 
 
 def predict_rows(
-    predictor: Predictor,
+    request: PredictRequest,
     source: str,
     out: str,
     inputs: Sequence[str],
@@ -135,9 +135,9 @@ def predict_rows(
     if not overwrite and not target.is_vacant():
         raise DistridgeError(f"{target} already exists. Choose another path, or pass --overwrite.")
     is_store = not origin.is_local or os.path.isdir(origin.address) or origin.address.endswith(".zip")
-    table = StoreTable(origin) if is_store else open_table(source, options, sheet, [*inputs, *predictor.inputs.names])
+    table = StoreTable(origin) if is_store else open_table(source, options, sheet, [*inputs, *request.inputs.names])
     chooser = Chooser(table)
-    space = predictor.inputs
+    space = request.inputs
     # A fixed input needs no column.
     is_left_out = [
         is_fixed and chooser.named("inputs", name) is None
@@ -148,20 +148,20 @@ def predict_rows(
     read = ~np.array(is_left_out)
     places = _input_places(chooser, list(compress(space.names, read)), inputs)
     kept = [c for c in chooser.choose("--keep", keep, places) if c.place not in places] if keep else []
-    report = PredictReport(str(target), list(predictor.models))
-    blocks = with_progress("Predicting", _predicted(predictor, table, read, places, kept, report))
+    report = PredictReport(str(target), list(request.models))
+    blocks = with_progress("Predicting", _predicted(request, table, read, places, kept, report))
     if target.address.rstrip("/").endswith(".zarr"):
-        if kept or (predictor.gradient and len(predictor.layout) > len(predictor.models)):
+        if kept or (request.gradient and len(request.layout) > len(request.models)):
             raise DistridgeError(
                 "A store has no place for --keep, or for --gradient along with --interval or --active. Write a table."
             )
-        write_runs(target, map(_stored, blocks), space, predictor.layout, overwrite=overwrite)
+        write_runs(target, map(_stored, blocks), space, request.layout, overwrite=overwrite)
         return report
     import_extra("pyarrow", "tables")
     from distridge.tables.write import write_table
 
     labels = [name or f"column{place + 1}" for place, name in kept]
-    names = [*labels, *space.names, *predictor.header]
+    names = [*labels, *space.names, *request.header]
     try:
         check_names("The result", names)
     except DistridgeError as error:
@@ -202,20 +202,20 @@ def _unnamed(table: Table) -> range:
 
 
 def _predicted(
-    predictor: Predictor, table: Table, read: Array, places: list[int], kept: list[Column], report: PredictReport
+    request: PredictRequest, table: Table, read: Array, places: list[int], kept: list[Column], report: PredictReport
 ) -> Iterator[Block]:
     """`read` marks the inputs that the table has, in the columns `places`."""
-    space = predictor.inputs
+    space = request.inputs
     present = InputSpace.of(dict(compress(zip(space.names, space.distributions, strict=True), read)))
     blocks = without_blanks(read_inputs(table, present, places, texts=[column.place for column in kept]))
     # A short table of inputs may stand for a great many values of a field.
-    width = predictor.layout.width + predictor.gradient * predictor.width * len(space)
+    width = request.layout.width + request.gradient * request.width * len(space)
     height = max(1, 8 * BLOCK_BYTES // (8 * width))
     for block in (part for whole in blocks for part in regroup([whole], height)):
         x = np.tile(space.low, (len(block["numbers"]), 1))
         x[:, read] = block["numbers"]
         space.check_levels(x, f"{table.path} (row 0 is its case {report.rows + 1:,})")
-        result = predictor(x)
+        result = request(x)
         report.rows += len(x)
         report.unusable += int((~result["usable"]).sum())
         report.outside += int(((x < space.low) | (x > space.high)).any(axis=1).sum())
