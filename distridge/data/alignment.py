@@ -13,6 +13,7 @@ from distridge.data.stored_array import StoredArray, transposed
 from distridge.data.views import COPIED_BYTES, ChosenColumns
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import check_real, real_array
+from distridge.numerics.labelled_outputs import description_along, xarray_units
 from distridge.numerics.labels import (
     are_names,
     axis_labels,
@@ -24,7 +25,7 @@ from distridge.numerics.labels import (
     stacked,
     unmatched,
 )
-from distridge.numerics.outputs import Output, description_along, xarray_units
+from distridge.numerics.outputs import Output
 
 # The positions to take along an axis. None takes all, in order.
 Order = Sequence[int] | None

@@ -10,7 +10,6 @@ import numpy as np
 
 from distridge.errors import DistridgeError, check_count
 from distridge.numerics.arrays import Array
-from distridge.numerics.labels import axis_labels, is_xarray, row_labels
 from distridge.numerics.space import check_names, default_names
 
 # More columns than this, with no names, are one curve.
@@ -176,7 +175,7 @@ class PlacedOutput:
     @property
     def coords(self) -> dict[str, Array]:
         """The values along every axis. Axes that nobody described are called `index`, and count from 0."""
-        given = self.description.coords or dict.fromkeys(_unnamed_axes(len(self.shape)))
+        given = self.description.coords or dict.fromkeys(unnamed_axes(len(self.shape)))
         return {axis: np.arange(n) if v is None else v for (axis, v), n in zip(given.items(), self.shape, strict=True)}
 
     def __str__(self) -> str:
@@ -294,35 +293,7 @@ class OutputSpace(Mapping[str, PlacedOutput]):
         return np.repeat(marks, [output.size for output in self.values()], axis=1)
 
 
-def description_along(dims: Sequence[Any], labels: Sequence[Any], units: Mapping[Any, Any], shape: Shape) -> Output:
-    """From each axis's name or None, and its labels if it has any. `units` are by axis, and the values' under None."""
-    coords = {}
-    if any(axis is not None for axis in dims) or any(map(len, labels)):
-        axes = zip(dims, _unnamed_axes(len(dims)), labels, strict=True)
-        coords = {other if axis is None else axis: values if len(values) else None for axis, other, values in axes}
-    texts = {axis: unit for axis, unit in units.items() if isinstance(unit, str)}
-    along = {str(axis): texts[axis] for axis in coords if axis in texts}
-    return Output(texts.get(None), coords, shape=shape, coord_units=along)
-
-
-def description_of(values: Any, shape: Shape) -> Output:
-    """Of one run's values, whose last axes have this shape. A DataArray or a Series says more."""
-    if is_xarray(values):
-        is_whole = values.shape[values.ndim - len(shape) :] == shape
-        dims = values.dims[values.ndim - len(shape) :] if is_whole else ()
-        return description_along(dims, [axis_labels(values, axis) for axis in dims], xarray_units(values), shape)
-    if shape and np.shape(values) == shape == (len(index := row_labels(values)),):
-        return description_along([index.name], [index], {}, shape)
-    return Output(shape=shape) if shape else SCALAR
-
-
-def xarray_units(array: Any) -> dict[Any, Any]:
-    """Those of its dimensions by name, and its own under None."""
-    axes = {axis: array[axis].attrs.get("units") for axis in array.dims if axis in getattr(array, "coords", ())}
-    return axes | {None: array.attrs.get("units")}
-
-
-def _unnamed_axes(count: int) -> tuple[str, ...]:
+def unnamed_axes(count: int) -> tuple[str, ...]:
     return ("index",) if count == 1 else default_names("index", count)
 
 

@@ -176,7 +176,7 @@ class FieldModel(Surrogate, Saved):
         from_runs = drawn.sampler is None or bool(undeclared_inputs(self).any())
         bars = ErrorBars(self.pointwise_rmse, self.extent.independent_runs, check_level(level), from_runs)
         draws = predicted(self.profile, active), weight
-        tails = drawn.sampler and FieldTails(drawn.at_scores, drawn.sampler.width, seed)
+        tails = FieldTails(drawn.at_scores, drawn.sampler.width, seed) if drawn.sampler else None
         return FieldDistribution(self.centre, self._vectors, *draws, bars, resolution, has_steps(self.inputs), tails)
 
     def mean(self, **options: Any) -> Any:

@@ -11,7 +11,8 @@ import numpy as np
 
 from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array, real_array
-from distridge.numerics.outputs import SCALAR, Output, OutputSpace, description_of
+from distridge.numerics.labelled_outputs import description_of
+from distridge.numerics.outputs import SCALAR, Output, OutputSpace
 from distridge.numerics.space import default_names
 from distridge.simulators.base import Request, RunFailed, Simulator, Unavailable
 
