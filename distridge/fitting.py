@@ -12,7 +12,7 @@ import psutil
 from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
 from distridge.engine.lockstep import OutputPasses, in_lockstep
-from distridge.engine.parallel import TaskMap
+from distridge.engine.parallel import FoldMap
 from distridge.engine.tuning import all_cores, tuned_numerics
 from distridge.errors import (
     ConstantOutputError,
@@ -140,7 +140,7 @@ def fit(
         raise DistridgeError(f"dim must be at most the number of inputs, {inputs}, got {ridge.dim}.")
     if shared and inputs > MAX_DENSE_INPUTS:
         raise DistridgeError(f"shared=True is limited to {MAX_DENSE_INPUTS:,} inputs. Fit the outputs separately.")
-    each, rank = TaskMap.for_fits(scheduler, samples), max(DEFAULT_RANK, 2 * (ridge.dim or 0))
+    each, rank = FoldMap.for_fits(scheduler, samples), max(DEFAULT_RANK, 2 * (ridge.dim or 0))
     options = {"quick": check_choice("search", search, SEARCHES) == "quick", "each": each, "all_cores": all_cores}
     features = inputs if inputs <= MAX_DENSE_INPUTS else rank
     learner = learner_for(check_choice("profile", profile, PROFILES), ridge, log_output, shared, features, **options)

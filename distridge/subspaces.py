@@ -7,7 +7,7 @@ import numpy as np
 
 from distridge.data.samples import Samples
 from distridge.data.sources import as_samples
-from distridge.engine.parallel import TaskMap, thread_map
+from distridge.engine.parallel import FoldMap, thread_map
 from distridge.engine.tuning import tuned_numerics
 from distridge.errors import DistridgeError, TooFewRowsError, check_choice, check_count
 from distridge.field_learning import FieldLearning
@@ -102,7 +102,7 @@ def active_subspace(
     }
     placed = samples.layout.find(output)
     _check_method(method, samples, placed)
-    plan, each = survey_plan(samples, placed.name, **wanted), TaskMap.for_fits(scheduler, samples)
+    plan, each = survey_plan(samples, placed.name, **wanted), FoldMap.for_fits(scheduler, samples)
     reader = reader_of(passes_for(samples, plan, scheduler, rank), placed)
     with tuned_numerics():
         try:
@@ -152,7 +152,7 @@ def active_subspace(
         return ActiveSubspace(**spectrum.spectrum(features, estimate, all_notes, replicates, thread_map))
 
 
-def _from_chosen_rows(surveyed: Surveyed, notes: tuple[str, ...], each: TaskMap, rank: int) -> ActiveSubspace | None:
+def _from_chosen_rows(surveyed: Surveyed, notes: tuple[str, ...], each: FoldMap, rank: int) -> ActiveSubspace | None:
     """None unless a model of them is accurate over the declared inputs."""
     try:
         learnt = Learning(_default_learner(each), each, rank).alone(surveyed, notes)
@@ -203,11 +203,11 @@ def _surveyed(
     return survey_of_gradients(reader, plan, False), ()
 
 
-def _default_learner(each: TaskMap) -> SearchLearner:
+def _default_learner(each: FoldMap) -> SearchLearner:
     return SearchLearner(ProcessLearner(), RidgeLearner(reuses_search=True), each=each)
 
 
-def _estimate(features: Features, method: str, each: TaskMap) -> spectrum.SubspaceEstimate:
+def _estimate(features: Features, method: str, each: FoldMap) -> spectrum.SubspaceEstimate:
     data = features.data
     if method == "gradients" or (method == "auto" and data.gradients):
         return spectrum.from_gradients(data)
@@ -223,7 +223,7 @@ def _estimate(features: Features, method: str, each: TaskMap) -> spectrum.Subspa
     return _from_ridge(data.with_design()) if method == "ridge" else spectrum.from_values(data, method)
 
 
-def _from_model(data: TrainingData, each: TaskMap, rows: Rows | None) -> spectrum.SubspaceEstimate:
+def _from_model(data: TrainingData, each: FoldMap, rows: Rows | None) -> spectrum.SubspaceEstimate:
     """The outer products of the default model's gradients at these rows, or at the runs."""
     learner: Learner = WithChosen.of(_default_learner(each)) if data.chosen else _default_learner(each)
     learner, data = learner.prepared(data, np.asarray, 0.0)

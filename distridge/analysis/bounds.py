@@ -15,8 +15,8 @@ from distridge.errors import DistridgeError
 from distridge.numerics.arrays import Array
 from distridge.numerics.categories import encoded
 from distridge.numerics.discrete import Integer
+from distridge.numerics.names import listed
 from distridge.numerics.space import InputSpace
-from distridge.training.survey import listed
 from distridge.validation.coverage import labels_seen
 
 # A bound that misses a level by this share of the input's spread includes it.

@@ -18,8 +18,8 @@ from distridge.errors import DistridgeError, check_choice, check_count, check_nu
 from distridge.models.positive import Positive
 from distridge.numerics.arrays import Array
 from distridge.numerics.law import Copula, Law, ShareGroup
+from distridge.numerics.names import listed
 from distridge.numerics.predictor import Projected, predicted
-from distridge.training.survey import listed
 
 RULE = r"(.+?)([<>=]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*"
 # For each relation, the sides of the limit that are forbidden.

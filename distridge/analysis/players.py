@@ -15,7 +15,7 @@ from distridge.analysis.surrogate import Surrogate
 from distridge.errors import DistridgeError, check_choice
 from distridge.numerics.arrays import Array
 from distridge.numerics.law import Law
-from distridge.training.survey import listed
+from distridge.numerics.names import listed
 from distridge.validation.coverage import rank_correlation
 
 METHODS = ("auto", "sobol", "shapley")

@@ -38,7 +38,7 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
     return [future.result() for future in futures]
 
 
-class TaskMap:
+class FoldMap:
     """Like `map`, with a Dask task for each item, and a progress bar."""
 
     def __init__(self, scheduler: Any = IN_TURN) -> None:
@@ -52,7 +52,7 @@ class TaskMap:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A learner that holds this can itself be sent to a worker, where it works in turn."""
-        return TaskMap, ()
+        return FoldMap, ()
 
     def __call__(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         scheduler, name, items = Scheduler.of(self.scheduler), f"distridge-fit-{uuid.uuid4().hex}", list(items)

@@ -44,3 +44,7 @@ def pairings(keys: Sequence[str], names: Sequence[str]) -> set[tuple[int, ...]]:
         for before, after in frames
         if all(before + key + after in places for key in keys)
     }
+
+
+def listed(words: Sequence[str], most: int) -> str:
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")

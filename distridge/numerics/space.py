@@ -270,6 +270,10 @@ class InputSpace:
             x[..., column] = np.where(np.isnan(x[..., column]), np.nan, distribution.nearest(x[..., column]))
         return x
 
+    def valid(self, z: Array) -> Array:
+        """The physical inputs at normalised ones, with no rounding error left in their ends and levels."""
+        return self.snapped(self.denormalize(z).clip(self.low, self.high))
+
     def check_levels(self, x: Array, what: str = "x") -> None:
         """Raise if a discrete input has a value that it cannot take. NaN passes."""
         for column, distribution in self.discrete.items():

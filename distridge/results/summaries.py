@@ -6,8 +6,8 @@ import numpy as np
 
 from distridge.analysis.surrogate import quantity, with_unit
 from distridge.numerics.arrays import Array
+from distridge.numerics.names import listed
 from distridge.numerics.space import InputSpace
-from distridge.training.survey import listed
 from distridge.validation.coverage import described
 
 if TYPE_CHECKING:

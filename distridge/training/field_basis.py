@@ -8,6 +8,7 @@ import numpy as np
 from distridge.errors import ConstantOutputError, DistridgeError, TooFewRowsError
 from distridge.numerics.arrays import Array
 from distridge.numerics.hashing import row_uniforms
+from distridge.numerics.names import listed
 from distridge.numerics.symmetric import eigenpairs
 from distridge.reductions.field import Basis, CovarianceProduct, Outline, Outlining, Projection, any_value
 from distridge.reductions.rows import Mapped, Reduce, Reduction, Rows, Summary
@@ -16,7 +17,7 @@ from distridge.training.diverged_curves import by_their_ends, by_their_shapes, s
 from distridge.training.notes import LISTED_ROWS
 from distridge.training.outliers import SetAside
 from distridge.training.sampling import shuffled_ranks
-from distridge.training.survey import MIN_DRAWS, SurveyPlan, listed
+from distridge.training.survey import MIN_DRAWS, SurveyPlan
 
 # Every task holds a few copies of the basis, so that of a large field has only about this many values.
 MIN_VECTORS, MAX_VECTORS, BASIS_VALUES = 24, 64, 2**22

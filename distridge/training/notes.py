@@ -1,6 +1,7 @@
 """What a user should know about the rows that were surveyed, in sentences."""
 
-from distridge.training.survey import MAX_CHOSEN, MORE_DRAWS, Surveyed, few_draws, listed, named
+from distridge.numerics.names import listed
+from distridge.training.survey import MAX_CHOSEN, MORE_DRAWS, Surveyed, few_draws, named
 
 # An input is called skewed where it reaches this many times as far above its mean as below.
 SKEW = 4

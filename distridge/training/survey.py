@@ -8,6 +8,7 @@ import numpy as np
 from distridge.errors import ConstantOutputError, DistridgeError, TooFewRowsError
 from distridge.numerics.arrays import Array
 from distridge.numerics.markers import Marker
+from distridge.numerics.names import listed
 from distridge.numerics.space import InputSpace
 from distridge.reductions.extremes import Beyond, gradient_norms, without
 from distridge.reductions.outer_products import OuterProducts
@@ -305,7 +306,3 @@ def _check_output(found: Findings, plan: SurveyPlan) -> None:
 
 def named(inputs: InputSpace, chosen: Array) -> str:
     return listed([inputs.names[column] for column in np.flatnonzero(chosen)], 8)
-
-
-def listed(words: list[str], most: int) -> str:
-    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")

@@ -14,8 +14,9 @@ from distridge.numerics.arrays import Array
 from distridge.numerics.discrete import Categorical
 from distridge.numerics.law import Law
 from distridge.numerics.marginals import MAX_LEADING, Marginals
+from distridge.numerics.names import listed
 from distridge.numerics.space import InputSpace
-from distridge.training.survey import MAX_DENSE_INPUTS, listed
+from distridge.training.survey import MAX_DENSE_INPUTS
 from distridge.validation.extent import TrainingExtent
 
 # The chance that an honest design fails each of the checks.

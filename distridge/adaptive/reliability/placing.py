@@ -8,7 +8,6 @@ from distridge.adaptive.reliability.pool import DOUBT, UNREACHED, Pool
 from distridge.numerics.arrays import Array
 from distridge.numerics.law import Copula, Law
 from distridge.numerics.neighbours import nearest
-from distridge.numerics.space import InputSpace
 
 CANDIDATES, MAX_KNOWN = 400, 2000
 # Every third point on the edge goes by a surrogate that is this many times less sure, to find other regions.
@@ -76,8 +75,3 @@ def importance_density(pool: Pool, success: Array) -> Array:
     inside = pool.chance / max(pool.probability, UNREACHED)
     density = (0.5 * pool.doubt() + 0.35 * pool.doubt(DOUBT) + 0.15 * inside) * np.maximum(success, 0.1)
     return density / (pool.mass @ density)
-
-
-def physical(inputs: InputSpace, z: Array) -> Array:
-    """With no rounding error left in the inputs' ends and levels."""
-    return inputs.snapped(inputs.denormalize(z).clip(inputs.low, inputs.high))

@@ -80,7 +80,7 @@ class Reliability:
         if (drawn := min(count, schedule.design - _counted(history, *UNCHOSEN))) > 0:
             design = first_design(history, drawn, self.seed, schedule.design)
             z = placing.far_points(surveyor.law, history.z, min(count - drawn, schedule.far), generator)
-            x = np.vstack([design.x, placing.physical(history.inputs, z)])
+            x = np.vstack([design.x, history.inputs.valid(z)])
             return Proposal(x, design.reasons + [FAR] * len(z))
         if not self._planned and (far := _opening(surveyor, history, schedule, count)) is not None:
             self._planned = [Planned(z, FAR) for z in placing.far_points(surveyor.law, history.z, far, generator)]
@@ -103,7 +103,7 @@ class Reliability:
         forecasts |= {str(row): list(each.forecast) for row, each in enumerate(planned, len(history)) if each.forecast}
         notes["forecasts"] = dict(sorted(forecasts.items(), key=lambda item: int(item[0]))[-MAX_FORECASTS:])
         z = np.array([each.z for each in planned]).reshape(-1, len(history.inputs))
-        return Proposal(placing.physical(history.inputs, z), [each.reason for each in planned], notes=notes)
+        return Proposal(history.inputs.valid(z), [each.reason for each in planned], notes=notes)
 
     def progress(self, history: History) -> Progress | None:
         if not (latest := history.notes.get("latest")):

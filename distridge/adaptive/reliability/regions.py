@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from distridge.adaptive.history import History
-from distridge.adaptive.reliability.placing import physical
 from distridge.adaptive.reliability.pool import Pool
 from distridge.numerics.arrays import Array
 from distridge.numerics.law import Law
@@ -84,7 +83,7 @@ def failure_regions(
     inputs, (mean, deviation), z = history.inputs, law.marginals.moments, law.at(scores)
     nearest = squared_distances(history.z, z).argmin(axis=1)
     regions = []
-    for number, (own, x) in enumerate(zip(members, physical(inputs, z), strict=True)):
+    for number, (own, x) in enumerate(zip(members, inputs.valid(z), strict=True)):
         unusual = np.abs(own @ pool.z / own.sum() - mean) / np.where(deviation > 0, deviation, np.inf)
         leading = [c for c in np.argsort(-unusual)[:LEADING_INPUTS] if unusual[c] >= unusual.max() / 5]
         runs = tuple(np.flatnonzero(met & (nearest == number)).tolist())

@@ -55,7 +55,7 @@ class Prior:
         return generator.permuted(np.tile(slices[:, None], len(self.inputs)), axis=0)
 
     def physical(self, scores: Array) -> Array:
-        return self.space.snapped(self.space.denormalize(self.law.at(scores)).clip(self.space.low, self.space.high))
+        return self.space.valid(self.law.at(scores))
 
     def normalized(self, scores: Array) -> Array:
         """The surrogate's normalised inputs."""
