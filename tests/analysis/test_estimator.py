@@ -16,6 +16,7 @@ X = np.random.default_rng(0).normal(size=(120, 4))
 Y = (X @ [1, 2, 0, -1]) ** 3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Too few rows")
 @parametrize_with_checks([dr.RidgeRegressor()])
 def test_scikit_learn_checks(estimator, check):

@@ -29,6 +29,7 @@ def test_a_blend_beats_its_ridge_which_explains_it(model):
     np.testing.assert_allclose(ridge.predict(same), ridge.predict(X[0]), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_estimator_and_the_report_take_a_blend(model, tmp_path):
     estimator = dr.RidgeRegressor(profile="auto", inputs=BOX).fit(RUNS.x, RUNS.f)
     np.testing.assert_allclose(estimator.predict(X), model.predict(X), atol=1e-6)

@@ -51,6 +51,7 @@ def test_groups_do_not_depend_on_the_order_of_the_rows():
     np.testing.assert_array_equal(find_groups(x).labels, find_groups(x[::-1]).labels[::-1])
 
 
+@pytest.mark.slow
 def test_runs_that_crowd_in_a_part_of_the_box_do_not_speak_for_all_of_it():
     generator = np.random.default_rng(0)
     x = designs.zoomed_in(generator, designs.bumps)
@@ -73,7 +74,9 @@ def test_runs_that_converge_on_a_point_have_no_levels():
 
 
 @pytest.mark.parametrize("search", ["quick", pytest.param("full", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("family", designs.FAMILIES)
+@pytest.mark.parametrize(
+    "family", [*designs.FAMILIES[::2], *(pytest.param(each, marks=pytest.mark.slow) for each in designs.FAMILIES[1::2])]
+)
 def test_the_error_and_the_intervals_hold(family, search):
     found = []
     for seed, function in enumerate(designs.FUNCTIONS):
