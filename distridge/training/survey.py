@@ -174,8 +174,7 @@ def survey(source: Reduce, plan: SurveyPlan, set_aside: SetAside | None = None) 
     complete &= not found.partial_gradients and not (plan.has_gradients and inputs.fixed.any())
     # The output keeps its units until it is known to hold no garbage.
     scaling = Scaling(inputs, plan.physical_gradients, found.x.mean, 0.0, 1.0, complete)
-    # Piece by piece, in cache, which spares a copy of the whole.
-    rows = Rows.join([scaling.of_usable(piece) for piece in found.pilot])
+    rows = scaling.of_usable(Rows.join(found.pilot))
     chosen = scaling.of_usable(Rows.join(of_chosen.pilot)) if of_chosen and not plan.is_pooled else None
     if (marker := output_marker(rows)) and plan.screen and is_failure_marker(marker, rows):
         return survey(source, plan, set_aside | SetAside(marked_rows(source, marker)))

@@ -8,7 +8,7 @@ from distridge.models.learner import Convergence
 from distridge.models.ridge.objective import Objective
 from distridge.models.ridge.settings import Settings
 from distridge.models.ridge.solvers import Solution, Stopping, alternating, mean_error, variable_projection
-from distridge.models.ridge.streamed import sampling_rate, streamed
+from distridge.models.ridge.streamed import streamed
 from distridge.models.ridge.whitening import Whitening
 from distridge.numerics.arrays import Array
 from distridge.numerics.grassmann import orthonormal
@@ -22,11 +22,12 @@ NEWTON_TOLERANCE = 1e-5
 TOLERANCE = 1e-9
 PASS_TOLERANCE = 1e-6
 TRIAL = Stopping(tolerance=3e-4, iterations=25, rough=True)
-RANDOM_STARTS = 2
+RANDOM_STARTS, PILOT_ITERATIONS = 2, 12
 # The first few eigenvectors of C are near enough to the optimum for Newton's method. Later ones seldom are.
 NEAR_DIRECTIONS = 2
-# Curvature from this many rows for each unknown finds the pilot's optimum to within its own sampling error.
-ROWS_PER_UNKNOWN = 50
+# The rows that give the curvature, for each angle: on the pilot, and on all rows. With many angles, a larger sample
+# costs more than the pass that it saves.
+PILOT_ROWS_PER_ANGLE, MIN_ROWS_PER_ANGLE, MAX_ROWS_PER_ANGLE, CHEAP_ROWS = 50, 100, 400, 120_000
 # BLAS is slow along rows of up to this many inputs, so those are laid out by column.
 MAX_SHORT_ROW = 48
 # Unless the directions are refined, a term is penalised by (λ₁/λ)^this for each degree along a direction.
@@ -115,19 +116,18 @@ def _fit_streamed(
     if whitening:
         on_all, sample = whitening.of_objective(objective), whitening.of_rows(sample)
         starts = list(map(whitening.of_directions, starts))
-    on_pilot, rough = on_all.on(on_all.sample), best_of(on_all.on(sample), starts, _trial(iterations))[1].iterate
+    rough = best_of(on_all.on(sample), starts, _trial(iterations))[1].iterate
+    pilot, angles = on_all.sample, max(settings.dim * (data.inputs - settings.dim), 100)
     # The pilot's optimum is off by sampling error, so there is no use in finding it more closely than that.
-    sampling_error = settings.unknowns(data.inputs) / len(data.pilot)
-    stopping = replace(TRIAL, tolerance=max(TRIAL.tolerance, 30 * sampling_error))
-    rate = sampling_rate(rough, ROWS_PER_UNKNOWN * settings.unknowns(data.inputs), data.pilot.weights.sum())
-    near = on_pilot.solve_coefficients(rough.directions)
-    near = variable_projection(on_pilot, near, stopping, near=True, rate=rate).iterate
+    stopping = Stopping(3 * settings.unknowns(data.inputs) / len(pilot), PILOT_ITERATIONS)
+    near = streamed(on_all.on(pilot), rough, len(pilot), pilot.weights.sum(), stopping, PILOT_ROWS_PER_ANGLE * angles)
     stopping = Stopping(PASS_TOLERANCE, iterations)
-    solution = streamed(on_all, near, data, stopping)
+    sampled = min(MAX_ROWS_PER_ANGLE * angles, max(MIN_ROWS_PER_ANGLE * angles, CHEAP_ROWS))
+    solution = streamed(on_all, near.iterate, data.count, data.weight, stopping, sampled)
     if whitening is None:
         return solution
     if whitening.flat.any() and whitening.is_refuted(solution.iterate):
-        rest = streamed(replace(on_all, constant_axes=None), solution.iterate, data, stopping, samples=False)
+        rest = streamed(replace(on_all, constant_axes=None), solution.iterate, data.count, data.weight, stopping, None)
         solution = replace(rest, errors=solution.errors + rest.errors[1:])
     guess = objective.on(data.pilot).solve_coefficients(whitening.undone(solution.iterate.directions))
     iterate = objective.solve_coefficients(guess.directions, guess.basis, guess.coefficients)

@@ -106,16 +106,11 @@ def damped_steps(model: LocalModel, longest: float = LONGEST_STEP) -> Iterator[S
             longest = step.length / 2
 
 
-def variable_projection(
-    objective: Objective, iterate: Iterate, stopping: Stopping, *, near: bool = False, rate: float | None = None
-) -> Solution:
-    """Damped Newton steps on the objective with the coefficients eliminated.
-
-    `near` skips Gauss–Newton's. `rate` is that of the `Curvature`.
-    """
+def variable_projection(objective: Objective, iterate: Iterate, stopping: Stopping, *, near: bool = False) -> Solution:
+    """Damped Newton steps on the objective with the coefficients eliminated. `near` skips Gauss–Newton's."""
     curved = objective.degree > 1  # Gauss–Newton solves the linear case as it is.
     errors, longest, was_small = [mean_error(iterate)], LONGEST_STEP, False
-    curvature = Curvature(objective.normal_to(iterate.directions), near and curved, iterate.is_well_conditioned, rate)
+    curvature = Curvature(objective.normal_to(iterate.directions), near and curved, iterate.is_well_conditioned)
     model, kept = objective.model_at(iterate, curvature), False
     for iteration in range(stopping.iterations):
         was_single = curvature.single

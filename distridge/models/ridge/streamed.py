@@ -20,40 +20,37 @@ from distridge.models.ridge.solvers import (
 from distridge.numerics.grassmann import follow_geodesic
 from distridge.reductions.normal_equations import LEVEL_STEEPNESS, Curvature
 from distridge.subspace.from_values import gradient_moments
-from distridge.training.data import TrainingData
 
 FIRST_RADIUS = 0.5
 BISECTIONS = 16
 # Sampled curvature is kept while each step promises at most this share of the last one's gain.
 GOOD_CONTRACTION = 0.05
-# The curvature's sample, for each angle. With many angles, a larger one costs more than the pass that it saves.
-MIN_ROWS_PER_ANGLE, MAX_ROWS_PER_ANGLE, CHEAP_ROWS = 100, 400, 120_000
 SAMPLE_GROWTH = 8
 # Directions that the rows determine take fewer passes than the first of these. From then on, chance sets the tolerance.
 FIRST_SLOW_PASS, LAST_SLOW_PASS = 4, 9
 
 
 def streamed(
-    objective: Objective, pilot: Iterate, data: TrainingData, stopping: Stopping, *, samples: bool = True
+    objective: Objective, start: Iterate, count: int, weight: float, stopping: Stopping, sampled: int | None
 ) -> Solution:
-    """From the optimum of a pilot to that of all the rows.
+    """From the optimum of some rows to that of all `count`, which have this total `weight`.
 
-    Every row gives the gradient. With `samples`, a sample gives the curvature, and grows while progress is poor.
+    Every row gives the gradient. About so many `sampled` ones give the curvature, and more while progress is poor.
     """
-    normal, weight = objective.normal_to(pilot.directions), data.weight
-    angles = normal.shape[1] * pilot.basis.dim
-    wanted = min(MAX_ROWS_PER_ANGLE * max(angles, 100), max(MIN_ROWS_PER_ANGLE * angles, CHEAP_ROWS))
-    rate = sampling_rate(pilot, wanted, weight) if samples else None
-    curvature = Curvature(normal, objective.degree > 1, pilot.is_well_conditioned, rate)
+    normal = objective.normal_to(start.directions)
+    angles = normal.shape[1] * start.basis.dim
+    steepness = gradient_moments(start.basis, start.coefficients, start.blocks.gram)[0].trace() + LEVEL_STEEPNESS
+    rate = sampled and sampled / (weight * steepness)
+    curvature = Curvature(normal, objective.degree > 1, start.is_well_conditioned, rate)
     iterate = objective.solve_coefficients(
-        pilot.directions, pilot.basis, pilot.coefficients, gradient=True, curvature=curvature
+        start.directions, start.basis, start.coefficients, gradient=True, curvature=curvature
     )
     model, errors = objective.model_from(iterate, curvature), [mean_error(iterate)]
     radius, last_gain, is_fresh, failures = FIRST_RADIUS, np.inf, False, 0
     for passes in range(1, stopping.iterations + 1):
         # A region that has shrunk would promise little, however much is left.
         step = bounded_step(model, max(radius, FIRST_RADIUS))
-        chance = chance_gain(passes, angles + len(iterate.coefficients), data.count)
+        chance = chance_gain(passes, angles + len(iterate.coefficients), count)
         too_rough = curvature.single and not (step.is_robust or step.is_damped)
         is_trusted = not too_rough and (curvature.rate is None or not step.is_damped)
         if (is_trusted and stopping.is_small(step.gain, iterate)) or (
@@ -101,12 +98,6 @@ def streamed(
         elif progress > 0.7 * step.gain:
             radius = min(LONGEST_STEP, max(radius, 2 * step.length))
     return Solution(iterate, errors, Convergence.ITERATION_LIMIT)
-
-
-def sampling_rate(iterate: Iterate, rows: float, weight: float) -> float:
-    """The rate of a `Curvature` that takes about so many `rows`, from those of this total `weight`."""
-    steepness = gradient_moments(iterate.basis, iterate.coefficients, iterate.blocks.gram)[0].trace()
-    return rows / (weight * (steepness + LEVEL_STEEPNESS))
 
 
 def chance_gain(passes: int, unknowns: int, rows: int) -> float:
