@@ -113,7 +113,8 @@ def _alone(path):
 
 
 def two_workers(scratch, quick):
-    rows = 50_000 if quick else 4_000_000
+    # All three stores must stay in the page cache.
+    rows = 50_000 if quick else 2_000_000
     for name, count in (("first", rows // 2), ("second", rows // 2), ("whole", rows)):
         ridge(count, 100, 3, lazy=True).to_zarr(scratch / name)
     os.sync()

@@ -69,7 +69,8 @@ def write_record(array: ChunkedArray, chunk: int, values: Array) -> None:
     if not array.objects.root or values.nbytes < MIN_BYTES or len(values) < MIN_RECORDED_ROWS:
         return
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = Moments.of(np.asarray(values, float), None)
+        # Not by BLAS, whose threads would go on spinning while the next rows are parsed or drawn.
+        moments = Moments.of(np.asarray(values, float), None, functools.partial(np.einsum, "i,ij->j"))
     body = np.concatenate([values.shape, moments.mean, moments.scatter, moments.low, moments.high], dtype="<f8")
     if np.isfinite(body).all():
         with contextlib.suppress(OSError), open(f"{array.objects.root}/{array.key(chunk)}", "rb") as file:

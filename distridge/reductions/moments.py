@@ -1,5 +1,6 @@
 """Weighted mean, spread and range of each column."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -20,19 +21,19 @@ class Moments:
     high: Array
 
     @classmethod
-    def of(cls, x: Array, weight: Array | None) -> Self:
+    def of(cls, x: Array, weight: Array | None, product: Callable[[Array, Array], Array] = dot) -> Self:
         rows, columns = x.shape
         if rows == 0:
             return cls(0.0, np.zeros(columns), np.zeros(columns), np.full(columns, np.inf), np.full(columns, -np.inf))
         weights = np.ones(rows) if weight is None else weight
         total, low, high = float(weights.sum()), down_columns(np.fmin, x), down_columns(np.fmax, x)
-        mean = dot(weights, x) / total
+        mean = product(weights, x) / total
         if weight is None and columns > 16 and (np.abs(mean) < high - low).all():
             # With no offset to cancel, one sweep does.
             return cls(total, mean, np.einsum("ij,ij->j", x, x) - total * mean**2, low, high)
         squares = by_column(np.subtract, x, mean)
         squares *= squares
-        return cls(total, mean, dot(weights, squares), low, high)
+        return cls(total, mean, product(weights, squares), low, high)
 
     def __add__(self, other: "Moments") -> "Moments":
         if not (self.weight and other.weight):
