@@ -245,7 +245,10 @@ logging.getLogger("s3fs").addHandler(logging.StreamHandler(sys.stdout))
 logging.getLogger("s3fs").setLevel(logging.DEBUG)
 np.asarray(runs.x)
 """
-    assert re.findall(r"CALL: (\w+)", host.python(script)) == ["get_object"]
+    # The chunk, and then the store's id, which shows that it was not replaced meanwhile.
+    calls = re.findall(r"CALL: (\w+).*'Key': 'runs.zarr/(.+?)'", printed := host.python(script))
+    assert calls == [("get_object", "x/c/0/0"), ("get_object", "zarr.json")]
+    assert printed.count("CALL:") == 2
 
 
 def test_the_draft_of_a_killed_overwrite_goes_with_the_next(host, minio):
