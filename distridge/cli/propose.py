@@ -50,10 +50,9 @@ def check_table(out: str) -> None:
     """That it can be written, before any rows are planned or drawn for it."""
     import_extra("pyarrow", "tables")
     from distridge.data.location import Location
-    from distridge.tables.parquet import SUFFIXES
-    from distridge.tables.write import DELIMITERS
+    from distridge.tables.write import is_table_file
 
-    if not (Location.of(out).is_local and out.lower().endswith((*DELIMITERS, *SUFFIXES))):
+    if not is_table_file(Location.of(out)):
         raise DistridgeError(f"--out must be a local .csv, .tsv, .txt or .parquet file, got {out}.")
 
 

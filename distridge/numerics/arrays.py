@@ -63,6 +63,17 @@ def thin_product(vectors: Array, matrix: Array) -> Array:
     return dot(vectors, matrix)
 
 
+def coordinates(vectors: Array, x: Array, scaling: tuple[Array, Array] | None) -> Array:
+    """(k, N): those of x along `vectors` (m, k), in its precision. With a `scaling`, those of (x − mean)·gain."""
+    if scaling is None:
+        return thin_product(vectors.T.astype(x.dtype, copy=False), x.T)
+    mean, gain = scaling
+    scaled = (vectors.T * gain).astype(x.dtype, copy=False)
+    product = thin_product(scaled, x.T)
+    product -= (scaled @ mean)[:, None]
+    return product
+
+
 def down_columns(extreme: np.ufunc, x: Array) -> Array:
     """extreme.reduce(x) for np.fmin or np.fmax, on joined rows."""
     rows, columns = x.shape

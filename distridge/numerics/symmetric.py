@@ -1,5 +1,7 @@
 """Symmetric matrices: solves that survive singularity, and eigenpairs with fixed signs."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -9,6 +11,15 @@ from distridge.numerics.arrays import Array
 
 # From this size, letting other threads run is worth a slower call.
 LARGE = 150
+
+
+@lru_cache(maxsize=32)
+def pairs(dim: int) -> tuple[Array, Array, Array]:
+    """Both members of each pair a ≤ b, and the (dim, dim) table of each (a, b)'s pair."""
+    first, second = np.triu_indices(dim)
+    table = np.empty((dim, dim), dtype=np.intp)
+    table[first, second] = table[second, first] = np.arange(len(first))
+    return first, second, table
 
 
 def cholesky(matrix: Array) -> Array | None:

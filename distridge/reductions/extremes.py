@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distridge.numerics.arrays import Array, thin_product
+from distridge.numerics.arrays import Array, coordinates
 from distridge.numerics.predictor import Predictor, Projected, predicted
 from distridge.reductions.rows import Rows
 
@@ -77,8 +77,7 @@ class Residuals:
         mean, gain = self.scaling or (0.0, 1.0)
         if self.scaling and isinstance(ridge := self.predictor, Projected):
             # Scaling the directions spares a copy of x.
-            vectors = ridge.directions.T * gain
-            values = predicted(ridge.inner, thin_product(vectors, rows.x.T).T - vectors @ mean)
+            values = predicted(ridge.inner, coordinates(ridge.directions, rows.x, self.scaling).T)
         else:
             values = predicted(self.predictor, (rows.x - mean) * gain if self.scaling else rows.x)
         squares = weights * (rows.f - values) ** 2

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distridge.numerics.arrays import Array, dot, thin_product
+from distridge.numerics.arrays import Array, coordinates, dot, thin_product
 from distridge.numerics.basis import Basis
 from distridge.numerics.hashing import row_uniforms
+from distridge.numerics.symmetric import pairs
 from distridge.reductions.rows import Rows
 
 LEVEL_STEEPNESS = 0.2
@@ -45,15 +46,6 @@ class Blocks(NamedTuple):
     missing_gram: Any = 0.0  # (P, P)
     missing_cross: Any = 0.0  # (P, n·k)
     missing_curvature: Any = 0.0  # (n·k, n·k)
-
-
-@functools.cache
-def pairs(dim: int) -> tuple[Array, Array, Array]:
-    """Both members of each pair a ≤ b, and the (dim, dim) table of each (a, b)'s pair."""
-    first, second = np.triu_indices(dim)
-    table = np.empty((dim, dim), dtype=np.intp)
-    table[first, second] = table[second, first] = np.arange(len(first))
-    return first, second, table
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,14 +101,7 @@ class NormalEquations:
         return self.basis.differentiate(self.first_derivatives.T)[first, : self.basis.size(2), second]
 
     def along(self, vectors: Array, x: Array) -> Array:
-        """(k, N): the inputs' coordinates along `vectors` (m, k), in the precision of x."""
-        if self.scaling is None:
-            return thin_product(vectors.T.astype(x.dtype, copy=False), x.T)
-        mean, gain = self.scaling
-        scaled = (vectors.T * gain).astype(x.dtype, copy=False)
-        coordinates = thin_product(scaled, x.T)
-        coordinates -= (scaled @ mean)[:, None]
-        return coordinates
+        return coordinates(vectors, x, self.scaling)
 
     def summed(self, weights: Array, x: Array) -> Array:
         """(m, k): the inputs' sum for each row of `weights` (k, N)."""

@@ -2,7 +2,6 @@
 
 import operator
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,20 +9,12 @@ import numpy as np
 
 from distridge.numerics.arrays import Array, dot
 from distridge.numerics.hashing import row_uniforms
+from distridge.numerics.symmetric import pairs
 from distridge.reductions.rows import Rows
 
 
-@lru_cache(maxsize=4)
-def _triangle(size: int) -> tuple[Array, Array]:
-    """The flat places of a matrix's upper triangle, and for each entry the position of it or its mirror among those."""
-    row, column = np.triu_indices(size)
-    positions = np.empty((size, size), np.intp)
-    positions[row, column] = positions[column, row] = np.arange(len(row))
-    return row * size + column, positions
-
-
 def _packed(matrix: Array) -> Array:
-    return matrix.take(_triangle(len(matrix))[0])
+    return matrix[pairs(len(matrix))[:2]]
 
 
 class GradientSums(NamedTuple):
@@ -54,7 +45,7 @@ class GradientSums(NamedTuple):
     def regrouped(self, counts: Array) -> Array:
         """(B, m, m): C with each group taken so many times (B, groups)."""
         shares = counts / (counts @ self.group_weights)[:, None]
-        return (shares @ self.triangles).take(_triangle(len(self.outer))[1], axis=1)
+        return (shares @ self.triangles).take(pairs(len(self.outer))[2], axis=1)
 
     @property
     def matrix(self) -> Array:
@@ -90,7 +81,8 @@ class OuterProducts:
         chosen = rows.number if self.row_per_group else row_uniforms(rows.number, self.seed) * self.groups
         group = chosen.astype(np.int16)
         order = np.argsort(group, kind="stable")
-        places, positions = _triangle(grad.shape[1])
+        row, column, positions = pairs(grad.shape[1])
+        places = row * len(positions) + column
         triangles, outer = np.empty((self.groups, len(places))), np.empty(positions.shape)
         edges = np.searchsorted(group[order], np.arange(self.groups + 1)).tolist()
         for triangle, (start, stop) in zip(triangles, pairwise(edges), strict=True):

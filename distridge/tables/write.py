@@ -26,11 +26,16 @@ def as_text(cell: str) -> str:
     return cell if is_plain_number(cell) else FORMULA.sub(r"\1'", cell)
 
 
+def is_table_file(target: Location) -> bool:
+    """Whether `write_table` can write there."""
+    return target.is_local and Path(target.address).suffix.lower() in (*DELIMITERS, *SUFFIXES)
+
+
 def write_table(target: Location, names: Sequence[str], blocks: Iterable[Sequence[Array]], *, overwrite: bool) -> None:
     """Each block is a list of columns, of floats or of str objects. NaN is written as an empty cell."""
     path = Path(target.address)
     suffix = path.suffix.lower()
-    if not target.is_local or suffix not in (*DELIMITERS, *SUFFIXES):
+    if not is_table_file(target):
         raise DistridgeError(
             f"{target} must be a local .csv, .tsv, .txt or .parquet file, or end in .zarr for a store."
         )

@@ -10,8 +10,8 @@ import numpy as np
 from distridge.numerics.arrays import Array, thin_product
 from distridge.numerics.basis import Basis, term_count
 from distridge.numerics.grassmann import complement
-from distridge.numerics.symmetric import is_well_conditioned, semidefinite_cholesky, solve_factored
-from distridge.reductions.normal_equations import Blocks, Curvature, NormalEquations, pairs
+from distridge.numerics.symmetric import is_well_conditioned, pairs, semidefinite_cholesky, solve_factored
+from distridge.reductions.normal_equations import Blocks, Curvature, NormalEquations
 from distridge.reductions.rows import TILE_VALUES, Reduce, Rows
 
 # Each further degree multiplies a term's penalty by this.

@@ -126,7 +126,7 @@ def _fit_streamed(
     solution = streamed(on_all, near.iterate, data.count, data.weight, stopping, sampled)
     if whitening is None:
         return solution
-    if whitening.flat.any() and whitening.is_refuted(solution.iterate):
+    if whitening.is_refuted(solution.iterate):
         rest = streamed(replace(on_all, constant_axes=None), solution.iterate, data.count, data.weight, stopping, None)
         solution = replace(rest, errors=solution.errors + rest.errors[1:])
     guess = objective.on(data.pilot).solve_coefficients(whitening.undone(solution.iterate.directions))

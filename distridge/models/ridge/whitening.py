@@ -65,6 +65,8 @@ class Whitening:
 
     def is_refuted(self, iterate: Iterate) -> bool:
         """Whether the objective of all rows slopes along a flat axis, as only rows outside the pilot vary there."""
+        if not self.flat.any():
+            return False
         slope = iterate.blocks.gradient[self.flat]
         return bool((slope**2).sum() > 100 * MIN_VARIANCE * (iterate.objective + NEGLIGIBLE))
 
